@@ -1,0 +1,1 @@
+"""Compare datapipes with other loaders. Run `python -m benchmarks --help`."""

@@ -1,0 +1,65 @@
+"""Run datapipes and other loaders on the same data, check that they agree, and compare them."""
+
+import argparse
+import json
+import os
+import platform
+import shutil
+import sys
+import tempfile
+from dataclasses import asdict
+from pathlib import Path
+
+from benchmarks.job import job_names, load_job
+from benchmarks.report import report
+from benchmarks.runner import Runner, Settings
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    add = parser.add_argument
+    add("jobs", nargs="*", metavar="JOB", help=f"any of {', '.join(job_names())} (default: all)")
+    add("--measure", choices=["speed", "shuffle-quality"], default="speed", help="shuffle-quality times nothing")
+    add("--rounds", type=int, default=5, help="timed epochs per contender (default: 5)")
+    add("--scale", type=float, default=1.0, help="multiplies each job's rows (default: 1.0)")
+    add("--only", metavar="NAME,...", default="", help="run only these contenders and the baseline")
+    add("--peers-python", metavar="PATH", help="the Python of an environment made by install_peers.sh")
+    add("--data", metavar="DIR", type=Path, help="where data is made and kept (default: in the temporary folder)")
+    add("--json", metavar="FILE", type=Path, help="also write every measurement here")
+    args = parser.parse_args()
+
+    args.jobs = args.jobs or job_names()
+    if unknown := set(args.jobs) - set(job_names()):
+        parser.error(f"no job named {', '.join(sorted(unknown))}. Choose from {', '.join(job_names())}.")
+    args.only = frozenset(filter(None, args.only.split(",")))
+    names = dict.fromkeys(contender.name for job in args.jobs for contender in load_job(job).contenders)
+    if unknown := set(args.only.difference(names)):
+        parser.error(f"no contender named {', '.join(sorted(unknown))}. Choose from {', '.join(names)}.")
+    if args.rounds < 1 or args.scale <= 0:
+        parser.error("--rounds and --scale must be positive.")
+    if args.json and not args.json.parent.is_dir():
+        parser.error(f"--json: there is no folder {args.json.parent}.")
+    if args.peers_python:
+        if not (found := shutil.which(args.peers_python)):
+            parser.error(f"--peers-python: {args.peers_python} is not a program.")
+        # Not resolved: following the link would leave the virtual environment.
+        args.peers_python = os.path.abspath(found)
+    return args
+
+
+def main() -> int:
+    args = parse_arguments()
+    data = (args.data or Path(tempfile.gettempdir(), "datapipes-benchmarks")).resolve()
+    settings = Settings(args.rounds if args.measure == "speed" else 0, args.scale, args.only, args.peers_python, data)
+    machine = {"platform": platform.platform(), "cores": os.cpu_count(), "python": platform.python_version()}
+    finished = []
+    for name in args.jobs:
+        finished.append(Runner(name, settings).run())
+        print(report(finished[-1]))
+        if args.json:
+            args.json.write_text(json.dumps({"machine": machine, "jobs": list(map(asdict, finished))}, indent=2))
+    return int(any(outcome.error for results in finished for outcome in results.outcomes.values()))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,88 @@
+"""What a file under `jobs/` describes: some data, and the loaders that compete to deliver it."""
+
+import importlib
+import pkgutil
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from benchmarks import jobs
+
+Batch = Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Data:
+    """The folder of one job at one scale."""
+
+    root: Path
+
+    @property
+    def source(self) -> Path:
+        return self.root / "source"
+
+    @property
+    def files(self) -> list[str]:
+        return sorted(str(path) for path in self.source.iterdir())
+
+    def converted(self, name: str) -> Path:
+        """The folder that the conversion of this name fills."""
+        return self.root / "converted" / name
+
+
+@dataclass(frozen=True)
+class Conversion:
+    """Work that a loader needs before its first epoch. Its time and size are reported apart."""
+
+    name: str
+    write: Callable[[Data, Path], None]
+    reuse: bool = True  # Keep the result and its timing for later commands.
+
+
+@dataclass(frozen=True)
+class Contender:
+    """One loader at one setting."""
+
+    name: str
+    open: Callable[[Data], Iterable[Batch]]  # Each pass over the result is one epoch.
+    imports: tuple[str, ...] = ()  # Loaded before the memory baseline is taken.
+    conversion: Conversion | None = None
+    outside: bool = False  # Runs under --peers-python.
+    warm_up: bool = True
+
+
+@dataclass(frozen=True)
+class Job:
+    """Seeded data and its contenders. The first contender is the baseline of every ratio.
+
+    Both environments import a job's file, so it must import loaders inside functions.
+    """
+
+    rows: int  # At scale 1.
+    make: Callable[[Path, int], None]  # Writes this many rows into the folder.
+    contenders: tuple[Contender, ...]
+    file_of: Callable[[Batch], np.ndarray] | None = None  # The file number of each row, for shuffle quality.
+    version: int = 1  # Raise it when `make` or a conversion changes, so that old data is not reused.
+
+
+@dataclass
+class Epochs:
+    """Makes a function of the epoch number iterable once per epoch, as a loader is."""
+
+    batches: Callable[[int], Iterable[Batch]]
+    epoch: int = -1
+
+    def __iter__(self) -> Iterator[Batch]:
+        self.epoch += 1
+        return iter(self.batches(self.epoch))
+
+
+def job_names() -> list[str]:
+    return sorted(module.name for module in pkgutil.iter_modules(jobs.__path__))
+
+
+def load_job(name: str) -> Job:
+    return importlib.import_module(f"{jobs.__name__}.{name}").JOB

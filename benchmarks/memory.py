@@ -1,0 +1,41 @@
+"""Peak memory from the kernel's high-water marks, so that no sampler competes for a core. Linux only.
+
+Pages mapped from files are left out: they are page cache, and a forked worker does not inherit its parent's count of
+them. Shared memory is counted in every process that touches it.
+"""
+
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+
+def resident_bytes() -> int:
+    """What this process holds now."""
+    status = _status(os.getpid())
+    return _bytes(status, "VmRSS") - _bytes(status, "RssFile")
+
+
+def peaks_above(baseline: int) -> list[int]:
+    """The peak of this process, then of each living descendant. Empty where the system does not tell."""
+    statuses = {int(path.name): _status(int(path.name)) for path in Path("/proc").glob("[0-9]*")}
+    family = [statuses.get(pid, {}) for pid in _family(os.getpid(), statuses)]
+    return [max(0, _bytes(one, "VmHWM") - _bytes(one, "RssFile") - baseline) for one in family if "VmHWM" in one]
+
+
+def _family(pid: int, statuses: dict[int, dict[str, str]]) -> Iterator[int]:
+    yield pid
+    for other, status in statuses.items():
+        if int(status.get("PPid", 0)) == pid:
+            yield from _family(other, statuses)
+
+
+def _status(pid: int) -> dict[str, str]:
+    with suppress(OSError):
+        lines = Path(f"/proc/{pid}/status").read_text(errors="replace").splitlines()
+        return dict(line.split(":", 1) for line in lines)
+    return {}
+
+
+def _bytes(status: dict[str, str], key: str) -> int:
+    return int(status.get(key, "0 kB").split()[0]) * 1024

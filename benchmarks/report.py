@@ -1,0 +1,83 @@
+"""Results as Markdown tables that also read well in a terminal."""
+
+from statistics import median
+
+from benchmarks.runner import Outcome, Results
+
+
+def report(results: Results) -> str:
+    passed = {name: one for name, one in results.outcomes.items() if not (one.skipped or one.error)}
+    notes = [f"Skipped {name}: {one.skipped}." for name, one in results.outcomes.items() if one.skipped]
+    notes += [f"FAILED {name}: {one.error}." for name, one in results.outcomes.items() if one.error]
+    if len(passed) > 1:
+        notes.insert(0, f"The {len(passed)} contenders that finished delivered the same rows.")
+    sections = [
+        f"## {results.job}: {results.rows:,} rows, {_megabytes(results.source_bytes)} MB",
+        _speed(results, passed),
+        _shuffle_quality(passed),
+        _conversions(results),
+        "\n".join(notes),
+    ]
+    return "\n\n".join(filter(None, sections)) + "\n"
+
+
+def _speed(results: Results, passed: dict[str, Outcome]) -> str:
+    baseline = _rates(results.outcomes[results.baseline])
+    rows = []
+    for name, outcome in passed.items():
+        if not (rates := _rates(outcome)):
+            continue
+        # Ratios within a round cancel much of a machine's drift. A baseline that failed has fewer rounds.
+        ratios = [rate / base for rate, base in zip(rates, baseline, strict=False)]
+        peaks = [one["peak_bytes"] for one in outcome.rounds]
+        rows.append(
+            [
+                name,
+                f"{median(rates):,.0f}",
+                f"{min(rates):,.0f} to {max(rates):,.0f}",
+                f"{median(ratios):.3f}" if ratios else "",
+                f"{median(one['first_batch_seconds'] for one in outcome.rounds) * 1000:,.0f}",
+                _largest([peak for processes in peaks for peak in processes[:1]]),
+                _largest([peak for processes in peaks for peak in processes[1:]]),
+            ]
+        )
+    header = ["Contender", "Rows/s", "Spread", f"To {results.baseline}", "First batch, ms", "Main, MB", "Worker, MB"]
+    return _table(header, rows)
+
+
+def _shuffle_quality(passed: dict[str, Outcome]) -> str:
+    rows = [
+        [name, f"{files['seen']:.1f}", f"{files['perfect']:.1f}", f"{files['seen'] / files['perfect']:.0%}"]
+        for name, outcome in passed.items()
+        if outcome.check and (files := outcome.check["files_per_batch"])
+    ]
+    return _table(["Contender", "Files per batch", "Perfect shuffle", "Quality"], rows)
+
+
+def _conversions(results: Results) -> str:
+    rows = [
+        [name, f"{one['seconds']:.2f}", _megabytes(one["bytes"]), f"{one['bytes'] / results.source_bytes:.2f}"]
+        for name, one in results.conversions.items()
+    ]
+    return _table(["Conversion", "Seconds", "Disk, MB", "To source"], rows)
+
+
+def _rates(outcome: Outcome) -> list[float]:
+    return [one["rows"] / one["seconds"] for one in outcome.rounds]
+
+
+def _largest(sizes: list[int]) -> str:
+    return _megabytes(max(sizes)) if sizes else ""
+
+
+def _megabytes(size: int) -> str:
+    return f"{size / 1e6:,.1f}"
+
+
+def _table(header: list[str], rows: list[list[str]]) -> str:
+    if not rows:
+        return ""
+    widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
+    rule = ["-" * widths[0], *(":".rjust(width, "-") for width in widths[1:])]
+    lines = [[row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])] for row in (header, rule, *rows)]
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
