@@ -46,7 +46,7 @@ def hugging_face_streaming(builder: str, collate: CollateTable, batch_size: int)
 
         return Epochs(batches)
 
-    return Contender("hf-streaming", open_loader, ("torch", "datasets"), outside=True, warm_up=False)
+    return Contender("hf-streaming", open_loader, ("torch", "datasets"), outside=True)
 
 
 def hugging_face_map(builder: str, collate: CollateTable, batch_size: int) -> Contender:
@@ -81,7 +81,8 @@ def litdata(read_rows: ReadRows, collate: CollateRows, batch_size: int) -> Conte
     def open_loader(data: Data) -> Iterable[Batch]:
         from litdata import StreamingDataLoader, StreamingDataset
 
-        dataset = StreamingDataset(str(data.converted(conversion.name)), shuffle=True, drop_last=False)
+        folder = str(data.converted(conversion.name))
+        dataset = StreamingDataset(folder, shuffle=True, drop_last=False, batch_decode="all")
         return StreamingDataLoader(dataset, batch_size=batch_size, collate_fn=collate)
 
     return Contender("litdata", open_loader, ("litdata",), conversion, outside=True)

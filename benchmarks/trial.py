@@ -9,6 +9,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import pyarrow as pa
+
 from benchmarks import memory
 from benchmarks.digest import batch_digest
 from benchmarks.job import Batch, Contender, Data, Job, load_job
@@ -73,6 +75,7 @@ def main(action: str, job_name: str, contender_name: str, root: str, result: str
     (contender,) = (one for one in job.contenders if one.name == contender_name)
     for module in contender.imports:
         importlib.import_module(module)
+    pa.array([0])  # Arrow imports pandas on first use, if it is installed. That belongs with the imports.
     measure = {"convert": convert, "check": check, "speed": speed}[action]
     Path(result).write_text(json.dumps(measure(job, contender, Data(Path(root)))))
 
