@@ -6,6 +6,6 @@ from unittest.mock import MagicMock
 for unused in ("streaming.multimodal", "streaming.text", "streaming.vision", "streaming.base.dataloader"):
     sys.modules[unused] = MagicMock()
 
-from streaming import MDSWriter, StreamingDataset  # noqa: E402
+from streaming import LocalDataset, MDSWriter  # noqa: E402
 
-__all__ = ["MDSWriter", "StreamingDataset"]
+__all__ = ["LocalDataset", "MDSWriter"]

@@ -102,9 +102,10 @@ def mosaic(read_rows: ReadRows, encodings: dict[str, str], collate: CollateRows,
     def open_loader(data: Data) -> Iterable[Batch]:
         from torch.utils.data import DataLoader
 
-        from benchmarks.mosaic import StreamingDataset
+        from benchmarks.mosaic import LocalDataset
 
-        dataset = StreamingDataset(local=str(data.converted(conversion.name)), shuffle=True, batch_size=batch_size)
-        return DataLoader(dataset, batch_size=batch_size, collate_fn=collate)
+        # On local files this is several times faster than iterating over its StreamingDataset.
+        dataset = LocalDataset(str(data.converted(conversion.name)))
+        return DataLoader(dataset, batch_size=batch_size, shuffle=True, collate_fn=collate)
 
     return Contender("mosaic", open_loader, ("benchmarks.mosaic",), conversion, outside=True, warm_up=False)
