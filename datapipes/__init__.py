@@ -1,0 +1,13 @@
+"""Fast, even and resumable data loading for PyTorch, straight from your files.
+
+The names in `__all__` and the functional names of the stages are public. All modules below this one are private.
+"""
+
+from datapipes.chunk import Chunk
+from datapipes.chunk.encode import encode_chars
+from datapipes.errors import DataError
+from datapipes.pipes.shard_files import shard_files
+from datapipes.runtime.loader import Loader
+from datapipes.runtime.service import ReadingService
+
+__all__ = ["Chunk", "DataError", "Loader", "ReadingService", "encode_chars", "shard_files"]

@@ -1,0 +1,158 @@
+"""The chunk that maps and filters receive, and the operations on whole chunks."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, KeysView, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from datapipes.chunk import columns as ops
+from datapipes.chunk.convert import Column, as_column, objects, to_arrow, to_numpy
+from datapipes.chunk.ragged import Ragged
+from datapipes.errors import DataError, listed
+
+
+class Chunk:
+    """Thousands of rows, held by column.
+
+    Example:
+        >>> chunk = dp.Chunk({"sequence": ["MKV", "GA"], "label": [1, 0]})
+        >>> len(chunk), chunk.lengths("sequence").tolist()
+        (2, [3, 2])
+    """
+
+    __slots__ = ("_columns", "_copies", "_key", "_rng", "_rows")
+
+    def __init__(self, columns: Mapping[str, Any]) -> None:
+        converted = convert_columns(columns)
+        counts = {len(column) for column in converted.values()}
+        if len(counts) > 1:
+            found = listed(f"{name} has {len(column):,}" for name, column in converted.items())
+            raise DataError(f"Every column needs the same number of rows, but {found}.")
+        self._columns = converted
+        self._rows = counts.pop() if counts else 0
+        self._copies: dict[str, np.ndarray] = {}
+        self._key = 0
+        self._rng: np.random.Generator | None = None
+
+    def __len__(self) -> int:
+        return self._rows
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        """A column as NumPy. Text and ragged columns are object arrays, which cost Python work per row."""
+        column = column_of(self, name)
+        if name not in self._copies:  # a copy, since a reader may hand the same memory out again
+            if isinstance(column, Ragged):
+                column = replace(column, values=column.values.copy())
+            self._copies[name] = to_numpy(column).copy()
+        return self._copies[name]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._columns
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._columns)
+
+    def __repr__(self) -> str:
+        kinds = ", ".join(f"{name}: {ops.describe(column)}" for name, column in self._columns.items())
+        return f"Chunk({self._rows} rows; {kinds})"
+
+    def keys(self) -> KeysView[str]:
+        """The names of the columns."""
+        return self._columns.keys()
+
+    def arrow(self, name: str) -> pa.Array:
+        """A column as an Arrow array: the fast way to text and ragged rows."""
+        return to_arrow(column_of(self, name))
+
+    def lengths(self, name: str) -> np.ndarray:
+        """Each row's length: characters of text, items of a ragged row."""
+        return ops.lengths(name, column_of(self, name))
+
+    @property
+    def rng(self) -> np.random.Generator:
+        """A generator for augmentation. It repeats for the same seed, epoch, topology and NumPy."""
+        if self._rng is None:
+            self._rng = np.random.default_rng(self._key)
+        return self._rng
+
+
+def convert_columns(columns: Mapping[str, Any]) -> dict[str, Column]:
+    converted = {}
+    for name, values in columns.items():
+        if not isinstance(name, str):
+            raise TypeError(f"Column names must be text, got {name!r}.")
+        try:
+            converted[name] = as_column(values)
+        except (TypeError, DataError) as error:
+            raise type(error)(f"Column {name!r}: {error}.") from None
+    return converted
+
+
+def chunk_of(columns: dict[str, Column], rows: int, key: int = 0) -> Chunk:
+    """Wrap columns that are already converted. `key` seeds `rng`."""
+    chunk = Chunk.__new__(Chunk)
+    chunk._columns, chunk._rows, chunk._key, chunk._rng = columns, rows, key, None
+    chunk._copies = {}
+    return chunk
+
+
+def columns_of(chunk: Chunk) -> dict[str, Column]:
+    return chunk._columns
+
+
+def column_of(chunk: Chunk, name: str) -> Column:
+    if not isinstance(name, str):
+        raise TypeError(f"A chunk is indexed by column name, got {name!r}. Its columns are {listed(chunk)}.")
+    if name not in chunk._columns:
+        raise KeyError(f"There is no column {name!r}. The columns are {listed(chunk)}.")
+    return chunk._columns[name]
+
+
+def chunk_bytes(chunk: Chunk) -> int:
+    return sum(map(ops.size_in_bytes, chunk._columns.values()))
+
+
+def slice_chunk(chunk: Chunk, start: int, stop: int) -> Chunk:
+    stop = min(stop, len(chunk))
+    if (start, stop) == (0, len(chunk)):
+        return chunk
+    return chunk_of({name: ops.slice_rows(c, start, stop) for name, c in chunk._columns.items()}, stop - start)
+
+
+def take_chunk(chunk: Chunk, rows: np.ndarray) -> Chunk:
+    return chunk_of({name: ops.take_rows(column, rows) for name, column in chunk._columns.items()}, len(rows))
+
+
+def parts_by_name(chunks: Sequence[Chunk]) -> dict[str, list[Column]]:
+    """Each column's parts, from chunks that must have the same columns."""
+    first = chunks[0]
+    for chunk in chunks:
+        if chunk.keys() != first.keys():
+            raise DataError(
+                f"Some rows have the columns {listed(first)}, and others {listed(chunk)}. "
+                "Give all rows the same columns, with columns= or a map."
+            )
+    return {name: [chunk._columns[name] for chunk in chunks] for name in first}
+
+
+def concat_chunks(chunks: Sequence[Chunk]) -> Chunk:
+    chunks = [chunk for chunk in chunks if len(chunk)] or chunks[:1]
+    if len(chunks) == 1:
+        return chunks[0]
+    columns = {name: ops.concat(name, parts) for name, parts in parts_by_name(chunks).items()}
+    return chunk_of(columns, sum(map(len, chunks)))
+
+
+def chunk_from_rows(rows: Sequence[Any]) -> Chunk:
+    """Dicts give a column a key, null where a row lacks it. Anything else goes into the column `item`."""
+    if not all(issubclass(kind, dict) for kind in set(map(type, rows))):
+        whole = isinstance(rows[0], tuple)  # the fields of a tuple are not a ragged row
+        return Chunk({"item": list(rows)}) if not whole else chunk_of({"item": objects(rows)}, len(rows))
+    names = dict.fromkeys(rows[0])
+    if len(set().union(*rows)) > len(names):
+        names = dict.fromkeys(name for row in rows for name in row)
+    return chunk_of(convert_columns({str(name): [row.get(name) for row in rows] for name in names}), len(rows))

@@ -1,0 +1,123 @@
+"""Slice, pick, join and measure columns, whichever form they have."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from datapipes.chunk.convert import Column, is_bytes, is_list, is_text, to_numpy
+from datapipes.chunk.ragged import Ragged, allocate, bytes_of
+from datapipes.errors import DataError, listed
+
+_OBJECT_BYTES = 256  # a guess: the true size of a Python object cannot be had cheaply
+
+
+def slice_rows(column: Column, start: int, stop: int) -> Column:
+    return column.slice(start, stop) if isinstance(column, Ragged) else column[start:stop]
+
+
+def take_rows(column: Column, rows: np.ndarray) -> Column:
+    if not isinstance(column, np.ndarray):
+        return column.take(rows)
+    return column.take(rows, axis=0) if column.flags.c_contiguous else column[rows]
+
+
+def size_in_bytes(column: Column) -> int:
+    if isinstance(column, np.ndarray) and column.dtype == object:
+        return len(column) * _OBJECT_BYTES
+    return int(column.nbytes)
+
+
+def lengths(name: str, column: Column) -> np.ndarray:
+    """Characters of text, bytes of binary values, and the first axis of lists and arrays. Nulls count 0."""
+    if isinstance(column, Ragged):
+        return column.lengths()
+    if isinstance(column, np.ndarray):
+        if column.ndim > 1:
+            return np.full(len(column), column.shape[1], np.int64)
+        if column.dtype == object and all(value is None or hasattr(value, "__len__") for value in column):
+            return np.array([0 if value is None else len(value) for value in column], np.int64)
+    elif pa.types.is_null(column.type):
+        return np.zeros(len(column), np.int64)
+    elif is_text(column.type) or is_bytes(column.type) or is_list(column.type):
+        measure = pc.list_value_length if is_list(column.type) else pc.binary_length
+        if is_text(column.type) and bytes_of(column)[0].max(initial=0) > 127:
+            measure = pc.utf8_length
+        return measure(column).fill_null(0).to_numpy().astype(np.int64)
+    raise TypeError(f"Column {name!r} holds {describe(column)}, which have no length. Name a text or ragged column.")
+
+
+def describe(column: Column) -> str:
+    """What a column holds, for messages."""
+    if isinstance(column, Ragged):
+        return f"ragged {column.dtype} arrays"
+    if not isinstance(column, np.ndarray):
+        return "text" if is_text(column.type) else f"{column.type} values"
+    if column.dtype == object:
+        return "objects"
+    return f"{column.dtype} arrays of shape {list(column.shape[1:])}" if column.ndim > 1 else f"{column.dtype} numbers"
+
+
+def concat(name: str, parts: Sequence[Column]) -> Column:
+    """Join the parts of one column. Numbers are promoted, and parts that hold only nulls fit anything."""
+    if len(parts) == 1:
+        return parts[0]
+    try:
+        return _concat(_fill_nulls(parts))
+    except (TypeError, ValueError, pa.ArrowException) as error:
+        raise DataError(
+            f"Column {name!r} changes its kind between rows: found {listed(sorted(set(map(describe, parts))))}. "
+            "Give it one kind throughout: pass types= to the parser, or, from a map, return rows of "
+            "differing lengths as a list of arrays."
+        ) from error
+
+
+def _is_null(column: Column) -> bool:
+    return isinstance(column, pa.NullArray)
+
+
+def _fill_nulls(parts: Sequence[Column]) -> Sequence[Column]:
+    like = next((part for part in parts if not _is_null(part)), None)
+    return parts if like is None else [nulls_like(like, len(part)) if _is_null(part) else part for part in parts]
+
+
+def nulls_like(like: Column, rows: int) -> Column:
+    """Missing values in the form of another column."""
+    if isinstance(like, Ragged):
+        shapes = None if like.shapes is None else np.zeros((rows, like.axes), np.int64)
+        return Ragged(like.values[:0], np.zeros(rows + 1, np.int64), like.dtype, shapes, np.ones(rows, bool))
+    if isinstance(like, np.ndarray):
+        if like.dtype == object:
+            return np.full(rows, None)
+        return np.full((rows, *like.shape[1:]), np.nan, like.dtype if like.dtype.kind in "fc" else np.float64)
+    return pa.nulls(rows, like.type)
+
+
+def _concat(parts: Sequence[Column]) -> Column:
+    if any(isinstance(part, np.ndarray) and part.dtype == object for part in parts):
+        return np.concatenate([to_numpy(part) for part in parts])
+    if all(isinstance(part, np.ndarray) for part in parts):
+        shape = (sum(map(len, parts)), *parts[0].shape[1:])
+        return np.concatenate(parts, out=allocate(shape, np.result_type(*{part.dtype for part in parts})))
+    if all(isinstance(part, Ragged) for part in parts):
+        return Ragged.concat(parts)
+    kind = next(part.type for part in parts if isinstance(part, pa.Array)) if _any_arrow(parts) else None
+    if kind is None:
+        return Ragged.concat([part if isinstance(part, Ragged) else Ragged.from_dense(part) for part in parts])
+    # Lists that are all empty look like ragged numbers, whatever the other rows hold.
+    parts = [pa.array([[]] * len(p), kind) if isinstance(p, Ragged) and not len(p.values) else p for p in parts]
+    if not all(isinstance(part, pa.Array) for part in parts):
+        raise TypeError("text beside numbers")
+    if len({part.type for part in parts}) > 1 or sum(part.nbytes for part in parts) >= 2**31:
+        if all(is_text(part.type) for part in parts):
+            parts = [part.cast(pa.large_string()) for part in parts]
+        elif all(is_bytes(part.type) for part in parts):
+            parts = [part.cast(pa.large_binary()) for part in parts]
+    return pa.concat_arrays(parts)
+
+
+def _any_arrow(parts: Sequence[Column]) -> bool:
+    return any(isinstance(part, pa.Array) for part in parts)

@@ -1,0 +1,172 @@
+"""Turn what users and libraries hand us into columns, and columns back into NumPy and Arrow.
+
+A column takes one of three forms:
+- a NumPy array, for numbers, arrays of one shape and Python objects;
+- `Ragged`, for numeric arrays that differ in size;
+- an Arrow array, for text, bytes and Arrow's other types.
+"""
+
+from __future__ import annotations
+
+import numbers
+import sys
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from datapipes.chunk.ragged import Ragged, offsets_of
+from datapipes.errors import DataError
+
+Column: TypeAlias = Any  # np.ndarray | Ragged | pa.Array
+NUMERIC = "biufc"
+EXACT_IN_FLOAT = 2**53
+
+
+def is_text(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_string(kind) or pa.types.is_large_string(kind))
+
+
+def is_bytes(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_binary(kind) or pa.types.is_large_binary(kind))
+
+
+def is_number(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_boolean(kind))
+
+
+def is_list(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind))
+
+
+def as_column(values: Any) -> Column:
+    """A column from NumPy, Arrow, torch, pandas or a sequence, with one value a row."""
+    if isinstance(values, Ragged):
+        return values
+    if isinstance(values, pa.ChunkedArray):
+        values = values.chunk(0) if values.num_chunks == 1 else values.combine_chunks()
+    if isinstance(values, pa.Array):
+        return _from_arrow(values)
+    if getattr(values, "is_nested", False):
+        values = values.unbind()
+    if isinstance(values, list | tuple | range):
+        return _from_sequence(values)
+    if hasattr(values, "isna") and not isinstance(getattr(values, "dtype", None), np.dtype):
+        return as_column(pa.array(values))  # pandas' own types, whose nulls NumPy cannot hold
+    array = _as_array(values) if hasattr(values, "__array__") else None
+    if array is None or array.ndim == 0:
+        raise TypeError(f"expected one value a row, as an array or a list, found one {type(values).__name__}")
+    if isinstance(values, np.ma.MaskedArray):
+        array = np.where(values.mask, np.nan, array)
+    if array.dtype.kind in NUMERIC:
+        return array.astype(array.dtype.newbyteorder("="), copy=False)
+    if array.dtype.kind in "Mm" and array.ndim == 1:
+        return pa.array(array)
+    return _from_sequence(array.tolist())
+
+
+def _as_array(values: Any) -> np.ndarray:
+    torch = sys.modules.get("torch")
+    if torch is not None and isinstance(values, torch.Tensor):
+        if values.dtype == torch.bfloat16:
+            raise TypeError("found bfloat16, which NumPy cannot hold: use float32 here and cast after distribute_even")
+        return values.numpy(force=True)
+    return np.asarray(values)
+
+
+def objects(values: Sequence[Any]) -> np.ndarray:
+    """An object array with one entry a value, whatever the values are."""
+    return np.fromiter(values, object, len(values))
+
+
+def _from_sequence(values: Sequence[Any]) -> Column:
+    kinds = set(map(type, values)) - {type(None)}
+    torch = sys.modules.get("torch")
+    array_kinds = (np.ndarray,) if torch is None else (np.ndarray, torch.Tensor)
+    if kinds and all(issubclass(kind, array_kinds) for kind in kinds):
+        return _from_arrays(values if kinds == {np.ndarray} else [v if v is None else _as_array(v) for v in values])
+    families = ((str,), (bytes,), (numbers.Real, np.bool_), (list, tuple, np.ndarray))
+    if not any(all(issubclass(kind, family) for kind in kinds) for family in families):
+        return objects(values)
+    try:
+        array = pa.array(values)
+    except (pa.ArrowException, OverflowError):
+        return objects(values)
+    if is_list(array.type):
+        inner = array.type.value_type
+        if not (is_number(inner) or is_text(inner) or pa.types.is_null(inner)):
+            return objects(values)
+    return as_column(array)
+
+
+def _from_arrays(arrays: Sequence[Any]) -> Column:
+    forms = {(array.ndim, array.dtype.kind in NUMERIC) for array in arrays if array is not None}
+    axes, numeric = next(iter(forms))
+    if len(forms) > 1 or not numeric:
+        return objects(arrays)
+    if axes == 0:
+        return _from_sequence([array if array is None else array[()] for array in arrays])
+    return Ragged.from_arrays(arrays)
+
+
+def _from_arrow(array: pa.Array) -> Column:
+    kind = array.type
+    if pa.types.is_dictionary(kind):
+        return _from_arrow(array.dictionary_decode())
+    if isinstance(kind, pa.FixedShapeTensorType):
+        return array.to_numpy_ndarray()
+    if pa.types.is_string_view(kind) or pa.types.is_binary_view(kind):
+        return array.cast(pa.large_string() if pa.types.is_string_view(kind) else pa.large_binary())
+    if is_number(kind):
+        return _numbers(array)
+    if not is_list(kind):
+        return array
+    inner = array.flatten()
+    items = np.zeros(0, np.int64) if pa.types.is_null(inner.type) and not len(inner) else _from_arrow(inner)
+    if not isinstance(items, np.ndarray):
+        return array
+    if pa.types.is_fixed_size_list(kind) and not array.null_count:
+        return items.reshape(len(array), kind.list_size, *items.shape[1:])
+    missing = array.is_null().to_numpy(zero_copy_only=False) if array.null_count else None
+    lengths = pc.list_value_length(array)
+    lengths = lengths.fill_null(0) if array.null_count else lengths
+    return Ragged(items, offsets_of(lengths.to_numpy()), items.dtype, None, missing)
+
+
+def _numbers(array: pa.Array) -> np.ndarray:
+    if array.null_count and not pa.types.is_floating(array.type):
+        try:
+            array = array.cast(pa.float64())
+        except pa.ArrowInvalid as error:
+            raise DataError(
+                f"whole numbers stand beside missing values, and a float cannot hold them all ({error}). "
+                "Fill the missing values"
+            ) from None
+    return array.to_numpy(zero_copy_only=False)
+
+
+def to_numpy(column: Column) -> np.ndarray:
+    """The column as NumPy: an object array for text and ragged rows."""
+    if isinstance(column, np.ndarray):
+        return column
+    if isinstance(column, Ragged):
+        return objects(list(column))
+    return objects(column.to_pylist()) if pa.types.is_nested(column.type) else column.to_numpy(zero_copy_only=False)
+
+
+def to_arrow(column: Column) -> pa.Array:
+    """The column as Arrow: lists for ragged rows, and fixed-size lists for the axes of arrays."""
+    if isinstance(column, Ragged):
+        if column.shapes is not None:
+            return pa.array([row if row is None else row.tolist() for row in column])
+        items = to_arrow(column.values.astype(column.dtype, copy=False))
+        mask = None if column.missing is None else pa.array(column.missing)
+        return pa.LargeListArray.from_arrays(column.offsets, items, mask=mask)
+    if not isinstance(column, np.ndarray):
+        return column
+    array = pa.array(column.reshape(-1))
+    for size in reversed(column.shape[1:]):
+        array = pa.FixedSizeListArray.from_arrays(array, size)
+    return array

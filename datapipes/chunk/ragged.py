@@ -1,0 +1,157 @@
+"""A column of numeric arrays that differ in size, held in one buffer."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+
+def offsets_of(lengths: Any) -> np.ndarray:
+    """[n] sizes to [n + 1] edges that start at 0."""
+    offsets = np.zeros(len(lengths) + 1, np.int64)
+    np.cumsum(lengths, out=offsets[1:])
+    return offsets
+
+
+def bytes_of(text: pa.Array) -> tuple[np.ndarray, np.ndarray]:
+    """The bytes and the offsets, from 0, of an Arrow string or binary array. The bytes are not copied."""
+    if len(text) == 0:
+        return np.zeros(0, np.uint8), np.zeros(1, np.int64)
+    _, offsets, data = text.buffers()
+    large = pa.types.is_large_string(text.type) or pa.types.is_large_binary(text.type)
+    edges = np.frombuffer(offsets, np.int64 if large else np.int32, text.offset + len(text) + 1)[text.offset :]
+    return np.frombuffer(data or b"", np.uint8)[edges[0] : edges[-1]], np.subtract(edges, edges[0], dtype=np.int64)
+
+
+def as_binary(values: np.ndarray, offsets: np.ndarray) -> pa.Array:
+    """View stretches of `values` as Arrow binary values, whose `take` copies each with one memcpy."""
+    edges = offsets * (values.itemsize * math.prod(values.shape[1:]))
+    data = np.ascontiguousarray(values).reshape(-1).view(np.uint8)
+    return pa.Array.from_buffers(pa.large_binary(), len(edges) - 1, [None, pa.py_buffer(edges), pa.py_buffer(data)])
+
+
+def gather(binary: pa.Array, picks: np.ndarray, like: np.ndarray) -> np.ndarray:
+    """Join the picked values of `as_binary(like, ...)` into one array."""
+    data, _ = bytes_of(binary.take(picks))
+    return data.view(like.dtype).reshape(-1, *like.shape[1:])
+
+
+@dataclass(frozen=True, eq=False)
+class Ragged:
+    """Row `i` is `values[offsets[i]:offsets[i + 1]]`, seen as `dtype`."""
+
+    values: np.ndarray  # [items, *tail], possibly narrower than dtype
+    offsets: np.ndarray  # [rows + 1], from 0
+    dtype: np.dtype
+    shapes: np.ndarray | None = None  # [rows, axes] where rows differ past their first axis; values is flat then
+    missing: np.ndarray | None = None  # [rows], true for a null, which holds no items
+
+    @staticmethod
+    def from_arrays(arrays: Sequence[np.ndarray | None]) -> Ragged:
+        """Join arrays that have the same number of axes."""
+        present = [array for array in arrays if array is not None]
+        filled = [array for array in present if array.size] or present
+        missing = np.array([array is None for array in arrays]) if len(present) < len(arrays) else None
+        tails = {array.shape[1:] for array in present}
+        if len(tails) == 1 and 0 not in present[0].shape[1:]:
+            values = np.concatenate(filled)
+            lengths = [0 if array is None else len(array) for array in arrays]
+            return Ragged(values, offsets_of(lengths), values.dtype, None, missing)
+        values = np.concatenate(filled, axis=None)
+        empty = (0,) * present[0].ndim
+        shapes = np.array([empty if array is None else array.shape for array in arrays], np.int64)
+        return Ragged(values, offsets_of(shapes.prod(axis=1)), values.dtype, shapes, missing)
+
+    @staticmethod
+    def from_dense(array: np.ndarray) -> Ragged:
+        """View [rows, length, *tail] as rows that happen to be equally long."""
+        rows, length, *tail = array.shape
+        return Ragged(array.reshape(rows * length, *tail), np.arange(rows + 1) * length, array.dtype)
+
+    @staticmethod
+    def concat(parts: Sequence[Ragged], spare: int = 0) -> Ragged:
+        """Join columns. `values` gets `spare` unset items at its end."""
+        filled = [part for part in parts if len(part.values)] or parts[:1]
+        axes = filled[0].axes
+        if any(part.axes != axes for part in filled):
+            raise TypeError(f"arrays with {' and '.join(map(str, sorted({p.axes for p in filled})))} axes")
+        shapes = None
+        if any(part.shapes is not None or part.values.shape[1:] != filled[0].values.shape[1:] for part in filled):
+            parts = [part.flattened(axes) for part in parts]
+            filled = [part for part in parts if len(part.values)] or parts[:1]
+            shapes = np.concatenate([part.all_shapes() for part in parts])
+        offsets = offsets_of(np.concatenate([np.diff(part.offsets) for part in parts]))
+        narrow = np.result_type(*{part.values.dtype for part in filled})
+        values = allocate((int(offsets[-1]) + spare, *filled[0].values.shape[1:]), narrow)
+        np.concatenate([part.values for part in filled], out=values[: offsets[-1]])
+        missing = None
+        if any(part.missing is not None for part in parts):
+            missing = np.concatenate([np.zeros(len(p), bool) if p.missing is None else p.missing for p in parts])
+        return Ragged(values, offsets, np.result_type(*{part.dtype for part in filled}), shapes, missing)
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    def __iter__(self) -> Iterator[np.ndarray | None]:
+        values = self.values.astype(self.dtype, copy=False)
+        rows: list[Any] = [values[start:stop] for start, stop in pairwise(self.offsets.tolist())]
+        if self.shapes is not None:
+            rows = [row.reshape(shape) for row, shape in zip(rows, self.shapes.tolist(), strict=True)]
+        if self.missing is not None:
+            for row in np.flatnonzero(self.missing):
+                rows[row] = None
+        return iter(rows)
+
+    def __getitem__(self, row: int) -> np.ndarray | None:
+        row = range(len(self))[row]
+        return next(iter(self.slice(row, row + 1)))
+
+    @property
+    def axes(self) -> int:
+        """How many axes each row has."""
+        return self.values.ndim if self.shapes is None else self.shapes.shape[1]
+
+    @property
+    def nbytes(self) -> int:
+        return self.values.nbytes + self.offsets.nbytes
+
+    def lengths(self) -> np.ndarray:
+        """The size of each row's first axis."""
+        return np.diff(self.offsets) if self.shapes is None else self.shapes[:, 0]
+
+    def all_shapes(self) -> np.ndarray:
+        """[rows, axes]"""
+        if self.shapes is not None:
+            return self.shapes
+        shapes = np.empty((len(self), self.axes), np.int64)
+        shapes[:, 0], shapes[:, 1:] = self.lengths(), self.values.shape[1:]
+        return shapes
+
+    def flattened(self, axes: int) -> Ragged:
+        """The same rows, in the form that lets every axis differ."""
+        shapes = self.all_shapes() if self.axes == axes else np.zeros((len(self), axes), np.int64)
+        return replace(self, values=self.values.reshape(-1), offsets=offsets_of(shapes.prod(axis=1)), shapes=shapes)
+
+    def slice(self, start: int, stop: int) -> Ragged:
+        offsets = self.offsets[start : stop + 1]
+        return self._of_rows(slice(start, stop), self.values[offsets[0] : offsets[-1]], offsets - offsets[0])
+
+    def take(self, rows: np.ndarray) -> Ragged:
+        values = gather(as_binary(self.values, self.offsets), rows, self.values)
+        return self._of_rows(rows, values, offsets_of(self.offsets[rows + 1] - self.offsets[rows]))
+
+    def _of_rows(self, rows: Any, values: np.ndarray, offsets: np.ndarray) -> Ragged:
+        shapes = None if self.shapes is None else self.shapes[rows]
+        return Ragged(values, offsets, self.dtype, shapes, None if self.missing is None else self.missing[rows])
+
+
+def allocate(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    """`np.empty` from Arrow's pool, which reuses large buffers where malloc would fault their pages in anew."""
+    size = math.prod(shape) * dtype.itemsize
+    return np.frombuffer(pa.allocate_buffer(size), dtype).reshape(shape) if size else np.empty(shape, dtype)

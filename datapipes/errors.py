@@ -1,0 +1,62 @@
+"""The error for faulty data, and the checks that word other errors alike."""
+
+from __future__ import annotations
+
+import importlib
+import numbers
+import warnings
+from collections.abc import Iterable, Sequence
+from types import ModuleType
+
+
+class DataError(ValueError):
+    """A fault in the user's data. The message names the file, the place and what to do."""
+
+
+def warn(message: str) -> None:
+    """Tell the user something that does not stop the run."""
+    warnings.warn(message, UserWarning, stacklevel=2)
+
+
+def listed(names: Iterable[object], most: int = 20) -> str:
+    """Names for a message, cut short where there are many."""
+    words = [str(name) for name in names]
+    more = f" and {len(words) - most:,} more" if len(words) > most else ""
+    return ", ".join(words[:most]) + more
+
+
+def whole_number(name: str, value: object, least: int | None = 1) -> int:
+    """Check an argument that must be a whole number."""
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
+        raise TypeError(f"{name} must be a whole number, got {value!r}.")
+    if least is not None and int(value) < least:
+        raise ValueError(f"{name} must be at least {least}, got {value}.")
+    return int(value)
+
+
+def one_of(name: str, value: str, choices: Sequence[str]) -> str:
+    """Check an argument that must be one of a few words."""
+    if value not in choices:
+        raise ValueError(f"{name} must be one of {listed(map(repr, choices))}, got {value!r}.")
+    return value
+
+
+def column_names(name: str, value: str | Iterable[str]) -> tuple[str, ...]:
+    """Check an argument that names one column or several."""
+    names = tuple(value) if isinstance(value, Iterable) and not isinstance(value, str) else (value,)
+    if not all(isinstance(each, str) for each in names):
+        raise TypeError(f"{name} must be a column name or a list of them, got {value!r}.")
+    if len(set(names)) < len(names):
+        raise ValueError(f"{name} names a column twice: {listed(names)}.")
+    return names
+
+
+def require(module: str, extra: str, purpose: str) -> ModuleType:
+    """Import an optional dependency, or name the command that installs it."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise ImportError(
+            f"{purpose} needs {module}, which cannot be imported. "
+            f'In the folder of the torch-datapipes source, run: pip install ".[{extra}]"'
+        ) from error

@@ -1,0 +1,1 @@
+"""How files are cut into blocks, and blocks become columns."""

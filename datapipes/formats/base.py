@@ -1,0 +1,127 @@
+"""What a format must do: scan a file into blocks, settle the columns over all files, and read blocks."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from datapipes.chunk import Chunk
+from datapipes.errors import DataError, listed
+from datapipes.formats.cursors import Cursors
+from datapipes.formats.file import File
+
+BLOCK_BYTES = 256 << 10
+START, STOP, ROWS, NBYTES, JOINED = range(5)
+SKIP_HINT = 'Fix the row, or pass on_error="skip" to leave such rows out.'
+
+
+def _none() -> np.ndarray:
+    return np.zeros(0, np.int64)
+
+
+@dataclass
+class Scan:
+    """What one pass over one file found. It holds neither the file's path nor the columns asked for."""
+
+    blocks: np.ndarray  # [blocks, 5] by START, STOP, ROWS, NBYTES, JOINED. START and STOP are the format's own.
+    checksum: int
+    facts: Any = None  # plain data, for `settle`
+    holes: np.ndarray = field(default_factory=_none)  # [2 * holes] start, stop, start, ... of bytes to leave out
+    skipped: np.ndarray = field(default_factory=_none)  # the numbers of the bad rows
+    fault: str | None = None  # the first bad row: its place, and what was found
+
+    @property
+    def rows(self) -> int:
+        return int(self.blocks[:, ROWS].sum())
+
+
+@dataclass
+class Schema:
+    """The columns of a data set, as plain data."""
+
+    columns: dict[str, Any]  # by name: whatever the format needs to give each column one type throughout
+    details: list[Any]  # for each file: whatever the format needs to find the columns in it
+    notices: list[str] = field(default_factory=list)  # warnings for the user
+
+
+@dataclass(frozen=True)
+class Part:
+    """Neighbouring blocks of one file."""
+
+    file: File
+    detail: Any
+    start: int
+    stop: int
+    rows: int
+    holes: np.ndarray
+    run: int  # names the run that the last block belongs to
+    continues: bool  # whether that run has more blocks
+
+
+class Format(ABC):
+    """A file format, together with the user's options for it."""
+
+    name: str
+    suffixes: tuple[str, ...] = ()
+    thread_safe = True  # whether several threads may scan and fetch at once
+
+    @abstractmethod
+    def identity(self) -> Any:
+        """Everything besides the file that `scan` depends on. Scans are cached under it."""
+
+    @abstractmethod
+    def scan(self, file: File, strict: bool, advance: Callable[[int], None]) -> Scan:
+        """Cut a file into blocks. With `strict`, raise at the first bad row. `advance` takes the bytes done."""
+
+    @abstractmethod
+    def settle(self, files: Sequence[File], scans: Sequence[Scan], columns: Sequence[str] | None) -> Schema:
+        """Decide the columns and their types. Every file given has rows."""
+
+    @abstractmethod
+    def fetch(self, part: Part, columns: dict[str, Any], cursors: Cursors) -> Any:
+        """Get a part out of its file. The parts of a run are fetched in order."""
+
+    @abstractmethod
+    def decode(self, parts: Sequence[Part], fetched: Sequence[Any], columns: dict[str, Any]) -> Chunk:
+        """Turn fetched parts, of any files, into one chunk. Several threads may do so at once."""
+
+
+def block_table(blocks: Any) -> np.ndarray:
+    return np.array(blocks, np.int64).reshape(-1, 5)
+
+
+def find_column(wanted: str, names: Sequence[str]) -> int | None:
+    """Where a column stands. Letter case and stray spaces do not matter, as long as only one name fits."""
+    if wanted in names:
+        return names.index(wanted)
+    loose = wanted.strip().casefold()
+    fits = [place for place, name in enumerate(names) if name.strip().casefold() == loose]
+    return fits[0] if len(fits) == 1 else None
+
+
+def match_columns(wanted: Sequence[str], names: Sequence[str], where: str, hint: str = "") -> list[int]:
+    """Where each wanted column stands among `names`."""
+    exact = {name: place for place, name in enumerate(names)}
+    places = []
+    for name in wanted:
+        place = exact[name] if name in exact else find_column(name, names)
+        if place is None:
+            raise DataError(
+                f"{where}: there is no column {name!r}, or more than one fits. The columns are {listed(names)}. "
+                f"Pass columns= with names that every file has{hint}."
+            )
+        places.append(place)
+    return places
+
+
+def union_of_names(name_lists: Sequence[Sequence[str]]) -> list[str]:
+    """Every column that any file has, spelt as where it first occurs."""
+    union: list[str] = []
+    for names in dict.fromkeys(map(tuple, name_lists)):
+        earlier, known = list(union), set(union)
+        union += [name for name in names if name not in known and find_column(name, earlier) is None]
+    return union

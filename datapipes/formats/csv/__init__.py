@@ -1,0 +1,5 @@
+"""CSV and its relatives with other separators."""
+
+from datapipes.formats.csv.format import CsvFormat
+
+__all__ = ["CsvFormat"]

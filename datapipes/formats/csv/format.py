@@ -1,0 +1,141 @@
+"""The CSV format: its options, and how its files become columns."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+from itertools import groupby
+from typing import Any
+
+import pyarrow as pa
+
+from datapipes.chunk.chunk import Chunk, concat_chunks
+from datapipes.errors import DataError, column_names, listed, one_of, whole_number
+from datapipes.formats.base import Part, Scan, Schema, find_column, match_columns, union_of_names
+from datapipes.formats.csv.cells import Cell, convert, with_nulls
+from datapipes.formats.csv.header import TITLE_HINT, read_header
+from datapipes.formats.csv.scan import CsvScan
+from datapipes.formats.csv.split import split_rows
+from datapipes.formats.csv.types import arrow_type, settle_type
+from datapipes.formats.file import File
+from datapipes.formats.lines import LineFormat, Scanner
+
+_NUMBER = re.compile(r"[+-]?\d+([.,]\d+)?([eE][+-]?\d+)?")
+
+
+class CsvFormat(LineFormat):
+    """Tables with a separator between cells. The options are those of `batched_parse_csv`."""
+
+    name = "csv"
+    suffixes = (".csv", ".tsv", ".tab")
+
+    def __init__(
+        self,
+        *,
+        types: Any = None,
+        delimiter: str | None = None,
+        names: Sequence[str] | None = None,
+        skip_rows: int = 0,
+        decimal: str = ".",
+        encoding: str = "utf-8",
+    ) -> None:
+        super().__init__(encoding)
+        if delimiter is not None and (len(delimiter) != 1 or not delimiter.isascii() or delimiter in '"\r\n'):
+            raise ValueError(f"delimiter must be one ASCII character, and no quote or line break, got {delimiter!r}.")
+        by_name = isinstance(types, Mapping)
+        self._types = {name: arrow_type(kind) for name, kind in types.items()} if by_name else {}
+        self._every_type = None if by_name or types is None else arrow_type(types)
+        self._delimiter = delimiter
+        self._names = None if names is None else column_names("names", names)
+        self._skip_rows = whole_number("skip_rows", skip_rows, 0)
+        self._decimal = one_of("decimal", decimal, (".", ","))
+
+    def identity(self) -> Any:
+        types = sorted((name, str(kind)) for name, kind in self._types.items())
+        return types, str(self._every_type), self._delimiter, self._names, self._skip_rows, self._decimal, self.encoding
+
+    def survey(self, scanner: Scanner) -> Any:
+        header = read_header(scanner, self._delimiter, self._names, self._skip_rows)
+        if header is None:
+            return None
+        tallies = CsvScan(scanner, header, self._declared(header.names), self._decimal).run()
+        names = list(header.names)
+        for place, tally in enumerate(tallies):
+            if not names[place] and any(label != "plain" and found[2].strip() for label, found in tally.items()):
+                if place or not any(names):
+                    found = f"column {place + 1} holds values but has no name. {TITLE_HINT}"
+                    raise scanner.error(header.line, f"{found}. Otherwise name it, or pass names= and skip_rows=1")
+                names[place] = "Unnamed: 0"  # a saved pandas index, under the name that pandas reads it by
+        return {"delimiter": header.delimiter, "names": names, "line": header.line, "tallies": tallies}
+
+    def settle(self, files: Sequence[File], scans: Sequence[Scan], columns: Sequence[str] | None) -> Schema:
+        facts = [scan.facts for scan in scans]
+        wanted = list(columns or filter(None, union_of_names([each["names"] for each in facts])))
+        known: dict[tuple[str, ...], list[int]] = {}
+        details, notices = [], self._header_notices(files[0], facts[0])
+        for file, each in zip(files, facts, strict=True):
+            names = tuple(each["names"])
+            if names not in known:
+                hint = ". If that line is a title, pass skip_rows=. If it is a row, pass names="
+                known[names] = match_columns(wanted, names, f"{file.path}, line {each['line']}", hint)
+            details.append({"delimiter": each["delimiter"], "width": len(names), "places": known[names]})
+        for name in self._types:
+            if all(find_column(name, names) is None for names in known):
+                found = listed(filter(None, facts[0]["names"]))
+                raise DataError(f"{files[0].path}: types= names {name!r}, but the columns are {found}. Correct it.")
+        declared, settled = self._declared(wanted), {}
+        for column, name in enumerate(wanted):
+            tallies = [
+                (file.path, each["tallies"][detail["places"][column]])
+                for file, each, detail in zip(files, facts, details, strict=True)
+            ]
+            if column in declared:
+                kind = declared[column]
+                native = pa.types.is_integer(kind) or kind in (pa.float32(), pa.float64())
+                direct = kind == pa.string() or (native and all(tally["plain"] for _, tally in tallies))
+                settled[name] = ["declared", direct]
+            else:
+                settled[name] = list(settle_type(name, tallies, self._decimal, notices))
+        return Schema(settled, details, notices)
+
+    def decode(self, parts: Sequence[Part], fetched: Sequence[bytes], columns: dict[str, Any]) -> Chunk:
+        declared = self._declared(list(columns))
+        types = [
+            declared[column] if label == "declared" else pa.type_for_alias(label.rstrip("?"))
+            for column, (label, _) in enumerate(columns.values())
+        ]
+        chunks = []
+        for detail, group in groupby(zip(parts, fetched, strict=True), lambda pair: pair[0].detail):
+            wanted = list(zip(columns.items(), detail["places"], types, strict=True))
+            read_as = {place: kind if direct else pa.string() for (_, (_, direct)), place, kind in wanted}
+            data = b"\n".join(data for _, data in group)
+            found = split_rows(data, detail["delimiter"], detail["width"], read_as, self._decimal, False)
+            finished = {name: self._finish(found[place], kind, *how) for (name, how), place, kind in wanted}
+            chunks.append(Chunk(finished))
+        return concat_chunks(chunks)
+
+    def _finish(self, cells: pa.Array, kind: pa.DataType, label: str, direct: bool) -> pa.Array:
+        if label == "bool?":  # booleans with missing values become floats
+            return (cells if direct else with_nulls(cells)).cast(kind).cast(pa.float64())
+        return cells if direct else convert(cells, kind, self._decimal)
+
+    def _declared(self, names: Sequence[str]) -> dict[int, pa.DataType]:
+        if self._every_type is not None:
+            return {place: self._every_type for place, name in enumerate(names) if name}
+        places = {find_column(name, names): kind for name, kind in self._types.items()}
+        return {place: kind for place, kind in places.items() if place is not None}
+
+    def _header_notices(self, file: File, facts: Any) -> list[str]:
+        """Warn of a header that looks like a row, whose loss nothing else would show."""
+        numeric = [
+            name
+            for name, tally in zip(facts["names"], facts["tallies"], strict=True)
+            if Cell.WORD.name not in tally and {Cell.INT.name, Cell.FLOAT.name} & tally.keys()
+        ]
+        counting = len(numeric) > 1 and numeric == [str(number) for number in range(len(numeric))]
+        if self._names is not None or not numeric or counting or not all(map(_NUMBER.fullmatch, numeric)):
+            return []
+        return [
+            f"{file.path}, line {facts['line']}: the header ({listed(facts['names'], 6)}) looks like a row. "
+            "If the files have no header, pass names=."
+        ]

@@ -1,0 +1,121 @@
+"""One pass over a CSV file: its rows, its bad rows, and what each column holds."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from itertools import islice
+
+import numpy as np
+import pyarrow as pa
+
+from datapipes.errors import listed
+from datapipes.formats.csv.cells import misfits
+from datapipes.formats.csv.header import TITLE_HINT, Header
+from datapipes.formats.csv.quotes import Quotes
+from datapipes.formats.csv.split import split_rows
+from datapipes.formats.csv.types import Tally, count_cells
+from datapipes.formats.lines import CR, LF, NOT_UTF8, Piece, Scanner
+
+
+class CsvScan:
+    """`declared` holds the types that the user gave, by the column's place."""
+
+    def __init__(self, scanner: Scanner, header: Header, declared: dict[int, pa.DataType], decimal: str) -> None:
+        self._scanner, self._header, self._declared, self._decimal = scanner, header, declared, decimal
+        self._tallies: list[Tally] = [{"plain": True} for _ in header.names]
+        self._faults: list[tuple[int, str]] = []  # of the piece at hand: (row, what was found)
+
+    def run(self) -> list[Tally]:
+        for piece in self._scanner.pieces(self._row_ends):
+            self._scan(piece)
+        return self._tallies
+
+    def _row_ends(self, piece: Piece, final: bool) -> np.ndarray:
+        self._quotes = Quotes(piece.data, self._header.delimiter)
+        opening = self._quotes.unclosed(piece.breaks, final) if len(self._quotes.opens) else None
+        if opening is not None:
+            found = "a quote opens here and never closes, so the rows after it cannot be told apart"
+            raise self._scanner.error(piece.line_at(opening), f'{found}. Close it, and write "" for a quote in a cell')
+        return self._quotes.row_ends(piece.breaks)
+
+    def _scan(self, piece: Piece) -> None:
+        empty = piece.made_of(b" \t\r\n" + self._header.delimiter.encode())
+        holes = empty.copy()
+        if empty.any():  # Arrow passes over blank lines itself
+            first = piece.array[piece.edges[:-1]]
+            holes &= (first != LF) & (first != CR)
+        bad = np.zeros(len(piece), bool)
+        self._faults = []
+        self._mark(bad, self._repeated_headers(piece), lambda _: "the header stands here again")
+        try:
+            columns = self._split(piece, holes | bad, empty | bad)
+        except pa.ArrowInvalid:
+            cells = self._quotes.cells_per_row(piece.edges)
+            wrong = (cells != len(self._header.names)) & ~empty
+            self._mark(bad, wrong, lambda row: self._wrong_width(int(cells[row]), wrong[~empty][:50]))
+            self._mark(bad, piece.undecodable(), lambda _: NOT_UTF8)
+            columns = self._split(piece, holes | bad, empty | bad)
+        rows = np.flatnonzero(~(empty | bad))
+        if columns:
+            self._check_types(columns, rows, bad)
+        if self._faults:
+            row, found = min(self._faults)
+            self._scanner.reject(piece.line_of(row), found)
+        good = ~bad[rows]
+        rows = rows[good]
+        for place, column in columns.items() if len(rows) else ():
+            column = column if len(rows) == len(good) else column.filter(good)
+            if place not in self._declared or self._declared[place] != pa.string():
+                count_cells(self._tallies[place], column, self._decimal, lambda cell: piece.line_of(rows[cell]))
+        self._scanner.add(piece, empty, bad, holes | bad)
+
+    def _split(self, piece: Piece, holes: np.ndarray, absent: np.ndarray) -> dict[int, pa.Array]:
+        rows, width = len(piece) - np.count_nonzero(absent), len(self._header.names)
+        if not rows:
+            return {}
+        types = dict.fromkeys(range(width), pa.string())
+        columns = split_rows(piece.without(holes), self._header.delimiter, width, types, ".", not piece.data.isascii())
+        if len(columns[0]) != rows:
+            raise pa.ArrowInvalid(f"counted {rows} rows and parsed {len(columns[0])}")
+        return columns
+
+    def _mark(self, bad: np.ndarray, rows: np.ndarray, found: Callable[[int], str]) -> None:
+        if rows.any():
+            bad |= rows
+            self._faults.append((int(rows.argmax()), found(int(rows.argmax()))))
+
+    def _repeated_headers(self, piece: Piece) -> np.ndarray:
+        """As in files that were joined with `cat`."""
+        text, starts = self._header.text, piece.edges[:-1]
+        if not text or len(self._header.names) == 1:
+            return np.zeros(len(piece), bool)
+        extra = np.diff(piece.edges) - len(text)
+        rows = np.flatnonzero((extra >= 0) & (extra <= 5))
+        ends = starts[rows] + len(text) + extra[rows]
+        rows = rows[(piece.array[ends[:, None] - np.minimum([1, 2, 3], len(text))] == text[-1]).any(axis=1)]
+        rows = rows[np.isin(piece.array[starts[rows]], (text[0], 0xEF))]
+        found = np.zeros(len(piece), bool)
+        found[rows] = [piece.row(row).removeprefix(b"\xef\xbb\xbf").rstrip(b"\r\n") == text for row in rows]
+        return found
+
+    def _wrong_width(self, cells: int, first_rows: np.ndarray) -> str:
+        names = self._header.names
+        found = f"expected {len(names)} cell{'s' * (len(names) > 1)} ({listed(names, 8)}), found {cells}"
+        if cells < len(names):
+            found += f": column {names[cells]!r} is missing"
+        if not self._scanner.rows_seen and first_rows.mean() > 0.5:
+            found += f". {TITLE_HINT}. If {self._header.delimiter!r} is not the separator, pass delimiter="
+        return found
+
+    def _check_types(self, columns: dict[int, pa.Array], rows: np.ndarray, bad: np.ndarray) -> None:
+        for place, kind in self._declared.items():
+            cells = list(islice(misfits(columns[place], kind, self._decimal), 1 if self._scanner.strict else None))
+            if cells:
+                bad[rows[cells]] = True
+                value = columns[place][cells[0]].as_py()[:60]
+                found = f"column {self._header.names[place]!r} holds {value!r}, but types= asks for {kind}"
+                if pa.types.is_temporal(kind):
+                    found += ", which must be spelt as in 2024-01-31 or 2024-01-31 12:00:00"
+                elif pa.types.is_floating(kind) and "," in value:
+                    found += '. For decimal commas, pass decimal=","'
+                self._faults.append((int(rows[cells[0]]), found))

@@ -1,0 +1,86 @@
+"""One file of a data set, and the ways to read its bytes."""
+
+from __future__ import annotations
+
+import os
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import BinaryIO, ClassVar
+
+from datapipes.errors import DataError
+
+_SAMPLE_BYTES = 1 << 14
+
+
+@dataclass(frozen=True)
+class File:
+    """A local file as it was when it was listed. Reading a file that has changed since is an error."""
+
+    path: str  # for messages and the `file` column
+    location: str  # absolute
+    name: str  # the same for a copy of the data in another folder
+    size: int
+    stamp: str  # changes when the file is rewritten
+
+    remote: ClassVar[bool] = False
+
+    def read(self, start: int, stop: int) -> bytes:
+        with self._open(buffering=0) as stream:
+            stream.seek(start)
+            data = stream.read(stop - start)
+            while len(data) < stop - start and (more := stream.read(stop - start - len(data))):
+                data += more
+            self._compare(os.fstat(stream.fileno()))
+            return data
+
+    def open(self) -> BinaryIO:
+        """The stored bytes. Call `check` after reading and before trusting them."""
+        return self._open(buffering=-1)
+
+    def check(self) -> None:
+        try:
+            self._compare(os.stat(self.location))
+        except FileNotFoundError:
+            raise self.changed() from None
+
+    def sample(self) -> int:
+        """A checksum of both ends, which tells most files apart without reading them."""
+        head = zlib.crc32(self.read(0, min(_SAMPLE_BYTES, self.size)))
+        return head if self.size <= _SAMPLE_BYTES else zlib.crc32(self.read(self.size - _SAMPLE_BYTES, self.size), head)
+
+    def changed(self) -> DataError:
+        return DataError(
+            f"{self.path}: the file was changed or removed after it was indexed. "
+            "Leave files as they are during a run. A new run indexes them again."
+        )
+
+    @contextmanager
+    def blamed(self, reading: str) -> Iterator[None]:
+        """Put this file's name on whatever a library raises about it."""
+        try:
+            yield
+        except (DataError, ImportError, MemoryError, PermissionError, ConnectionError):
+            raise
+        except Exception as error:
+            self.check()
+            raise DataError(
+                f"{self.path}: cannot be read as {reading} ({type(error).__name__}: {error}). "
+                "If the file is cut off or damaged, fetch it again. If it has another format, use that parser."
+            ) from error
+
+    def _open(self, buffering: int) -> BinaryIO:
+        try:
+            return open(self.location, "rb", buffering=buffering)
+        except FileNotFoundError:
+            raise self.changed() from None
+
+    def _compare(self, status: os.stat_result) -> None:
+        if (status.st_size, str(status.st_mtime_ns)) != (self.size, self.stamp):
+            raise self.changed()
+
+
+def local_file(path: str, name: str | None = None) -> File:
+    status = os.stat(path)
+    return File(path, os.path.abspath(path), name or os.path.basename(path), status.st_size, str(status.st_mtime_ns))

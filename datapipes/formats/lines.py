@@ -1,0 +1,242 @@
+"""What the text formats share: blocks are stretches of bytes that end where a row ends."""
+
+from __future__ import annotations
+
+import codecs
+import zlib
+from collections.abc import Callable, Generator, Iterator
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from datapipes.errors import DataError
+from datapipes.formats import base
+from datapipes.formats.base import SKIP_HINT, Format, Part, Scan, block_table
+from datapipes.formats.cursors import Cursor, Cursors
+from datapipes.formats.file import File
+from datapipes.formats.streams import MAGIC, checked_encoding, compression_of, open_stream
+
+SCAN_BYTES = 2 << 20
+MAX_ROW_BYTES = 256 << 20
+LF, CR = 10, 13
+NOT_UTF8 = 'the text is not UTF-8. Pass its encoding, such as encoding="latin-1", "cp1252" or "utf-16"'
+
+
+def line_ends(data: bytes, final: bool) -> np.ndarray:
+    """The position after each LF, CRLF or lone CR."""
+    array = np.frombuffer(data, np.uint8)
+    ends = np.flatnonzero(array == LF) + 1
+    if b"\r" not in data:
+        return ends
+    after = np.flatnonzero(array[: len(data) - (not final)] == CR) + 1  # a last CR may be half of a CRLF
+    lone = after[array[np.minimum(after, len(data) - 1)] != LF]
+    return np.sort(np.concatenate([ends, lone])) if len(lone) else ends
+
+
+@dataclass
+class Piece:
+    """Whole rows of a file that is being scanned."""
+
+    data: bytes  # may go on past the last row
+    edges: np.ndarray  # [rows + 1]
+    breaks: np.ndarray  # the ends of lines, which may lie inside rows
+    offset: int  # of `data` in the file
+    first_line: int
+
+    @property
+    def array(self) -> np.ndarray:
+        return np.frombuffer(self.data, np.uint8, self.edges[-1])
+
+    def __len__(self) -> int:
+        return len(self.edges) - 1
+
+    def row(self, row: int) -> bytes:
+        return self.data[self.edges[row] : self.edges[row + 1]]
+
+    def line_at(self, position: int) -> int:
+        return self.first_line + int(np.searchsorted(self.breaks, position, "right"))
+
+    def line_of(self, row: int) -> int:
+        return self.line_at(self.edges[row])
+
+    def without(self, dropped: np.ndarray) -> Any:
+        """The bytes of the other rows."""
+        if not dropped.any():
+            return memoryview(self.data)[: self.edges[-1]]
+        return self.array[np.repeat(~dropped, np.diff(self.edges))].data
+
+    def made_of(self, filler: bytes) -> np.ndarray:
+        """[rows] true where a row holds nothing but these bytes."""
+        table = np.zeros(256, bool)
+        table[list(filler)] = True
+        array, starts, stops = self.array, self.edges[:-1], self.edges[1:]
+        found = table[array[starts]]
+        for probe in (stops - 1, (starts + stops) // 2) if found.any() else ():
+            found &= table[array[probe]]
+        for row in np.flatnonzero(found & (stops - starts > 2)) if found.any() else ():
+            found[row] = not self.row(row).strip(filler)
+        return found
+
+    def undecodable(self) -> np.ndarray:
+        """[rows] true where a row is not UTF-8."""
+        found = np.zeros(len(self), bool)
+        if not self.data.isascii() and not _is_utf8(self.data[: self.edges[-1]]):
+            found[:] = [not _is_utf8(self.row(row)) for row in range(len(self))]
+        return found
+
+
+def _is_utf8(data: bytes) -> bool:
+    try:
+        data.decode()
+    except UnicodeDecodeError:
+        return False
+    return True
+
+
+class Scanner:
+    """One pass over a text file, which gathers its blocks and bad rows."""
+
+    def __init__(
+        self, file: File, stream: BinaryIO, strict: bool, sequential: bool, tell: Callable[[int], None]
+    ) -> None:
+        self.file, self._tell = file, tell
+        self._stream, self.strict, self._sequential = stream, strict, sequential
+        self._blocks: dict[int, list[int]] = {}
+        self._holes: list[np.ndarray] = [np.zeros(0, np.int64)]
+        self._skipped: list[np.ndarray] = [np.zeros(0, np.int64)]
+        self._fault: str | None = None
+        self._offset = self._checksum = self.rows_seen = 0
+        self.line = 1
+        self.head = self._read(max(SCAN_BYTES, 1 << 16))  # the bytes not yet handed out
+        if self.head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) or self.head[:4].count(0) > 1:
+            raise self.error(1, NOT_UTF8)
+        for suffix, magic in MAGIC.items():
+            if self.head.startswith(magic) and not _is_utf8(self.head[:32]):
+                raise self.error(1, f"the file is compressed. Add {suffix} to its name")
+        if self.head.startswith(codecs.BOM_UTF8):
+            self.advance(len(codecs.BOM_UTF8))
+
+    def error(self, line: int, found: str) -> DataError:
+        return DataError(f"{self.file.path}, line {line:,}: {found}.")
+
+    def advance(self, count: int) -> None:
+        """Pass over the start of `head`, which holds no rows."""
+        self.line += len(line_ends(self.head[:count], True))
+        self.head, self._offset = self.head[count:], self._offset + count
+
+    def more(self, needed: int) -> bool:
+        """Whether anything is left. The next `needed` bytes must end before the first read of the file does."""
+        if needed == len(self.head) and self._read(1):
+            raise self.error(self.line, f"the header does not end in the first {SCAN_BYTES >> 20} MiB. Shorten it")
+        return bool(self.head)
+
+    def pieces(self, row_ends: Callable[[Piece, bool], np.ndarray] | None = None) -> Iterator[Piece]:
+        """The rest of the file. `row_ends` picks the rows out of a piece whose rows are its lines."""
+        data, final = self.head, False
+        while True:
+            breaks = line_ends(data, final)
+            piece = Piece(data, np.concatenate([[0], breaks]), breaks, self._offset, self.line)
+            ends = breaks if row_ends is None else row_ends(piece, final)
+            if final and len(data) > (ends[-1] if len(ends) else 0):
+                ends = np.append(ends, len(data))
+            piece.edges = np.concatenate([[0], ends])
+            used = int(piece.edges[-1])
+            if len(data) > MAX_ROW_BYTES:
+                sizes = np.diff(piece.edges, append=len(data))
+                if sizes.max() > MAX_ROW_BYTES:
+                    found = f"the row is longer than the limit of {MAX_ROW_BYTES >> 20} MiB. Split it"
+                    raise self.error(piece.line_of(int(sizes.argmax())), f"{found}, or close the quote that it opens")
+            if used:
+                yield piece
+            if final:
+                return
+            self._offset, self.line = self._offset + used, piece.line_at(used)
+            fresh = self._read(max(SCAN_BYTES, min(len(data) - used, MAX_ROW_BYTES // 4)))
+            data, final = data[used:] + fresh, not fresh
+
+    def reject(self, line: int, found: str) -> None:
+        """Note a bad row. The first one is kept for the message."""
+        self._fault = self._fault or f"line {line:,}: {found}"
+        if self.strict:
+            raise bad_row(self.file, self._fault)
+
+    def add(self, piece: Piece, empty: np.ndarray, bad: np.ndarray, holes: np.ndarray) -> None:
+        """Count a piece's rows. Empty rows are no rows, and `holes` are cut out before a block is parsed."""
+        edges = piece.edges + piece.offset
+        if bad.any():
+            self._skipped.append(self.rows_seen + np.flatnonzero(bad[~empty]))
+        if holes.any():
+            self._holes.append(edges[np.flatnonzero(np.diff(holes, prepend=False, append=False))])
+        self.rows_seen += len(piece) - int(np.count_nonzero(empty))
+        # A row belongs to the block in which it starts.
+        kept, size = ~(empty | bad), base.BLOCK_BYTES
+        numbers = range(edges[0] // size, edges[-2] // size + 2)
+        firsts = np.searchsorted(edges[:-1], np.array(numbers) * size).tolist()
+        for number, (first, last) in zip(numbers, pairwise(firsts), strict=False):
+            if last > first:
+                block = self._blocks.setdefault(number, [int(edges[first]), 0, 0])
+                block[1:] = int(edges[last]), block[2] + int(np.count_nonzero(kept[first:last]))
+
+    def finish(self, facts: Any) -> Scan:
+        self.file.check()
+        filled = [block for block in self._blocks.values() if block[2]]
+        blocks = block_table([(start, stop, rows, stop - start, self._sequential) for start, stop, rows in filled])
+        blocks[:1, base.JOINED] = False
+        holes, skipped = np.concatenate(self._holes), np.concatenate(self._skipped)
+        return Scan(blocks, self._checksum, facts, holes, skipped, self._fault)
+
+    def _read(self, count: int) -> bytes:
+        data = self._stream.read(count)
+        self._checksum = zlib.crc32(data, self._checksum)
+        self._tell(len(data))
+        return data
+
+
+def bad_row(file: File, fault: str) -> DataError:
+    return DataError(f"{file.path}, {fault}.\n{SKIP_HINT}")
+
+
+class LineFormat(Format):
+    """A text format. Subclasses say where rows end, and parse them."""
+
+    def __init__(self, encoding: str) -> None:
+        self.encoding = checked_encoding(encoding)
+
+    def survey(self, scanner: Scanner) -> Any:
+        """Feed the scanner every piece, and return the facts for `settle`."""
+        raise NotImplementedError
+
+    def scan(self, file: File, strict: bool, advance: Callable[[int], None]) -> Scan:
+        with file.blamed(self.name), open_stream(file, self.encoding) as stream:
+            scanner = Scanner(file, stream, strict, self._sequential(file), advance)
+            return scanner.finish(self.survey(scanner))
+
+    def fetch(self, part: Part, columns: dict[str, Any], cursors: Cursors) -> bytes:
+        file = part.file
+        if self._sequential(file):
+            with file.blamed(self.name):
+                found = cursors.read(part.run, part.start, part.stop, part.continues, lambda: self._cursor(file))
+            file.check()
+            data = b"".join(found)
+        else:
+            data = file.read(part.start, part.stop)
+        if len(data) != part.stop - part.start:
+            raise file.changed()
+        first, last = np.searchsorted(part.holes, [part.start, part.stop], "right") if len(part.holes) else (0, 0)
+        if first % 2 == 0 and first == last:
+            return data
+        edges = [0, *(part.holes[first:last] - part.start).tolist(), len(data)]
+        return b"".join([data[start:stop] for start, stop in pairwise(edges)][first % 2 :: 2])
+
+    def _sequential(self, file: File) -> bool:
+        return bool(compression_of(file.name)) or self.encoding != "utf-8"
+
+    def _cursor(self, file: File) -> Cursor:
+        def slices() -> Generator[memoryview, None, None]:
+            with open_stream(file, self.encoding) as stream:
+                while data := stream.read(1 << 18):
+                    yield memoryview(data)
+
+        return Cursor(slices(), lambda data, start, stop: data[start:stop])

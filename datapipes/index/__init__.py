@@ -1,0 +1,1 @@
+"""What is known about the files before the first step, and how their blocks are read."""

@@ -1,0 +1,122 @@
+"""The user's cache folder. Whatever is in it can be made again, so a damaged entry counts as absent."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+import struct
+import uuid
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import filelock
+import numpy as np
+
+from datapipes.errors import warn
+
+_VERSION = "v1"
+
+
+def folder() -> Path:
+    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    return Path(os.environ.get("DATAPIPES_CACHE") or os.path.join(home, "datapipes")).expanduser() / _VERSION
+
+
+def digest(*parts: Any) -> str:
+    """A short hash of plain data and NumPy arrays."""
+    return hashlib.sha256(pack(parts)).hexdigest()[:24]
+
+
+def pack(value: Any) -> bytes:
+    """Plain data with NumPy arrays in it, as bytes. Unlike a pickle, reading them runs no code."""
+    arrays: list[bytes] = []
+
+    def refer(array: Any) -> dict[str, Any]:
+        if isinstance(array, np.generic):
+            return array.item()  # type: ignore[return-value]
+        kind = array.dtype.newbyteorder("<")
+        arrays.append(array.astype(kind, copy=False).tobytes())
+        return {"\0array": [kind.str, array.shape]}
+
+    text = json.dumps(value, default=refer, separators=(",", ":")).encode()
+    return b"".join([struct.pack("<Q", len(text)), text, *arrays])
+
+
+def unpack(data: bytes | memoryview) -> Any:
+    position = 8 + struct.unpack_from("<Q", data)[0]
+    text = bytes(data[8:position])
+
+    def restore(found: dict[str, Any]) -> Any:
+        nonlocal position
+        if "\0array" not in found:
+            return found
+        kind, shape = found["\0array"]
+        array = np.frombuffer(data, kind, int(np.prod(shape)), position).reshape(shape).copy()
+        position += array.nbytes
+        return array
+
+    return json.loads(text, object_hook=restore)
+
+
+def read(name: str, condition: str) -> bytes | None:
+    """An entry, if it was written under the same `condition`."""
+    try:
+        data = _path(name).read_bytes()
+    except OSError:
+        return None
+    return data[16:] if data[:16] == _seal(data[16:], condition) else None
+
+
+def write(name: str, condition: str, data: bytes) -> None:
+    try:
+        write_atomically(_path(name), _seal(data, condition) + data)
+    except OSError as error:
+        warn(
+            f"The cache folder {folder().parent} cannot be written ({error.strerror}), so every run indexes the files "
+            "again. Set DATAPIPES_CACHE to a folder that can be."
+        )
+
+
+def remove(name: str) -> None:
+    with suppress(OSError):
+        _path(name).unlink()
+
+
+def write_atomically(path: Path, data: bytes) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
+    try:
+        partial.write_bytes(data)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+@contextmanager
+def locked(name: str, wait: bool = True) -> Iterator[bool]:
+    """Keep other processes off an entry. Yields False if one has it and `wait` is off."""
+    lock = filelock.FileLock(f"{_path(name)}.lock")
+    free = True
+    try:
+        _path(name).parent.mkdir(parents=True, exist_ok=True)
+        lock.acquire(blocking=wait, poll_interval=0.01)
+    except filelock.Timeout:
+        free = False
+    except (OSError, NotImplementedError):
+        pass  # without locks work may be done twice, to the same result
+    try:
+        yield free
+    finally:
+        lock.release()
+
+
+def _path(name: str) -> Path:
+    return folder() / name[:2] / name
+
+
+def _seal(data: bytes, condition: str) -> bytes:
+    return hashlib.sha256(f"{zlib.crc32(data)} {condition}".encode()).digest()[:16]

@@ -1,0 +1,100 @@
+"""The index of a data set: its blocks, and its columns."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from datapipes.formats.base import JOINED, NBYTES, ROWS, START, STOP, Part, Scan, Schema
+from datapipes.formats.file import File
+from datapipes.index.cache import digest
+from datapipes.plan.order import Sizes
+from datapipes.plan.spans import edges_of, ranges
+
+_NONE = np.zeros(0, np.int64)
+
+
+@dataclass(eq=False)
+class Index:
+    """Everything but `files` is plain data, for the cache."""
+
+    files: Sequence[File]
+    blocks: np.ndarray  # [5, blocks] as in a scan, over all files
+    file_edges: np.ndarray  # [files + 1] each file's first block
+    columns: dict[str, Any]
+    details: list[Any]  # the distinct ones
+    detail_of: np.ndarray  # [files]
+    holes: dict[str, np.ndarray]  # by file number, for the files that have any
+    skipped: dict[str, np.ndarray]  # likewise
+    faults: dict[str, str]  # likewise
+    notices: list[str]
+    fingerprint: str  # of the contents: the same for a copy elsewhere
+
+    @staticmethod
+    def of(files: Sequence[File], scans: Sequence[Scan], schema: Schema) -> Index:
+        """`schema` covers the files that have rows."""
+        filled = [number for number, scan in enumerate(scans) if len(scan.blocks)]
+        distinct: dict[str, tuple[int, Any]] = {}
+        detail_of = np.zeros(len(files), np.int64)
+        for number, detail in zip(filled, schema.details, strict=True):
+            detail_of[number] = distinct.setdefault(repr(detail), (len(distinct), detail))[0]
+        return Index(
+            files,
+            np.ascontiguousarray(np.concatenate([scan.blocks for scan in scans]).T),
+            edges_of(np.array([len(scan.blocks) for scan in scans])),
+            schema.columns,
+            [detail for _, detail in distinct.values()],
+            detail_of,
+            {str(number): scan.holes for number, scan in enumerate(scans) if len(scan.holes)},
+            {str(number): scan.skipped for number, scan in enumerate(scans) if len(scan.skipped)},
+            {str(number): scan.fault for number, scan in enumerate(scans) if scan.fault},
+            schema.notices,
+            digest([(files[number].size, scans[number].checksum) for number in filled]),
+        )
+
+    @cached_property
+    def sizes(self) -> Sizes:
+        return Sizes(self.blocks[ROWS], self.blocks[NBYTES], self.blocks[JOINED].astype(bool))
+
+    @cached_property
+    def _row_edges(self) -> np.ndarray:
+        return edges_of(self.blocks[ROWS])
+
+    @cached_property
+    def _run_edges(self) -> np.ndarray:
+        return np.append(np.flatnonzero(~self.sizes.joined), len(self.sizes.joined))
+
+    def file_numbers(self, blocks: np.ndarray) -> np.ndarray:
+        return np.searchsorted(self.file_edges, blocks, "right") - 1
+
+    def parts(self, blocks: np.ndarray, joined: np.ndarray) -> list[Part]:
+        """The blocks as parts. Those that follow each other and are `joined` make one."""
+        edges = np.append(np.flatnonzero(~(joined[blocks] & (np.diff(blocks, prepend=-2) == 1))), len(blocks))
+        firsts, lasts = blocks[edges[:-1]], blocks[edges[1:] - 1]
+        runs = np.searchsorted(self._run_edges, lasts, "right") - 1
+        facts = (
+            self.file_numbers(firsts),
+            self.blocks[START, firsts],
+            self.blocks[STOP, lasts],
+            np.add.reduceat(self.blocks[ROWS, blocks], edges[:-1]),
+            runs,
+            self._run_edges[runs + 1] > lasts + 1,
+        )
+        return [
+            Part(self.files[n], self.details[self.detail_of[n]], start, stop, rows, self.holes.get(str(n), _NONE), *run)
+            for n, start, stop, rows, *run in zip(*(fact.tolist() for fact in facts), strict=True)
+        ]
+
+    def origins(self, blocks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """For each row of the blocks: its file's number, and its number in that file, bad rows counted."""
+        numbers, counts = self.file_numbers(blocks), self.blocks[ROWS, blocks]
+        rows = ranges(self._row_edges[blocks] - self._row_edges[self.file_edges[numbers]], counts)
+        for number, (start, stop) in zip(numbers, pairwise(edges_of(counts)), strict=True) if self.skipped else ():
+            skipped = self.skipped.get(str(number), _NONE)
+            rows[start:stop] += np.searchsorted(skipped - np.arange(len(skipped)), rows[start:stop], "right")
+        return np.repeat(numbers, counts), rows

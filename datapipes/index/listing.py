@@ -1,0 +1,102 @@
+"""From files, folders and globs to a sorted list of files."""
+
+from __future__ import annotations
+
+import glob
+import os
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from datapipes.errors import DataError, listed, warn
+from datapipes.formats.file import File, local_file
+from datapipes.formats.streams import plain_name
+
+_DIGITS = re.compile(r"(\d+)")
+_CLUTTER = ("Thumbs.db", "desktop.ini", "_manifest.json")
+
+
+class NoFilesError(DataError, FileNotFoundError):
+    """A path or a glob leads to no file."""
+
+
+def natural_key(path: str) -> tuple[Any, ...]:
+    """Sorts part-2 before part-10."""
+    parts: list[Any] = _DIGITS.split(path)
+    parts[1::2] = map(int, parts[1::2])
+    return parts, path
+
+
+def is_hidden(name: str, folder: bool = False) -> bool:
+    """Hidden files, and markers such as _SUCCESS. A name like _train.csv is data."""
+    marker = name.startswith("_") and (folder or "." not in name)
+    return marker or name.startswith((".", "~$")) or name in _CLUTTER
+
+
+@dataclass(frozen=True, eq=False)
+class Paths:
+    """What the user gave to `shard_files`."""
+
+    given: Iterable[Any]
+
+    def shown(self) -> list[str]:
+        return [repr(str(path)) for path in self.given]
+
+    def files(self, suffixes: Sequence[str] = ()) -> list[File]:
+        """The files. Where a folder has some with these suffixes, its others are passed over."""
+        found: dict[str, File] = {}
+        for path in map(_as_text, self.given):
+            for file in _expand(path, suffixes):
+                found.setdefault(file.location, file)
+        if not found:
+            raise NoFilesError("shard_files was given no paths. Pass a file, a folder, a glob or a list of them.")
+        root = os.path.commonprefix(list(found))  # noqa: RUF071 (commonpath would mangle URLs)
+        skip = root.rfind("/") + 1
+        return [replace(found[location], name=location[skip:]) for location in sorted(found, key=natural_key)]
+
+
+def _as_text(path: Any) -> str:
+    if not isinstance(path, str | os.PathLike):
+        raise TypeError(f"shard_files takes paths, got {path!r:.80}. Call it on the paths, before any file is opened.")
+    return os.path.expanduser(os.fspath(path))
+
+
+def _expand(path: str, suffixes: Sequence[str]) -> list[File]:
+    if os.path.isfile(path):
+        return [local_file(path)]
+    matches = [path] if os.path.isdir(path) else glob.glob(path, recursive=True)
+    files, inside = [], []
+    for match in matches:
+        folder = os.path.isdir(match)
+        if match == path or not hidden_below(path, match, folder):
+            files += [] if folder else [local_file(match)]
+            inside += map(local_file, _walk(match)) if folder else []
+    if not files and not inside:
+        what = "holds no files" if os.path.isdir(path) else "matches no files" if glob.has_magic(path) else "is missing"
+        raise NoFilesError(f"{path} {what}. Check the path; the working folder is {os.getcwd()}.")
+    return files + fitting(path, inside, suffixes)
+
+
+def hidden_below(pattern: str, path: str, folder: bool) -> bool:
+    """Whether a wildcard matched a hidden name. What the pattern spells out is wanted."""
+    spelt, names = set(pattern.split("/")), path.rstrip("/").split("/")
+    return any(name not in spelt and is_hidden(name, folder or name is not names[-1]) for name in names)
+
+
+def fitting(folder: str, files: list[File], suffixes: Sequence[str]) -> list[File]:
+    others = {file.path for file in files if not plain_name(file.path).endswith(tuple(suffixes))}
+    if not others or len(others) == len(files):
+        return files
+    warn(
+        f"{folder}: passing over {len(others):,} file(s) that do not end in {listed(suffixes)}: "
+        f"{listed(sorted(others), 3)}. To read them too, name them in a glob or a list."
+    )
+    return [file for file in files if file.path not in others]
+
+
+def _walk(folder: str) -> Iterator[str]:
+    with os.scandir(folder) as entries:
+        for entry in entries:
+            if not is_hidden(entry.name, entry.is_dir()):
+                yield from _walk(entry.path) if entry.is_dir() else [entry.path]

@@ -1,0 +1,146 @@
+"""Files and their format: the start of an indexed pipe."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field
+from itertools import pairwise
+
+import numpy as np
+import pyarrow as pa
+
+from datapipes.chunk.chunk import Chunk, chunk_of, columns_of
+from datapipes.errors import DataError, listed, warn
+from datapipes.formats.base import Format, Part
+from datapipes.formats.cursors import Cursors
+from datapipes.formats.file import File
+from datapipes.index.build import load_index
+from datapipes.index.index import Index
+from datapipes.index.listing import Paths
+from datapipes.threads import ordered_map
+
+PIECE_BYTES = 2 << 20
+_REMOTE_THREADS = 32
+
+
+@dataclass(eq=False)
+class Source:
+    """Lists and indexes its files on first use, and then stays with them."""
+
+    paths: Paths
+    format: Format
+    columns: Sequence[str] | None = None
+    strict: bool = True
+    origin: bool = False
+    _files: list[File] | None = field(default=None, repr=False)
+    _index: Index | None = field(default=None, repr=False)
+
+    def files(self) -> list[File]:
+        if self._files is None:
+            self._files = self.paths.files(self.format.suffixes)
+        return self._files
+
+    def index(self) -> Index:
+        if self._index is None:
+            try:
+                self._index = self._checked(self._load())
+            finally:
+                self._files = self._files if self._index else None  # the user may mend the files and try again
+        return self._index
+
+    def forget(self) -> None:
+        """Look at the files anew on next use."""
+        self._files = self._index = None
+
+    def _load(self) -> Index:
+        return load_index(self.files(), self.format, self.columns, self.strict)
+
+    def _checked(self, index: Index) -> Index:
+        for name in ("file", "row") if self.origin else ():
+            if name in index.columns:
+                raise DataError(
+                    f"{index.files[0].path}: origin=True adds a column {name!r}, but the data has one. "
+                    "Leave that one out with columns=, or turn origin off."
+                )
+        for notice in index.notices:
+            warn(notice)
+        if index.skipped:
+            counts = [
+                f"{index.files[int(number)].path}: {len(rows):,} (the first at {index.faults[number]})"
+                for number, rows in index.skipped.items()
+            ]
+            total = sum(map(len, index.skipped.values()))
+            warn("\n".join([f'on_error="skip" leaves out {total:,} bad row{"s" * (total > 1)}.', *counts]))
+        return index
+
+
+class SourceReader:
+    """Reads blocks by number. It keeps its place in files that cannot be entered midway."""
+
+    def __init__(self, source: Source, threads: int) -> None:
+        self._source, self._index = source, source.index()
+        self._cursors = Cursors()
+        self._threads = _REMOTE_THREADS if any(file.remote for file in self._index.files) else threads
+        if not source.format.thread_safe:
+            self._threads = 0
+
+    def close(self) -> None:
+        self._cursors.close()
+
+    def pieces(self, blocks: np.ndarray) -> Generator[tuple[np.ndarray, Chunk], None, None]:
+        """The blocks in order, joined into pieces of a good size for parsing and mapping."""
+        with closing(ordered_map(self._read, self._jobs(self._cut(blocks)), self._threads)) as pieces:
+            yield from pieces
+
+    def _cut(self, blocks: np.ndarray) -> list[np.ndarray]:
+        sizes = self._index.sizes.nbytes[blocks]
+        piece = (np.cumsum(sizes) - sizes) // PIECE_BYTES
+        return [blocks[start:stop] for start, stop in pairwise(np.flatnonzero(np.diff(piece, prepend=-1, append=-1)))]
+
+    def _jobs(self, pieces: Iterable[np.ndarray]) -> Iterator[_Job]:
+        last = None
+        for blocks in pieces:
+            parts = self._index.parts(blocks, self._index.sizes.joined)
+            follows = last.fetched if last and last.parts[-1].continues and last.parts[-1].run == parts[0].run else None
+            yield (last := _Job(blocks, parts, follows, threading.Event()))
+
+    def _read(self, job: _Job) -> tuple[np.ndarray, Chunk]:
+        format, columns = self._source.format, self._index.columns
+        try:
+            if job.follows:
+                job.follows.wait()
+            fetched = [format.fetch(part, columns, self._cursors) for part in job.parts]
+        finally:
+            job.fetched.set()
+        expected = sum(part.rows for part in job.parts)
+        try:
+            chunk = format.decode(job.parts, fetched, columns)
+        except pa.ArrowException as error:
+            raise _unlike_index(job.parts, str(error)[:200]) from error
+        if len(chunk) != expected:
+            raise _unlike_index(job.parts, f"expected {expected:,} rows, found {len(chunk):,}")
+        if self._source.origin:
+            numbers, rows = self._index.origins(job.blocks)
+            distinct, which = np.unique(numbers, return_inverse=True)
+            paths = pa.array([self._index.files[number].path for number in distinct]).take(which)
+            chunk = chunk_of({**columns_of(chunk), "file": paths, "row": rows}, expected)
+        return job.blocks, chunk
+
+
+@dataclass(frozen=True)
+class _Job:
+    blocks: np.ndarray
+    parts: list[Part]
+    follows: threading.Event | None  # set once the piece before, in the same run, is fetched
+    fetched: threading.Event
+
+
+def _unlike_index(parts: Sequence[Part], found: str) -> DataError:
+    for part in parts:
+        part.file.check()
+    return DataError(
+        f"{listed(dict.fromkeys(part.file.path for part in parts))}: the rows differ from the index ({found}). "
+        "If a file changed but kept its size and time, touch it. A parser must give the same rows each time."
+    )

@@ -1,0 +1,95 @@
+"""The user's maps and filters, applied to chunks."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import cloudpickle
+import numpy as np
+import pyarrow as pa
+
+from datapipes.chunk.chunk import Chunk, chunk_of, column_of, columns_of, convert_columns, take_chunk
+from datapipes.chunk.convert import as_column
+from datapipes.plan.hashing import key
+
+
+class Portable:
+    """A function that survives pickling even if it is a lambda, or was defined in a notebook."""
+
+    def __init__(self, function: Callable[..., Any], role: str = "fn") -> None:
+        if not callable(function):
+            raise TypeError(f"{role} must be a function, got {function!r:.80}.")
+        self.function = function
+        self.name = getattr(function, "__name__", type(function).__name__)
+
+    def __getstate__(self) -> bytes:
+        return bytes(cloudpickle.dumps(self.function))
+
+    def __setstate__(self, state: bytes) -> None:
+        Portable.__init__(self, cloudpickle.loads(state))
+
+
+@dataclass(frozen=True)
+class Map:
+    function: Portable
+    drop: tuple[str, ...] = ()
+
+    def apply(self, chunk: Chunk) -> Chunk:
+        name, result = self.function.name, self.function.function(chunk)
+        if isinstance(result, pa.Table | pa.RecordBatch):
+            result = dict(zip(result.column_names, result.columns, strict=True))
+        if isinstance(result, Chunk):
+            raise TypeError(f"The map {name} returned a Chunk. Return a dict of the new or changed columns.")
+        if not isinstance(result, Mapping) and not hasattr(result, "items"):
+            raise TypeError(f'The map {name} returned {type(result).__name__}. Return a dict, such as {{"x": values}}.')
+        added = convert_columns(result)
+        for column, values in added.items():
+            if len(values) != len(chunk):
+                raise ValueError(
+                    f"The map {name} returned {len(values):,} values in column {column!r} for a chunk of "
+                    f"{len(chunk):,} rows. A map gives one value a row. To leave rows out, use vectorized_filter."
+                )
+        merged = chunk_of({**columns_of(chunk), **added}, len(chunk))
+        for column in self.drop:
+            column_of(merged, column)
+        if len(self.drop) == len(merged.keys()):
+            raise ValueError(f"drop= leaves no column after the map {name}.")
+        return chunk_of({n: values for n, values in columns_of(merged).items() if n not in self.drop}, len(chunk))
+
+
+@dataclass(frozen=True)
+class Filter:
+    function: Portable
+
+    def kept(self, chunk: Chunk) -> np.ndarray:
+        """The numbers of the rows that stay."""
+        result = self.function.function(chunk)
+        if isinstance(result, pa.Array | pa.ChunkedArray) and result.type == pa.bool_():
+            result = result.fill_null(False)
+        mask = as_column(result) if hasattr(result, "__len__") and not isinstance(result, Mapping | str) else result
+        if not isinstance(mask, np.ndarray) or mask.dtype != bool or mask.shape != (len(chunk),):
+            found = f"{mask.dtype} of shape {list(mask.shape)}" if isinstance(mask, np.ndarray) else type(mask).__name__
+            raise ValueError(
+                f"The filter {self.function.name} returned {found} for a chunk of {len(chunk):,} rows. "
+                "Return one boolean a row."
+            )
+        return np.flatnonzero(mask)
+
+
+Step = Map | Filter
+
+
+def apply_steps(steps: Sequence[Step], chunk: Chunk, seed: int) -> tuple[Chunk, np.ndarray | None]:
+    """The chunk after the steps, and the numbers of its rows before them if a filter took any out."""
+    rows = None
+    for number, step in enumerate(steps):
+        if not len(chunk):
+            break
+        chunk = chunk_of(columns_of(chunk), len(chunk), key(seed, number))
+        if isinstance(step, Map):
+            chunk = step.apply(chunk)
+        elif len(kept := step.kept(chunk)) < len(chunk):
+            chunk, rows = take_chunk(chunk, kept), kept if rows is None else rows[kept]
+    return chunk, rows

@@ -1,0 +1,55 @@
+"""The stage behind every `batched_parse_<format>`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from torch.utils.data import IterDataPipe
+
+from datapipes.chunk import Chunk
+from datapipes.errors import column_names, one_of
+from datapipes.formats.base import Format
+from datapipes.index.listing import Paths
+from datapipes.index.source import Source
+from datapipes.index.spool import parse_item
+from datapipes.pipes.shard_files import ShardFiles
+from datapipes.pipes.stage import Stage, describe
+from datapipes.runtime.recipe import Feed, Recipe
+
+
+class Parse(Stage):
+    """Turns files into chunks."""
+
+    def __init__(
+        self,
+        source_datapipe: IterDataPipe[Any],
+        format: Format,
+        columns: str | Sequence[str] | None,
+        on_error: str,
+        origin: bool,
+    ) -> None:
+        if isinstance(source_datapipe, Stage) and not source_datapipe._gives_paths:
+            raise TypeError(
+                f"A parser needs files, but {source_datapipe!r} gives rows. Put it right after shard_files."
+            )
+        names = None if columns is None else column_names("columns", columns)
+        if names == ():
+            raise ValueError("columns is empty. Name at least one, or pass None for all.")
+        strict = one_of("on_error", on_error, ("raise", "skip")) == "raise"
+        self.source_datapipe = source_datapipe
+        indexed = isinstance(source_datapipe, ShardFiles)
+        self._options = Source(source_datapipe._paths if indexed else Paths(()), format, names, strict, origin)
+        self._source = self._options if indexed else None
+
+    def __repr__(self) -> str:
+        options = self._options
+        name = f"batched_parse_{options.format.name}".removesuffix("_")
+        return describe(self.source_datapipe, name, columns=options.columns and list(options.columns))
+
+    def _recipe(self) -> Recipe | None:
+        return None if self._source is None else Recipe((Feed(self._source),))
+
+    def _stream(self, seed: int) -> Iterator[Chunk]:
+        for item in self.source_datapipe:
+            yield from parse_item(item, self._options)

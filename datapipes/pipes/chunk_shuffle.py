@@ -1,0 +1,50 @@
+"""`chunk_shuffle`"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+from torch.utils.data import IterDataPipe, functional_datapipe
+
+from datapipes.chunk import Chunk
+from datapipes.errors import whole_number
+from datapipes.pipes.stage import Stage, describe, rows_from
+from datapipes.plan.hashing import key
+from datapipes.plan.windows import WINDOW_BYTES, Shuffle
+from datapipes.runtime.chunks import shuffle_chunks
+from datapipes.runtime.recipe import Recipe, recipe_of
+from datapipes.runtime.stream import as_chunks
+
+
+@functional_datapipe("chunk_shuffle")
+class ChunkShuffle(Stage):
+    """Shuffle across and within files, anew in each epoch. It may stand before or after maps.
+
+    Args:
+        seed: The seed of the whole pipe, `chunk.rng` included. It must be the same on every rank.
+        window_bytes: How much of the source a reader mixes at a time. It holds about three such windows.
+
+    Example:
+        >>> pipe.chunk_shuffle(seed=0)
+    """
+
+    def __init__(self, source_datapipe: IterDataPipe[Any], seed: int = 0, *, window_bytes: int = WINDOW_BYTES) -> None:
+        self.source_datapipe = rows_from(source_datapipe, "chunk_shuffle")
+        self._shuffle = Shuffle(True, whole_number("seed", seed, None), whole_number("window_bytes", window_bytes))
+        if (recipe := recipe_of(source_datapipe)) and recipe.shuffle.on:
+            raise ValueError("The pipe is shuffled already. Keep one chunk_shuffle: it shuffles wherever it stands.")
+
+    def __repr__(self) -> str:
+        window = None if self._shuffle.window_bytes == WINDOW_BYTES else self._shuffle.window_bytes
+        return describe(self.source_datapipe, "chunk_shuffle", seed=self._shuffle.seed, window_bytes=window)
+
+    def _recipe(self) -> Recipe | None:
+        recipe = recipe_of(self.source_datapipe)
+        return recipe and replace(recipe, shuffle=self._shuffle)
+
+    def _stream(self, seed: int) -> Iterator[Chunk]:
+        return shuffle_chunks(
+            as_chunks(self.source_datapipe), self._shuffle.window_bytes, key(self._shuffle.seed, seed)
+        )

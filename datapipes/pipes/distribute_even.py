@@ -1,0 +1,66 @@
+"""`distribute_even`"""
+
+from __future__ import annotations
+
+import numbers
+from collections.abc import Mapping
+from typing import Any
+
+from torch.utils.data import IterDataPipe, functional_datapipe
+
+from datapipes.errors import one_of, whole_number
+from datapipes.pipes.stage import describe, rows_from
+from datapipes.plan.dealing import UNEVEN
+from datapipes.runtime.sink import Batching, Sink
+
+
+@functional_datapipe("distribute_even")
+class DistributeEven(Sink):
+    """Shard the rows among ranks and workers, and batch them. Every rank takes the same number of steps.
+
+    Args:
+        batch_size: Rows in a batch, per rank.
+        uneven: How an epoch ends. "exact" makes the last batches smaller. "drop" leaves out the rows that do not fill
+            a step. "pad" tops up with repeats and adds `row_mask`, which on some ranks can end all false.
+        pad_value: What ragged columns are padded with: one number, or a dict by column. None gives lists of tensors.
+        rank: With `world_size`, overrides the process group and torchrun's variables, and turns off the check that
+            ranks agree.
+        world_size: The number of ranks that share the rows.
+
+    Example:
+        >>> for batch in pipe.distribute_even(batch_size=256):
+        ...     batch["tokens"], batch["tokens_length"], batch["label"]
+    """
+
+    def __init__(
+        self,
+        source_datapipe: IterDataPipe[Any],
+        batch_size: int | None = None,
+        *,
+        uneven: str = "exact",
+        pad_value: float | Mapping[str, float | None] | None = 0,
+        rank: int | None = None,
+        world_size: int | None = None,
+    ) -> None:
+        rows_from(source_datapipe, "distribute_even")
+        if batch_size is None:
+            raise ValueError("distribute_even needs a batch_size, unless bucket_by_length stands before it.")
+        if (rank is None) != (world_size is None):
+            raise ValueError(f"Pass rank and world_size together, got rank={rank} and world_size={world_size}.")
+        if rank is not None and whole_number("rank", rank, 0) >= whole_number("world_size", world_size):
+            raise ValueError(f"rank must be below world_size, got rank={rank} and world_size={world_size}.")
+        for value in pad_value.values() if isinstance(pad_value, Mapping) else [pad_value]:
+            if value is not None and not isinstance(value, numbers.Real):
+                raise TypeError(f"pad_value must be a number, None, or a dict of these by column, got {value!r}.")
+        size, mode = whole_number("batch_size", batch_size), one_of("uneven", uneven, UNEVEN)
+        place = (None, None) if rank is None or world_size is None else (int(rank), int(world_size))
+        super().__init__(source_datapipe, Batching(size, mode, pad_value, *place))
+
+    def __repr__(self) -> str:
+        own = self._batching
+        options = {"uneven": None if own.uneven == "exact" else own.uneven, "rank": own.rank}
+        return describe(
+            self.source_datapipe, "distribute_even", batch_size=own.batch_size, **options, world_size=own.world_size
+        )
+
+    __str__ = __repr__

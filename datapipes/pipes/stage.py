@@ -1,0 +1,64 @@
+"""What all our stages before the sink have in common."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+from torch.utils.data import IterDataPipe
+
+from datapipes.plan.hashing import Use, key
+from datapipes.runtime.chunks import read_chunks
+from datapipes.runtime.graph import all_stages
+from datapipes.runtime.recipe import Recipe
+from datapipes.runtime.sink import Sink
+
+
+class Stage(IterDataPipe[Any]):
+    """A stage of datapipes. A sink reads a chain of them by block; iterated by itself, it gives every chunk."""
+
+    _gives_paths = False
+    _seed: int | None = None
+    _epoch = _number = 0
+
+    def __iter__(self) -> Iterator[Any]:
+        epoch, self._epoch = self._epoch, self._epoch + 1
+        recipe = self._recipe()
+        if recipe is None:
+            return self._stream(key(self._seed or 0, Use.STAGES, epoch, self._number))
+        return read_chunks(recipe, epoch, self._seed)
+
+    def __str__(self) -> str:
+        return repr(self)
+
+    def _recipe(self) -> Recipe | None:
+        """The chain up to here, if it can be read by block."""
+        raise NotImplementedError
+
+    def _stream(self, seed: int) -> Iterator[Any]:
+        """This stage's work on the items of a foreign pipe."""
+        raise NotImplementedError
+
+    def _is_indexed(self) -> bool:
+        return self._gives_paths or self._recipe() is not None
+
+    def _begin(self, seed: int, epoch: int, number: int) -> None:
+        """A sink that streams tells each stage the pipe's seed, the next epoch and the stage's place."""
+        self._seed, self._epoch, self._number = seed, epoch, number
+
+
+def rows_from(source: Any, stage: str) -> IterDataPipe[Any]:
+    """Check that a stage which works on rows stands where there are rows."""
+    if getattr(source, "_gives_paths", False):
+        raise TypeError(
+            f"{stage} needs rows, but shard_files gives paths. Put a parser between them, such as .batched_parse_csv()."
+        )
+    if any(isinstance(earlier, Sink) for earlier in all_stages(source)):
+        raise TypeError(f"{stage} must stand before distribute_even. To work on batches after it, use .map(fn).")
+    return source  # type: ignore[no-any-return]
+
+
+def describe(source: Any, name: str, *arguments: str, **options: Any) -> str:
+    """A stage as it would be written, after the stages before it. Options that are None are left out."""
+    written = [*arguments, *(f"{option}={value!r}" for option, value in options.items() if value is not None)]
+    return f"{'' if source is None else f'{source!r}.'}{name}({', '.join(written)})"

@@ -1,0 +1,38 @@
+"""What maps and filters have in common."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+from torch.utils.data import IterDataPipe
+
+from datapipes.chunk import Chunk
+from datapipes.index.steps import Step, apply_steps
+from datapipes.pipes.stage import Stage, describe, rows_from
+from datapipes.plan.hashing import key
+from datapipes.runtime.graph import stage_name
+from datapipes.runtime.recipe import Recipe, recipe_of
+from datapipes.runtime.stream import as_chunks
+
+
+class Stepwise(Stage):
+    """A stage that calls the user's function on each chunk."""
+
+    def __init__(self, source_datapipe: IterDataPipe[Any], step: Step) -> None:
+        self.source_datapipe = rows_from(source_datapipe, stage_name(self))
+        self._step = step
+
+    def __repr__(self) -> str:
+        drop = list(getattr(self._step, "drop", ())) or None
+        return describe(self.source_datapipe, stage_name(self), self._step.function.name, drop=drop)
+
+    def _recipe(self) -> Recipe | None:
+        recipe = recipe_of(self.source_datapipe)
+        return recipe and recipe.then(self._step)
+
+    def _stream(self, seed: int) -> Iterator[Chunk]:
+        for number, chunk in enumerate(as_chunks(self.source_datapipe)):
+            chunk, _ = apply_steps([self._step], chunk, key(seed, number))
+            if len(chunk):
+                yield chunk

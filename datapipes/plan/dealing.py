@@ -1,0 +1,93 @@
+"""Split an epoch into batches, so that every rank takes the same number of steps.
+
+With W ranks of K workers there are W * K lanes. Batch t belongs to lane t mod (W * K), and goes to rank t mod W
+at step t div W.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+UNEVEN = ("exact", "drop", "pad")
+
+
+@dataclass(frozen=True)
+class Leg:
+    """A stretch of an epoch on one topology, and the steps taken in it."""
+
+    ranks: int
+    workers: int  # at least 1
+    batch_size: int
+    uneven: str
+    steps: int = 0
+
+    @property
+    def lanes(self) -> int:
+        return self.ranks * self.workers
+
+
+@dataclass(frozen=True)
+class BatchSizes:
+    """Every batch is full, except those of the last step or two."""
+
+    steps: int
+    tail: np.ndarray  # [0, W or 2W] rows of the last batches, not counting repeats
+
+
+def batch_sizes(rows: int, ranks: int, batch_size: int, uneven: str) -> BatchSizes:
+    """Split `rows` so that every rank takes the same number of steps."""
+    steps, rest = divmod(rows, ranks * batch_size)
+    if rest == 0 or uneven == "drop":
+        return BatchSizes(steps, np.zeros(0, np.int64))
+    if rest >= ranks or uneven == "pad":
+        return BatchSizes(steps + 1, shares(rest, ranks))
+    if steps == 0 or batch_size == 1:
+        raise ValueError(
+            f"{rows:,} rows cannot be dealt to {ranks} ranks in batches of {batch_size} with equal steps and no "
+            'empty batch. Pass uneven="drop" to leave the last rows out, or uneven="pad" to repeat some.'
+        )
+    return BatchSizes(steps + 1, shares(ranks * batch_size + rest, 2 * ranks))
+
+
+def shares(total: int, parts: int) -> np.ndarray:
+    """`total` in nearly equal parts, the larger ones first."""
+    return total // parts + (np.arange(parts) < total % parts)
+
+
+class Deal:
+    """The batches of one leg, by lane."""
+
+    def __init__(self, rows: int, leg: Leg) -> None:
+        sizes = batch_sizes(rows, leg.ranks, leg.batch_size, leg.uneven)
+        self.leg = leg
+        self.steps = sizes.steps
+        self._tail = sizes.tail
+        self._full = self.steps * leg.ranks - len(self._tail)
+        self._tail_lanes = (self._full + np.arange(len(self._tail))) % leg.lanes
+
+    def batches(self, steps: int) -> np.ndarray:
+        """[lanes] batches that each lane gives in the first `steps` steps."""
+        return self._count(steps * self.leg.ranks)
+
+    def rows(self, steps: int) -> np.ndarray:
+        """[lanes] rows that each lane gives in the first `steps` steps, not counting repeats."""
+        taken = steps * self.leg.ranks
+        rows = self._count(min(taken, self._full)) * self.leg.batch_size
+        late = max(taken - self._full, 0)
+        np.add.at(rows, self._tail_lanes[:late], self._tail[:late])
+        return rows
+
+    def ends(self, lane: int, low: int, high: int) -> np.ndarray:
+        """Where the lane's batches end, among its rows `low` (excluded) to `high`. Repeats count as rows."""
+        size = self.leg.batch_size
+        if self.leg.uneven == "pad":
+            return np.arange(low // size + 1, high // size + 1) * size
+        full = int(self._count(self._full)[lane])
+        late = full * size + np.cumsum(self._tail[self._tail_lanes == lane])
+        early = np.arange(low // size + 1, min(high // size, full) + 1) * size
+        return np.concatenate([early, late[(late > low) & (late <= high)]])
+
+    def _count(self, batches: int) -> np.ndarray:
+        return shares(batches, self.leg.lanes).astype(np.int64)

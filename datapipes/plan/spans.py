@@ -1,0 +1,72 @@
+"""Sequences of positions, held as stretches so that no array has an entry per row."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
+
+import numpy as np
+
+
+def edges_of(sizes: np.ndarray) -> np.ndarray:
+    """[n] sizes to [n + 1] edges that start at 0."""
+    edges = np.zeros(len(sizes) + 1, np.int64)
+    edges[1:] = sizes
+    return np.cumsum(edges, out=edges)
+
+
+def ranges(starts: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """`arange(start, start + count)` for each pair, joined."""
+    edges = edges_of(counts)
+    return np.repeat(starts - edges[:-1], counts) + np.arange(edges[-1])
+
+
+@dataclass(frozen=True)
+class Spans:
+    """The positions `starts[0]..stops[0]`, then `starts[1]..stops[1]`, and so on."""
+
+    starts: np.ndarray
+    stops: np.ndarray
+
+    @staticmethod
+    def of(start: int, stop: int) -> Spans:
+        return Spans(np.array([start], np.int64), np.array([stop], np.int64))
+
+    @cached_property
+    def edges(self) -> np.ndarray:
+        return edges_of(self.stops - self.starts)
+
+    def __len__(self) -> int:
+        return int(self.edges[-1])
+
+    def __add__(self, other: Spans) -> Spans:
+        return Spans(np.concatenate([self.starts, other.starts]), np.concatenate([self.stops, other.stops]))
+
+    def positions(self) -> np.ndarray:
+        return ranges(self.starts, self.stops - self.starts)
+
+    def select(self, picks: Spans) -> Spans:
+        """The entries of this sequence at the indices `picks`."""
+        span, low, high = picks._split(self.edges)
+        shift = self.starts[span] - self.edges[span]
+        return Spans(low + shift, high + shift)
+
+    def by_window(self, cuts: np.ndarray) -> Iterator[tuple[int, Spans]]:
+        """Each stay in one window between `cuts`, with its positions counted from the window's start."""
+        window, low, high = self._split(cuts)
+        stays = np.flatnonzero(np.diff(window, prepend=-1, append=-1))
+        for first, last in pairwise(stays):
+            start = cuts[window[first]]
+            yield int(window[first]), Spans(low[first:last] - start, high[first:last] - start)
+
+    def _split(self, cuts: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Cut the spans at `cuts`. Returns each piece's interval, start and stop, without empty pieces."""
+        first = np.searchsorted(cuts, self.starts, "right") - 1
+        counts = np.maximum(np.searchsorted(cuts, self.stops, "left") - first, 0)
+        interval = ranges(first, counts)
+        low = np.maximum(np.repeat(self.starts, counts), cuts[interval])
+        high = np.minimum(np.repeat(self.stops, counts), cuts[interval + 1])
+        filled = high > low
+        return interval[filled], low[filled], high[filled]

@@ -1,0 +1,83 @@
+"""An indexed data set: a recipe, with what is needed to plan its epochs."""
+
+from __future__ import annotations
+
+from collections.abc import Generator
+from contextlib import ExitStack, closing
+from typing import Any
+
+import numpy as np
+
+from datapipes.index.cache import digest
+from datapipes.index.source import SourceReader
+from datapipes.index.steps import apply_steps
+from datapipes.plan.dealing import batch_sizes
+from datapipes.plan.epoch import EpochPlan
+from datapipes.plan.hashing import Use, key
+from datapipes.plan.order import Sizes
+from datapipes.plan.rows import RowLayout, whole_strand
+from datapipes.plan.windows import Layout
+from datapipes.runtime.batches import Group
+from datapipes.runtime.job import Job
+from datapipes.runtime.lane import Window, lane_groups
+from datapipes.runtime.recipe import Recipe
+
+
+class Dataset:
+    """The `Supply` whose readers each parse their own blocks alone."""
+
+    def __init__(self, recipe: Recipe) -> None:
+        self.recipe = recipe
+        self.sizes: list[Sizes] = []
+        self._identity: dict[str, Any] = {}
+
+    def listing(self) -> list[tuple[str, int]]:
+        return [(file.name, file.size) for feed in self.recipe.feeds for file in feed.source.files()]
+
+    def prepare(self) -> None:
+        if self._identity:
+            return
+        indexes = [feed.source.index() for feed in self.recipe.feeds]
+        self.sizes = [index.sizes for index in indexes]
+        shuffle = self.recipe.shuffle
+        self._identity = {
+            "files": sum(int(np.count_nonzero(np.diff(index.file_edges))) for index in indexes),
+            "rows": sum(int(sizes.rows.sum()) for sizes in self.sizes),
+            "contents": digest([index.fingerprint for index in indexes]),
+            "blocks": digest([vars(sizes) for sizes in self.sizes]),
+            "shuffle": shuffle.on,
+            "seed": shuffle.seed,
+            "window_bytes": shuffle.window_bytes,
+        }
+
+    def identity(self) -> dict[str, Any]:
+        return dict(self._identity)
+
+    def steps(self, job: Job) -> int:
+        leg = job.legs[-1]
+        if len(job.legs) > 1 or leg.steps:
+            return self.plan(job).steps
+        return batch_sizes(self._identity["rows"], leg.ranks, leg.batch_size, leg.uneven).steps
+
+    def plan(self, job: Job) -> EpochPlan:
+        return EpochPlan(self._layout(job), job.legs)
+
+    def _layout(self, job: Job) -> Layout:
+        shuffle = self.recipe.shuffle
+        return RowLayout([whole_strand(0, self.sizes[0], shuffle, job.epoch)], shuffle, job.epoch)
+
+    def windows(self, job: Job, worker: int, threads: int) -> Generator[Window, None, None]:
+        """Read and map the windows of one lane."""
+        with ExitStack() as stack:
+            readers = [stack.enter_context(closing(SourceReader(feed.source, threads))) for feed in self.recipe.feeds]
+            for visit in self.plan(job).visits(job.rank, worker):
+                chunks = []
+                for source, blocks in visit.reads:
+                    pieces = stack.enter_context(closing(readers[source].pieces(blocks)))
+                    for _, chunk in pieces:
+                        seed = key(self.recipe.shuffle.seed, Use.MAPS, job.epoch, visit.window, len(chunks))
+                        chunks.append(apply_steps(self.recipe.feeds[source].steps, chunk, seed)[0])
+                yield Window(chunks, visit.pick(None), {})
+
+    def groups(self, job: Job, worker: int, pad_value: Any, threads: int) -> Generator[Group, None, None]:
+        return lane_groups(self.windows(job, worker, threads), pad_value)

@@ -1,0 +1,48 @@
+"""Find our way in a graph of datapipes."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from torch.utils.data import IterDataPipe
+from torch.utils.data.graph import traverse_dps
+from torch.utils.data.graph_settings import get_all_graph_pipes
+
+
+def all_stages(pipe: Any) -> list[Any]:
+    """The pipe and every stage before it, in an order that is the same in every process."""
+    return get_all_graph_pipes(traverse_dps(pipe))
+
+
+def inputs_of(stage: Any) -> list[Any]:
+    ((_, graph),) = traverse_dps(stage).values()
+    return [source for source, _ in graph.values()]
+
+
+def stage_name(stage: Any) -> str:
+    """The functional name of a stage where it has one."""
+    for name, function in IterDataPipe.functions.items():
+        if getattr(function, "args", (None,))[0] is type(stage):
+            return name
+    return type(stage).__name__
+
+
+def fed_by(stages: list[Any], items: Callable[[], Iterator[Any]]) -> Iterator[Any]:
+    """Run copies of a chain of stages, first to last, on other items than their source's."""
+    pipe: Any = _Items(items)
+    for stage in stages:
+        (source,) = inputs_of(stage)
+        stage = copy.copy(stage)
+        vars(stage).update({name: pipe for name, value in vars(stage).items() if value is source})
+        pipe = stage
+    return iter(pipe)
+
+
+class _Items(IterDataPipe[Any]):
+    def __init__(self, items: Callable[[], Iterator[Any]]) -> None:
+        self._items = items
+
+    def __iter__(self) -> Iterator[Any]:
+        return self._items()

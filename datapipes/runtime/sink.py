@@ -1,0 +1,161 @@
+"""The stage that shards, balances and batches, and its dealings with whoever iterates it."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing
+from dataclasses import astuple, dataclass
+from typing import Any
+
+from torch.utils.data import IterDataPipe
+from torch.utils.data.datapipes.iter.sharding import SHARDING_PRIORITIES
+
+from datapipes.errors import warn, whole_number
+from datapipes.plan.dealing import Leg
+from datapipes.runtime.agreement import agree, excuse
+from datapipes.runtime.batches import Batch, Group
+from datapipes.runtime.dataset import Dataset
+from datapipes.runtime.job import Job, Supply
+from datapipes.runtime.recipe import recipe_of
+from datapipes.runtime.stock import StockState, calling_workers
+from datapipes.runtime.stream import Stream
+from datapipes.runtime.topology import Ranks, find_ranks, reading_threads
+from datapipes.threads import ahead
+
+GROUPS_AHEAD = 4
+
+
+@dataclass(frozen=True)
+class Batching:
+    """The arguments of `distribute_even`."""
+
+    batch_size: int
+    uneven: str
+    pad_value: Any
+    rank: int | None
+    world_size: int | None
+
+
+class Sink(IterDataPipe[Batch]):
+    """A pipe of batches, of which every rank gets equally many."""
+
+    def __init__(self, source_datapipe: IterDataPipe[Any], batching: Batching) -> None:
+        # Walking a graph pickles every collection that a pipe holds, so all state is in opaque objects.
+        self.source_datapipe = source_datapipe
+        self._batching = batching
+        self._stock = StockState()
+        self._cached_supply: Supply | None = None
+        self._asked_epoch, self._times_asked = 0, 0
+
+    def set_epoch(self, epoch: int) -> None:
+        """Make `epoch` the next one. Only needed where a new loader is built for each epoch."""
+        self._stock.epoch = self._asked_epoch = whole_number("epoch", epoch, 0)
+        self._stock.seed_calls = 0
+        self._times_asked += 1
+
+    def __len__(self) -> int:
+        """The steps of an epoch, which are the same on every rank."""
+        supply = self._supply()
+        if isinstance(supply, Stream):
+            raise TypeError(
+                "This pipe has no len(): that needs shard_files, a parser, and only stages of datapipes "
+                "before distribute_even."
+            )
+        ranks = self._stock.ranks if self._stock.worker() and self._stock.ranks else self._ranks()
+        try:
+            supply.prepare()
+        except Exception as error:
+            if ranks.from_group:
+                excuse(error)
+            raise
+        return supply.steps(self._fresh_job(0, ranks, 1)) or 0
+
+    def __iter__(self) -> Iterator[Batch]:
+        worker, epoch = self._stock.worker(), self._stock.take_epoch()
+        if worker is None:
+            ranks = self._ranks()
+            job = self._start(ranks, lambda: self._fresh_job(epoch, ranks, 1))
+        elif self._stock.ranks is None:
+            raise RuntimeError(
+                "This pipe is read in a worker, but its loader never showed it to the main process, so it knows "
+                "neither rank nor epoch. Pass the pipe itself to the DataLoader, or use dp.Loader(pipe)."
+            )
+        else:
+            job = self._fresh_job(epoch, self._stock.ranks, worker[1])
+        return self._batches(job, *(worker or (0, 0)))
+
+    # The calls that stock loaders make.
+
+    def set_seed(self, seed: int) -> Sink:
+        """Called by loaders. Their seeds differ between workers, so they are ignored: see `chunk_shuffle(seed=)`."""
+        self._stock.seed_calls += 1
+        if not self._stock.in_worker():
+            self._meet_loader()
+        return self
+
+    def apply_sharding(self, num_of_instances: int, instance_id: int, sharding_group: Any = None) -> None:
+        """Called by loaders."""
+        if sharding_group == SHARDING_PRIORITIES.MULTIPROCESSING:
+            self._stock.dataloader2_worker = (instance_id, num_of_instances)
+
+    def is_replicable(self) -> bool:
+        """Called by DataLoader2's multiprocessing service: the last chance to act before its workers start."""
+        if not self._stock.in_worker():
+            self._meet_loader()
+        return True
+
+    def _meet_loader(self) -> None:
+        stock, ranks = self._stock, self._ranks()
+        workers = calling_workers(ranks.count)
+        self._start(ranks, lambda: self._fresh_job(stock.epoch + max(stock.seed_calls - 1, 0) // 2, ranks, workers))
+        stock.ranks, stock.main_pid = ranks, os.getpid()
+
+    # What `dp.Loader` uses as well.
+
+    def _supply(self) -> Supply:
+        if self._cached_supply is None:
+            recipe = recipe_of(self.source_datapipe)
+            self._cached_supply = Stream(self.source_datapipe) if recipe is None else Dataset(recipe)
+        return self._cached_supply
+
+    def _ranks(self) -> Ranks:
+        return find_ranks(self._batching.rank, self._batching.world_size)
+
+    def _fresh_job(self, epoch: int, ranks: Ranks, workers: int) -> Job:
+        leg = Leg(ranks.count, max(workers, 1), self._batching.batch_size, self._batching.uneven)
+        return Job(epoch, (leg,), ranks.rank)
+
+    def _start(self, ranks: Ranks, choose_job: Callable[[], Job]) -> Job:
+        """Get ready for an epoch, in the main process. `choose_job` is called once the data is indexed."""
+        supply, jobs = self._supply(), []
+
+        def settings() -> dict[str, Any]:
+            supply.prepare()
+            jobs.append(job := choose_job())
+            steps, leg = supply.steps(job), job.legs[-1]
+            if steps == 0:
+                warn(f'uneven="drop" leaves no step: the rows do not fill one batch on each of {ranks.count} ranks.')
+            own = {"num_workers": leg.workers, "batch_size": leg.batch_size, "uneven": leg.uneven, "step": leg.steps}
+            return {**supply.identity(), "epoch": job.epoch, **own, "history": list(map(astuple, job.legs[:-1]))}
+
+        if ranks.from_group and ranks.count > 1:
+            agree(supply.listing, settings)
+        else:
+            settings()
+        return jobs[0]
+
+    def _groups(self, job: Job, worker: int, workers: int) -> Generator[Group, None, None]:
+        return self._supply().groups(job, worker, self._batching.pad_value, reading_threads(workers))
+
+    def _batch_lists(self, job: Job, worker: int, workers: int) -> Generator[list[Batch], None, None]:
+        with closing(self._groups(job, worker, workers)) as groups:
+            for group in groups:
+                yield group.batches()
+
+    def _batches(self, job: Job, worker: int, workers: int) -> Generator[Batch, None, None]:
+        lists = self._batch_lists(job, worker, workers)
+        # A foreign pipe may rely on the thread that it is read on, or on the global random state.
+        with closing(lists if isinstance(self._supply(), Stream) else ahead(lists, GROUPS_AHEAD)) as ready:
+            for batches in ready:
+                yield from batches

@@ -1,0 +1,88 @@
+"""The quirks of torch's and torchdata's own loaders, in one place.
+
+They tell a pipe neither its epoch nor its rank, and each numbers its workers in its own way.
+"""
+
+from __future__ import annotations
+
+import multiprocessing
+import os
+import sys
+from dataclasses import dataclass
+from types import FrameType
+from typing import Any
+
+from torch.utils.data import get_worker_info
+
+from datapipes.errors import warn
+from datapipes.runtime.topology import Ranks
+
+
+@dataclass
+class StockState:
+    """What a sink has learnt from the calls that loaders make. Workers get a copy."""
+
+    epoch: int = 0
+    seed_calls: int = 0
+    ranks: Ranks | None = None
+    main_pid: int | None = None  # where `ranks` was looked up
+    iterating_pid: int | None = None
+    dataloader2_worker: tuple[int, int] | None = None  # (worker, workers)
+
+    def in_worker(self) -> bool:
+        """A guess for `set_seed`, which DataLoader calls in a worker before it says that it is one."""
+        return self.main_pid not in (None, os.getpid()) and multiprocessing.current_process().daemon
+
+    def worker(self) -> tuple[int, int] | None:
+        """(worker, workers), or None in the main process."""
+        if (info := get_worker_info()) is not None:
+            return info.id, info.num_workers
+        return self.dataloader2_worker if self.in_worker() else None
+
+    def take_epoch(self) -> int:
+        if get_worker_info() is not None and self.iterating_pid != os.getpid():
+            # The main process never iterates, but DataLoader seeds the pipe twice for each set of fresh workers.
+            self.epoch += max(self.seed_calls // 2 - 1, 0)
+        self.epoch, self.seed_calls, self.iterating_pid = self.epoch + 1, 0, os.getpid()
+        return self.epoch - 1
+
+
+def calling_workers(ranks: int) -> int:
+    """The workers of the stock loader that is calling. Raises for a loader that cannot be right.
+
+    Only the call stack shows a pipe how its loader is set up.
+    """
+    workers = 0
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None:
+        module = frame.f_globals.get("__name__", "")
+        if module == "accelerate.data_loader" and ranks > 1:
+            raise ValueError(
+                "Accelerate shards this DataLoader again, which would lose rows: distribute_even has done that. "
+                "Use dp.Loader(pipe), which accelerator.prepare leaves as it is."
+            )
+        if module == "torchdata.dataloader2.reading_service":
+            workers = max(workers, getattr(frame.f_locals.get("self"), "num_workers", 0))
+        if module in ("torch.utils.data.dataloader", "torchdata.stateful_dataloader.stateful_dataloader"):
+            workers = max(workers, _check_dataloader(frame.f_locals.get("loader")))
+        frame = frame.f_back
+    return workers
+
+
+def _check_dataloader(loader: Any) -> int:
+    if loader is None:
+        return 0
+    if loader.batch_size is not None:
+        raise ValueError(
+            f"DataLoader(batch_size={loader.batch_size}) would batch the batches of distribute_even again. "
+            "Pass batch_size=None to the DataLoader, or use dp.Loader(pipe)."
+        )
+    if hasattr(loader, "next_iter_state"):
+        cannot = (
+            "StatefulDataLoader cannot resume this pipe: it does not ask a datapipe for its state, so it would replay "
+            "the wrong epoch. Use dp.Loader, which has state_dict and load_state_dict too."
+        )
+        if loader.next_iter_state is not None:
+            raise ValueError(cannot)
+        warn(cannot)
+    return int(loader.num_workers)

@@ -1,0 +1,146 @@
+"""The life of a worker process.
+
+The main process sends ("job", ticket, job), ("free", slot), ("stop",) and ("exit",). The worker answers
+(ticket, "items", slot, sizes), (ticket, "end") and (ticket, "error", error, traceback).
+"""
+
+from __future__ import annotations
+
+import multiprocessing
+import os
+import queue
+import random
+import signal
+import threading
+import time
+import traceback
+from collections.abc import Generator, Iterator
+from contextlib import closing, suppress
+from multiprocessing.connection import Connection, wait
+from typing import Any
+
+import cloudpickle
+import numpy as np
+import pyarrow as pa
+import torch
+
+from datapipes.plan.hashing import Use, key
+from datapipes.runtime.graph import fed_by
+from datapipes.runtime.job import Job
+from datapipes.runtime.tail import Tail, not_one_to_one
+from datapipes.runtime.transport import Slot
+from datapipes.threads import Cancelled, cancelled_by, check_cancelled
+
+_LONGEST_HOLD_S = 0.02
+
+
+class Cargo:
+    """The pipe on its way to a worker. Under spawn it goes by cloudpickle, so that lambdas arrive."""
+
+    def __init__(self, tail: Tail | bytes) -> None:
+        self._tail = tail
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Cargo, (cloudpickle.dumps(self._tail),)
+
+    def open(self) -> Tail:
+        if isinstance(self._tail, bytes):
+            self._tail = cloudpickle.loads(self._tail)
+        assert isinstance(self._tail, Tail)
+        return self._tail
+
+
+def run_worker(cargo: Cargo, worker: int, workers: int, connection: Connection, slots: list[Slot]) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the main process decides what Ctrl-C means
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    torch.set_num_threads(1)
+    pa.set_cpu_count(1)
+    jobs: queue.SimpleQueue[tuple[int, Job, threading.Event] | None] = queue.SimpleQueue()
+    free: queue.SimpleQueue[int] = queue.SimpleQueue()
+    for slot in range(len(slots)):
+        free.put(slot)
+    threading.Thread(target=_listen, args=(connection, jobs, free), daemon=True).start()
+    while (order := jobs.get()) is not None:
+        ticket, job, stop = order
+        try:
+            with cancelled_by(stop), closing(_payloads(cargo.open(), job, worker, workers)) as payloads:
+                for payload in payloads:
+                    slot = _take(free)
+                    connection.send((ticket, "items", slot, slots[slot].write(payload)))
+            connection.send((ticket, "end"))
+        except Cancelled:
+            pass
+        except Exception as error:
+            with suppress(OSError):
+                connection.send((ticket, "error", _portable(error), traceback.format_exc()))
+
+
+def _listen(connection: Connection, jobs: queue.SimpleQueue[Any], free: queue.SimpleQueue[int]) -> None:
+    parent, parent_pid, stop = multiprocessing.parent_process(), os.getppid(), threading.Event()
+    assert parent is not None
+    while parent.is_alive() and os.getppid() == parent_pid:  # a sibling may hold the connection open
+        if not wait([connection], 0.5):
+            continue
+        try:
+            kind, *message = connection.recv()
+        except (EOFError, OSError):
+            break
+        if kind == "free":
+            free.put(message[0])
+            continue
+        stop.set()
+        stop = threading.Event()
+        if kind != "stop":
+            jobs.put((*message, stop) if kind == "job" else None)
+    os._exit(0)
+
+
+def _take(free: queue.SimpleQueue[int]) -> int:
+    while True:
+        check_cancelled()
+        with suppress(queue.Empty):
+            return free.get(timeout=0.02)
+
+
+def _portable(error: Exception) -> bytes:
+    try:
+        data: bytes = cloudpickle.dumps(error)
+        cloudpickle.loads(data)
+    except Exception:
+        data = cloudpickle.dumps(RuntimeError(f"{type(error).__name__}: {error}"))
+    return data
+
+
+def _payloads(tail: Tail, job: Job, worker: int, workers: int) -> Generator[Any, None, None]:
+    """Groups, or lists of whatever the stages after the sink make of their batches."""
+    seed = key(tail.sink._supply().identity()["seed"], Use.WORKERS, job.epoch, job.rank, worker, job.legs[-1].steps)
+    random.seed(seed)
+    np.random.seed(seed >> 32)
+    torch.default_generator.manual_seed(seed)
+    if not tail.in_worker:
+        yield from tail.sink._groups(job, worker, workers)
+        return
+    given, most = 0, 1
+
+    def batches() -> Iterator[Any]:
+        nonlocal given, most
+        for group in lists:
+            most = len(group)
+            for batch in group:
+                given += 1
+                yield batch
+
+    with closing(tail.sink._batch_lists(job, worker, workers)) as lists:
+        items, made, due = [], 0, 0.0
+        for item in fed_by(tail.in_worker, batches):
+            items.append(item)
+            made += 1
+            if made > given:
+                break
+            if len(items) >= most or time.monotonic() > due:
+                yield items
+                items, due = [], time.monotonic() + _LONGEST_HOLD_S
+        if made != given:
+            raise not_one_to_one(tail.in_worker)
+        if items:
+            yield items
