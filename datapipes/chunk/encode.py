@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from datapipes.chunk.chunk import Chunk, column_of
 from datapipes.chunk.columns import describe
 from datapipes.chunk.convert import is_bytes, is_text
-from datapipes.chunk.ragged import Ragged, bytes_of, offsets_of
+from datapipes.chunk.ragged import Ragged, allocate, bytes_of, offsets_of
 
 _SLAB = 1 << 15  # np.take widens its indices to 8 bytes, so slabs keep that copy in the cache
 
@@ -64,7 +64,7 @@ def _pair_table(alphabet: str) -> np.ndarray:
 
 def _look_up_bytes(data: np.ndarray, alphabet: str) -> np.ndarray:
     """Two letters a look-up. Unlike `bytes.translate`, this lets other threads run."""
-    ids = np.empty(len(data), np.uint8)
+    ids = allocate(data.shape, data.dtype)
     even = len(data) & ~1
     pairs, out, table = data[:even].view(np.uint16), ids[:even].view(np.uint16), _pair_table(alphabet)
     for start in range(0, len(pairs), _SLAB):

@@ -152,6 +152,12 @@ class Ragged:
 
 
 def allocate(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
-    """`np.empty` from Arrow's pool, which reuses large buffers where malloc would fault their pages in anew."""
+    """`np.empty` with few page faults.
+
+    Arrow's pool reuses buffers that malloc would hand back to the kernel. For the largest ones NumPy asks for huge
+    pages, and frees them at once.
+    """
     size = math.prod(shape) * dtype.itemsize
-    return np.frombuffer(pa.allocate_buffer(size), dtype).reshape(shape) if size else np.empty(shape, dtype)
+    if not 0 < size < 24 << 20:
+        return np.empty(shape, dtype)
+    return np.frombuffer(pa.allocate_buffer(size), dtype).reshape(shape)

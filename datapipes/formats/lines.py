@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import codecs
 import zlib
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any, BinaryIO
 
 import numpy as np
 
+from datapipes.chunk.ragged import allocate
 from datapipes.errors import DataError
 from datapipes.formats import base
 from datapipes.formats.base import SKIP_HINT, Format, Part, Scan, block_table
@@ -21,16 +22,37 @@ from datapipes.formats.streams import MAGIC, checked_encoding, compression_of, o
 SCAN_BYTES = 2 << 20
 MAX_ROW_BYTES = 256 << 20
 LF, CR = 10, 13
+_SLAB = 1 << 19
 NOT_UTF8 = 'the text is not UTF-8. Pass its encoding, such as encoding="latin-1", "cp1252" or "utf-16"'
+
+
+def positions_of(array: np.ndarray, members: bytes) -> np.ndarray:
+    """Where any of a few bytes stand. Slabs keep the masks in the cache."""
+    found = [np.zeros(0, np.int64)]
+    mask, other = np.empty((2, min(len(array), _SLAB)), bool)
+    for start in range(0, len(array), _SLAB):
+        slab = array[start : start + _SLAB]
+        hits = np.equal(slab, members[0], out=mask[: len(slab)])
+        for member in members[1:]:
+            hits |= np.equal(slab, member, out=other[: len(slab)])
+        found.append(hits.nonzero()[0] + start)
+    return np.concatenate(found)
+
+
+def join_lines(pieces: Sequence[bytes]) -> np.ndarray:
+    """Stretches of whole rows as one, with a line end after each."""
+    ended = [each for piece in pieces for each in ((piece,) if piece.endswith(b"\n") else (piece, b"\n"))]
+    joined = allocate((sum(map(len, ended)),), np.dtype(np.uint8))
+    return np.concatenate([np.frombuffer(piece, np.uint8) for piece in ended], out=joined)
 
 
 def line_ends(data: bytes, final: bool) -> np.ndarray:
     """The position after each LF, CRLF or lone CR."""
     array = np.frombuffer(data, np.uint8)
-    ends = np.flatnonzero(array == LF) + 1
+    ends = positions_of(array, b"\n") + 1
     if b"\r" not in data:
         return ends
-    after = np.flatnonzero(array[: len(data) - (not final)] == CR) + 1  # a last CR may be half of a CRLF
+    after = positions_of(array[: len(data) - (not final)], b"\r") + 1  # a last CR may be half of a CRLF
     lone = after[array[np.minimum(after, len(data) - 1)] != LF]
     return np.sort(np.concatenate([ends, lone])) if len(lone) else ends
 
@@ -61,11 +83,9 @@ class Piece:
     def line_of(self, row: int) -> int:
         return self.line_at(self.edges[row])
 
-    def without(self, dropped: np.ndarray) -> Any:
+    def without(self, dropped: np.ndarray) -> np.ndarray:
         """The bytes of the other rows."""
-        if not dropped.any():
-            return memoryview(self.data)[: self.edges[-1]]
-        return self.array[np.repeat(~dropped, np.diff(self.edges))].data
+        return self.array[np.repeat(~dropped, np.diff(self.edges))] if dropped.any() else self.array
 
     def made_of(self, filler: bytes) -> np.ndarray:
         """[rows] true where a row holds nothing but these bytes."""

@@ -15,10 +15,10 @@ from datapipes.formats.base import Part, Scan, Schema, find_column, match_column
 from datapipes.formats.csv.cells import Cell, convert, with_nulls
 from datapipes.formats.csv.header import TITLE_HINT, read_header
 from datapipes.formats.csv.scan import CsvScan
-from datapipes.formats.csv.split import split_rows
+from datapipes.formats.csv.split import Layout, split_rows
 from datapipes.formats.csv.types import arrow_type, settle_type
 from datapipes.formats.file import File
-from datapipes.formats.lines import LineFormat, Scanner
+from datapipes.formats.lines import LineFormat, Scanner, join_lines
 
 _NUMBER = re.compile(r"[+-]?\d+([.,]\d+)?([eE][+-]?\d+)?")
 
@@ -108,8 +108,9 @@ class CsvFormat(LineFormat):
         for detail, group in groupby(zip(parts, fetched, strict=True), lambda pair: pair[0].detail):
             wanted = list(zip(columns.items(), detail["places"], types, strict=True))
             read_as = {place: kind if direct else pa.string() for (_, (_, direct)), place, kind in wanted}
-            data = b"\n".join(data for _, data in group)
-            found = split_rows(data, detail["delimiter"], detail["width"], read_as, self._decimal, False)
+            pieces = [piece for _, piece in group]
+            layout = Layout(detail["delimiter"], detail["width"], self._decimal)
+            found = split_rows(join_lines(pieces), pieces, layout, read_as, check_utf8=False)
             finished = {name: self._finish(found[place], kind, *how) for (name, how), place, kind in wanted}
             chunks.append(Chunk(finished))
         return concat_chunks(chunks)

@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from datapipes.formats.lines import CR, LF
-
-QUOTE = 34
+from datapipes.formats.lines import CR, LF, positions_of
 
 
 class Quotes:
@@ -22,7 +20,7 @@ class Quotes:
         self.opens = self.closes = np.zeros(0, np.int64)  # the last of `opens` has no close if the data ends inside
         if b'"' not in data:
             return
-        quotes = np.flatnonzero(array == QUOTE)
+        quotes = positions_of(array, b'"')
         runs = np.flatnonzero(np.diff(quotes, prepend=-2) > 1)
         lengths = np.diff(runs, append=len(quotes))
         odd = (lengths & 1).astype(bool)

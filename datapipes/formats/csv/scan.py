@@ -12,7 +12,7 @@ from datapipes.errors import listed
 from datapipes.formats.csv.cells import misfits
 from datapipes.formats.csv.header import TITLE_HINT, Header
 from datapipes.formats.csv.quotes import Quotes
-from datapipes.formats.csv.split import split_rows
+from datapipes.formats.csv.split import Layout, split_rows
 from datapipes.formats.csv.types import Tally, count_cells
 from datapipes.formats.lines import CR, LF, NOT_UTF8, Piece, Scanner
 
@@ -74,7 +74,8 @@ class CsvScan:
         if not rows:
             return {}
         types = dict.fromkeys(range(width), pa.string())
-        columns = split_rows(piece.without(holes), self._header.delimiter, width, types, ".", not piece.data.isascii())
+        layout = Layout(self._header.delimiter, width, ".")
+        columns = split_rows(piece.without(holes), [piece.data], layout, types, check_utf8=not piece.data.isascii())
         if len(columns[0]) != rows:
             raise pa.ArrowInvalid(f"counted {rows} rows and parsed {len(columns[0])}")
         return columns

@@ -1,0 +1,67 @@
+"""Small data sets, and ways to run them."""
+
+import csv
+import os
+import random
+import signal
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[1]
+ALPHABET = "ACDEFGHIKLMNPQRSTVWY"
+
+
+def sequence_of(row_id):
+    """The sequence that `write_shards` gives a row."""
+    rng = random.Random(row_id)
+    return "".join(rng.choices(ALPHABET, k=rng.randint(1, 40)))
+
+
+def write_shards(folder, counts):
+    """CSV files of `id,sequence,label`, with ids that count from 0 over all files. Returns their glob."""
+    Path(folder).mkdir(parents=True, exist_ok=True)
+    first = 0
+    for number, count in enumerate(counts):
+        with open(Path(folder) / f"part-{number}.csv", "w", newline="") as file:
+            writer = csv.writer(file, lineterminator="\n")
+            writer.writerow(["id", "sequence", "label"])
+            writer.writerows((row, sequence_of(row), row % 7) for row in range(first, first + count))
+        first += count
+    return str(Path(folder) / "part-*.csv")
+
+
+def ids_of(batches):
+    """The ids in each batch, without the repeats of uneven="pad"."""
+    return [(batch["id"][batch["row_mask"]] if "row_mask" in batch else batch["id"]).tolist() for batch in batches]
+
+
+def run(*command, timeout=200, check=True, env=None, cwd=ROOT):
+    """Run Python with these arguments. Whatever it started is killed when it ends or times out."""
+    env = {**os.environ, "OMP_NUM_THREADS": "1", "PYTHONPATH": str(ROOT), **(env or {})}
+    process = subprocess.Popen(
+        [sys.executable, *map(str, command)],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        env=env,
+        cwd=cwd,
+        start_new_session=True,
+    )
+    try:
+        out, err = process.communicate(timeout=timeout)
+    finally:
+        process.terminate()  # torchrun passes this on to its ranks, which have sessions of their own
+        with suppress(subprocess.TimeoutExpired):
+            process.wait(10)
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(process.pid, signal.SIGKILL)
+    assert not check or process.returncode == 0, f"{command} failed:\n{out[-3000:]}\n{err[-6000:]}"
+    return subprocess.CompletedProcess(command, process.returncode, out, err)
+
+
+def torchrun(ranks, *command, **options):
+    """Run a script on several ranks of this machine."""
+    launch = ("--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1")
+    return run("-m", "torch.distributed.run", *launch, f"--nproc-per-node={ranks}", *command, **options)
