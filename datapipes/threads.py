@@ -10,12 +10,13 @@ import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, TypeVar
 
 T = TypeVar("T")
 R = TypeVar("R")
 
+_FORK_PATIENCE_S = 10
 _local = threading.local()
 _running: set[Callable[[], None]] = set()
 os.register_at_fork(after_in_child=_running.clear)
@@ -23,6 +24,42 @@ os.register_at_fork(after_in_child=_running.clear)
 
 class Cancelled(BaseException):
     """Unwinds work whose result nobody waits for."""
+
+
+class _UserCode:
+    """Holds a fork back while the user's code runs on another thread: the child would inherit its locks, held."""
+
+    def __init__(self) -> None:
+        self._reset()
+        os.register_at_fork(before=self._wait, after_in_parent=lambda: self._idle.release(), after_in_child=self._reset)
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        with self._idle:
+            self._idle.wait_for(lambda: not self._forking or threading.get_ident() in self._threads)
+            self._threads.append(threading.get_ident())
+        try:
+            yield
+        finally:
+            with self._idle, suppress(ValueError):
+                self._threads.remove(threading.get_ident())
+                self._idle.notify_all()
+
+    def _reset(self) -> None:
+        self._idle = threading.Condition()
+        self._threads: list[int] = []
+        self._forking = False
+
+    def _wait(self) -> None:
+        self._idle.acquire()
+        if threading.get_ident() not in self._threads:
+            self._forking = True
+            self._idle.wait_for(lambda: not self._threads, _FORK_PATIENCE_S)
+            self._forking = False
+            self._idle.notify_all()
+
+
+user_code = _UserCode().running
 
 
 def cores() -> int:

@@ -15,8 +15,6 @@ from datapipes.chunk.columns import describe
 from datapipes.chunk.convert import is_bytes, is_text
 from datapipes.chunk.ragged import Ragged, allocate, bytes_of, offsets_of
 
-_SLAB = 1 << 15  # np.take widens its indices to 8 bytes, so slabs keep that copy in the cache
-
 
 @dataclass(frozen=True)
 class EncodeChars:
@@ -43,7 +41,7 @@ class EncodeChars:
             points = np.frombuffer(str(data.data, "utf-8").encode("utf-32-le"), np.uint32)
             ids, offsets = table.take(points, mode="clip"), offsets_of(pc.utf8_length(text).to_numpy())
         else:
-            ids = _look_up_bytes(data, self.alphabet) if table.itemsize == 1 else table[data]
+            ids = _look_up_bytes(data, self.alphabet) if table.itemsize == 1 and len(data) else table[data]
         return {self.into: Ragged(ids, offsets, self.dtype, None, missing)}
 
 
@@ -58,19 +56,18 @@ def _table(alphabet: str) -> np.ndarray:
 
 
 @lru_cache(maxsize=16)
-def _pair_table(alphabet: str) -> np.ndarray:
-    return _table(alphabet)[np.arange(1 << 16, dtype=np.uint16).view(np.uint8)].view(np.uint16)
+def _pair_table(alphabet: str) -> pa.Array:
+    return pa.array(_table(alphabet)[np.arange(1 << 16, dtype=np.uint16).view(np.uint8)].view(np.uint16))
 
 
 def _look_up_bytes(data: np.ndarray, alphabet: str) -> np.ndarray:
     """Two letters a look-up. Unlike `bytes.translate`, this lets other threads run."""
-    ids = allocate(data.shape, data.dtype)
-    even = len(data) & ~1
-    pairs, out, table = data[:even].view(np.uint16), ids[:even].view(np.uint16), _pair_table(alphabet)
-    for start in range(0, len(pairs), _SLAB):
-        table.take(pairs[start : start + _SLAB], out=out[start : start + _SLAB], mode="wrap")
-    ids[even:] = _table(alphabet)[data[even:]]
-    return ids
+    even = data
+    if len(data) % 2:
+        even = allocate((len(data) + 1,), data.dtype)
+        even[:-1] = data
+    pairs = pa.Array.from_buffers(pa.uint16(), len(even) // 2, [None, pa.py_buffer(even)])
+    return np.frombuffer(_pair_table(alphabet).take(pairs).buffers()[1], np.uint8, len(data))
 
 
 def encode_chars(column: str, alphabet: str, *, into: str | None = None, dtype: Any = "int32") -> EncodeChars:

@@ -39,7 +39,7 @@ def as_binary(values: np.ndarray, offsets: np.ndarray) -> pa.Array:
 def gather(binary: pa.Array, picks: np.ndarray, like: np.ndarray) -> np.ndarray:
     """Join the picked values of `as_binary(like, ...)` into one array."""
     data, _ = bytes_of(binary.take(picks))
-    return data.view(like.dtype).reshape(-1, *like.shape[1:])
+    return data.view(like.dtype).reshape(-1, *like.shape[1:]) if len(data) else like[:0].copy()
 
 
 @dataclass(frozen=True, eq=False)

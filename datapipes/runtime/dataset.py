@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Generator
 from contextlib import ExitStack, closing
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from datapipes.chunk import Chunk
 from datapipes.index.cache import digest
 from datapipes.index.source import SourceReader
 from datapipes.index.steps import apply_steps
@@ -16,7 +18,8 @@ from datapipes.plan.epoch import EpochPlan
 from datapipes.plan.hashing import Use, key
 from datapipes.plan.order import Sizes
 from datapipes.plan.rows import RowLayout, whole_strand
-from datapipes.plan.windows import Layout
+from datapipes.plan.windows import Layout, Visit
+from datapipes.runtime.arranging import WIDE_ROW_BYTES, Arranger
 from datapipes.runtime.batches import Group
 from datapipes.runtime.job import Job
 from datapipes.runtime.lane import Window, lane_groups
@@ -71,13 +74,18 @@ class Dataset:
         with ExitStack() as stack:
             readers = [stack.enter_context(closing(SourceReader(feed.source, threads))) for feed in self.recipe.feeds]
             for visit in self.plan(job).visits(job.rank, worker):
-                chunks = []
-                for source, blocks in visit.reads:
-                    pieces = stack.enter_context(closing(readers[source].pieces(blocks)))
-                    for _, chunk in pieces:
-                        seed = key(self.recipe.shuffle.seed, Use.MAPS, job.epoch, visit.window, len(chunks))
-                        chunks.append(apply_steps(self.recipe.feeds[source].steps, chunk, seed)[0])
-                yield Window(chunks, visit.pick(None), {})
+                yield self._window(visit, readers, key(self.recipe.shuffle.seed, Use.MAPS, job.epoch, visit.window))
+
+    def _window(self, visit: Visit, readers: list[SourceReader], seed: int) -> Window:
+        picks, chunks = visit.pick(None), list[Chunk]()
+        arranger = Arranger(picks.rows, sum(int(self.sizes[n].rows[blocks].sum()) for n, blocks in visit.reads))
+        for source, blocks in visit.reads:
+            with closing(readers[source].pieces(blocks)) as pieces:
+                for own, chunk in pieces:
+                    narrow = self.sizes[source].nbytes[own].sum() < WIDE_ROW_BYTES * len(chunk)
+                    chunk = arranger.arrange(chunk, self.recipe.shuffle.on and narrow)
+                    chunks.append(apply_steps(self.recipe.feeds[source].steps, chunk, key(seed, len(chunks)))[0])
+        return Window(chunks, replace(picks, rows=arranger.places(picks.rows)), {})
 
     def groups(self, job: Job, worker: int, pad_value: Any, threads: int) -> Generator[Group, None, None]:
         return lane_groups(self.windows(job, worker, threads), pad_value)

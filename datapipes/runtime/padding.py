@@ -48,13 +48,15 @@ class Padder:
 def _holding(name: str, column: Ragged, pad_value: Any) -> np.dtype:
     """The narrowest type for the values and the padding."""
     if column.dtype.kind in "fc":
-        return column.dtype
-    low, high = (0, 1) if column.dtype.kind == "b" else (np.iinfo(column.dtype).min, np.iinfo(column.dtype).max)
-    if not low <= pad_value <= high or pad_value != int(pad_value):
+        fits = not math.isfinite(pad_value) or abs(pad_value) <= float(np.finfo(column.dtype).max)
+    else:
+        low, high = (0, 1) if column.dtype.kind == "b" else (np.iinfo(column.dtype).min, np.iinfo(column.dtype).max)
+        fits = low <= pad_value <= high and pad_value == int(pad_value)
+    if not fits:
         raise ValueError(
             f"pad_value {pad_value!r} does not fit column {name!r}, which holds {column.dtype}. "
             f"Give the column a wider type, or pass one value per column: pad_value={{{name!r}: 0}}."
         )
-    if column.values.dtype == column.dtype:
+    if column.values.dtype == column.dtype or column.dtype.kind in "fc":
         return column.dtype
     return np.promote_types(column.values.dtype, np.min_scalar_type(int(pad_value)))
