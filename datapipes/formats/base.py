@@ -69,6 +69,10 @@ class Format(ABC):
     suffixes: tuple[str, ...] = ()
     thread_safe = True  # whether several threads may scan and fetch at once
 
+    def for_columns(self, columns: Sequence[str] | None) -> Format:
+        """The format to scan and settle with, where an option applies to just the columns asked for."""
+        return self
+
     @abstractmethod
     def identity(self) -> Any:
         """Everything besides the file that `scan` depends on. Scans are cached under it."""

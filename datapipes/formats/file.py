@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import stat
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -82,5 +83,11 @@ class File:
 
 
 def local_file(path: str, name: str | None = None) -> File:
-    status = os.stat(path)
+    try:
+        status = os.stat(path)
+    except FileNotFoundError:
+        link = f"is a link to {os.readlink(path)}, which " if os.path.islink(path) else ""
+        raise DataError(f"{path} {link}is missing. Fetch the file, or leave it out of the paths.") from None
+    if not stat.S_ISREG(status.st_mode):
+        raise DataError(f"{path} is not a regular file, so it cannot be read more than once. Save its bytes to one.")
     return File(path, os.path.abspath(path), name or os.path.basename(path), status.st_size, str(status.st_mtime_ns))

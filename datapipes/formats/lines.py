@@ -24,6 +24,11 @@ MAX_ROW_BYTES = 256 << 20
 LF, CR = 10, 13
 _SLAB = 1 << 19
 NOT_UTF8 = 'the text is not UTF-8. Pass its encoding, such as encoding="latin-1", "cp1252" or "utf-16"'
+_NOT_TEXT = {
+    b"PK\x03\x04": "the file is a zip archive or an Excel workbook. Unpack it, or save it as text",
+    b"PAR1\x15": "the file is Parquet, which this parser does not read",
+    b"version https://git-lfs": "the file is a Git LFS pointer, and not the data. Run git lfs pull",
+}
 
 
 def positions_of(array: np.ndarray, members: bytes) -> np.ndarray:
@@ -130,6 +135,9 @@ class Scanner:
         self._offset = self._checksum = self.rows_seen = 0
         self.line = 1
         self.head = self._read(max(SCAN_BYTES, 1 << 16))  # the bytes not yet handed out
+        for magic, found in _NOT_TEXT.items():
+            if self.head.startswith(magic):
+                raise self.error(1, found)
         if self.head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) or self.head[:4].count(0) > 1:
             raise self.error(1, NOT_UTF8)
         for suffix, magic in MAGIC.items():

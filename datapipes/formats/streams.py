@@ -7,7 +7,7 @@ import codecs
 import gzip
 import io
 import lzma
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any, BinaryIO
 
@@ -37,8 +37,11 @@ def open_stream(file: File, encoding: str = "utf-8") -> Iterator[BinaryIO]:
         suffix = compression_of(file.name) if file.size else ""
         if suffix == ".zst":
             stream = io.BufferedReader(_Pieces(_zstd_frames(stream)))
+        elif suffix == ".gz":
+            stream = stack.enter_context(gzip.open(stream))
         elif suffix:
-            stream = stack.enter_context({".gz": gzip, ".bz2": bz2, ".xz": lzma}[suffix].open(stream))
+            decompressor = bz2.BZ2Decompressor if suffix == ".bz2" else lzma.LZMADecompressor
+            stream = io.BufferedReader(_Pieces(_members(stream, decompressor)))
         if encoding != "utf-8":
             stream = io.BufferedReader(_Pieces(_as_utf8(stream, encoding, file)))
         yield stream
@@ -61,6 +64,18 @@ def _zstd_frames(stream: BinaryIO) -> Iterator[bytes]:
             data, frame = (frame.unused_data, None) if frame.eof else (b"", frame)
     if frame is not None:
         raise EOFError("the file ends in the middle of a zstd frame")
+
+
+def _members(stream: BinaryIO, decompressor: Callable[[], Any]) -> Iterator[bytes]:
+    # bz2.open and lzma.open take a damaged later member for trailing junk, and end without a word.
+    member = None
+    while data := stream.read(1 << 16):
+        while (data := data if member else data.lstrip(b"\0")) or (member and not member.needs_input):
+            member = member or decompressor()
+            yield member.decompress(data, 1 << 18)
+            data, member = (member.unused_data, None) if member.eof else (b"", member)
+    if member is not None:
+        raise EOFError("the file ends in the middle of a compressed member")
 
 
 def _as_utf8(stream: BinaryIO, encoding: str, file: File) -> Iterator[bytes]:

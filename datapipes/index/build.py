@@ -51,6 +51,7 @@ def settle(files: Sequence[File], scans: Sequence[Scan], format: Format, columns
 
 def load_index(files: Sequence[File], format: Format, columns: Sequence[str] | None, strict: bool) -> Index:
     """The index of all files is cached too, so that thousands of files cost one read."""
+    format = format.for_columns(columns)
     name = cache.digest(format_key(format), columns, [(file.location, file.path) for file in files])
     condition = cache.digest([(file.size, file.stamp) for file in files])
     cached = cache.read(name, condition)

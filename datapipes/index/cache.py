@@ -18,7 +18,7 @@ import numpy as np
 
 from datapipes.errors import warn
 
-_VERSION = "v1"
+_VERSION = "v2"
 
 
 def folder() -> Path:

@@ -65,8 +65,9 @@ def _as_text(path: Any) -> str:
 def _expand(path: str, suffixes: Sequence[str]) -> list[File]:
     if os.path.isfile(path):
         return [local_file(path)]
-    matches = [path] if os.path.isdir(path) else glob.glob(path, recursive=True)
-    files, inside = [], []
+    matches = [path] if os.path.isdir(path) else _matches(path)
+    files: list[File] = []
+    inside: list[File] = []
     for match in matches:
         folder = os.path.isdir(match)
         if match == path or not hidden_below(path, match, folder):
@@ -76,6 +77,14 @@ def _expand(path: str, suffixes: Sequence[str]) -> list[File]:
         what = "holds no files" if os.path.isdir(path) else "matches no files" if glob.has_magic(path) else "is missing"
         raise NoFilesError(f"{path} {what}. Check the path; the working folder is {os.getcwd()}.")
     return files + fitting(path, inside, suffixes)
+
+
+def _matches(pattern: str) -> list[str]:
+    """A folder that exists is taken as it is spelt, even with brackets in its name."""
+    folder = os.path.dirname(pattern)
+    while folder and not os.path.isdir(folder):
+        folder = os.path.dirname(folder)
+    return glob.glob(glob.escape(folder) + pattern[len(folder) :], recursive=True)
 
 
 def hidden_below(pattern: str, path: str, folder: bool) -> bool:
@@ -95,8 +104,11 @@ def fitting(folder: str, files: list[File], suffixes: Sequence[str]) -> list[Fil
     return [file for file in files if file.path not in others]
 
 
-def _walk(folder: str) -> Iterator[str]:
+def _walk(folder: str, above: tuple[str, ...] = ()) -> Iterator[str]:
+    real = os.path.realpath(folder)
+    if real in above:  # a link back up, whose files are listed already
+        return
     with os.scandir(folder) as entries:
         for entry in entries:
             if not is_hidden(entry.name, entry.is_dir()):
-                yield from _walk(entry.path) if entry.is_dir() else [entry.path]
+                yield from _walk(entry.path, (*above, real)) if entry.is_dir() else [entry.path]

@@ -27,9 +27,10 @@ class Cell(IntEnum):
     STYLED = 9  # 1,234.50 or 12% or $5
 
 
-MISSING = ["", "NA", "na", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NAN", "NULL", "null", "None", "\\N"]
+MISSING = ["", "NA", "na", "N/A", "n/a", "#N/A", "<NA>", "NULL", "null", "None", "\\N"]
+MISSING += ["NaN", "nan", "NAN", "-NaN", "-nan"]
 TRUE, FALSE = ["true", "True", "TRUE"], ["false", "False", "FALSE"]
-_INFINITE = [sign + word for sign in ("", "-") for word in ("inf", "Inf", "INF", "infinity", "Infinity")]
+_INFINITE = [sign + word for sign in ("", "-", "+") for word in ("inf", "Inf", "INF", "infinity", "Infinity")]
 _KNOWN = MISSING + TRUE + FALSE + _INFINITE
 _KNOWN_CELLS = np.repeat([Cell.MISSING, Cell.BOOL, Cell.INFINITE, Cell.WORD], [len(MISSING), 6, len(_INFINITE), 1])
 _DIGITS = b"0123456789"
@@ -151,7 +152,11 @@ def convert(cells: pa.Array, kind: pa.DataType, decimal: str) -> pa.Array:
         return cells.cast(kind)
     if decimal != ".":
         cells = pc.replace_substring(pc.replace_substring(cells, ".", "?"), decimal, ".")
-    return cells.cast(pa.float64()).cast(kind)
+    wide = cells.cast(pa.float64())
+    narrow = wide.cast(kind)
+    if kind != wide.type and not pc.is_inf(narrow.cast(wide.type)).equals(pc.is_inf(wide)):
+        raise pa.ArrowInvalid("too large for the type")
+    return narrow
 
 
 def misfits(cells: pa.Array, kind: pa.DataType, decimal: str, first: int = 0) -> Iterator[int]:

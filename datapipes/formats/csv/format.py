@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import re
 from collections.abc import Mapping, Sequence
 from itertools import groupby
@@ -15,6 +16,7 @@ from datapipes.formats.base import Part, Scan, Schema, find_column, match_column
 from datapipes.formats.csv.cells import Cell, convert, with_nulls
 from datapipes.formats.csv.header import TITLE_HINT, read_header
 from datapipes.formats.csv.scan import CsvScan
+from datapipes.formats.csv.spaces import without_spaces
 from datapipes.formats.csv.split import Layout, split_rows
 from datapipes.formats.csv.types import arrow_type, settle_type
 from datapipes.formats.file import File
@@ -54,6 +56,13 @@ class CsvFormat(LineFormat):
         types = sorted((name, str(kind)) for name, kind in self._types.items())
         return types, str(self._every_type), self._delimiter, self._names, self._skip_rows, self._decimal, self.encoding
 
+    def for_columns(self, columns: Sequence[str] | None) -> CsvFormat:
+        if self._every_type is None or columns is None:
+            return self
+        limited = copy.copy(self)  # the other columns need not fit the one type
+        limited._types, limited._every_type = dict.fromkeys(columns, self._every_type), None
+        return limited
+
     def survey(self, scanner: Scanner) -> Any:
         header = read_header(scanner, self._delimiter, self._names, self._skip_rows)
         if header is None:
@@ -66,7 +75,8 @@ class CsvFormat(LineFormat):
                     found = f"column {place + 1} holds values but has no name. {TITLE_HINT}"
                     raise scanner.error(header.line, f"{found}. Otherwise name it, or pass names= and skip_rows=1")
                 names[place] = "Unnamed: 0"  # a saved pandas index, under the name that pandas reads it by
-        return {"delimiter": header.delimiter, "names": names, "line": header.line, "tallies": tallies}
+        dialect = {"delimiter": header.delimiter, "spaced": header.spaced}
+        return {"dialect": dialect, "names": names, "line": header.line, "tallies": tallies}
 
     def settle(self, files: Sequence[File], scans: Sequence[Scan], columns: Sequence[str] | None) -> Schema:
         facts = [scan.facts for scan in scans]
@@ -78,7 +88,7 @@ class CsvFormat(LineFormat):
             if names not in known:
                 hint = ". If that line is a title, pass skip_rows=. If it is a row, pass names="
                 known[names] = match_columns(wanted, names, f"{file.path}, line {each['line']}", hint)
-            details.append({"delimiter": each["delimiter"], "width": len(names), "places": known[names]})
+            details.append({**each["dialect"], "width": len(names), "places": known[names]})
         for name in self._types:
             if all(find_column(name, names) is None for names in known):
                 found = listed(filter(None, facts[0]["names"]))
@@ -106,11 +116,15 @@ class CsvFormat(LineFormat):
         ]
         chunks = []
         for detail, group in groupby(zip(parts, fetched, strict=True), lambda pair: pair[0].detail):
-            wanted = list(zip(columns.items(), detail["places"], types, strict=True))
+            spaced = detail["spaced"]
+            ways = {name: (label, False) for name, (label, _) in columns.items()} if spaced else columns
+            wanted = list(zip(ways.items(), detail["places"], types, strict=True))
             read_as = {place: kind if direct else pa.string() for (_, (_, direct)), place, kind in wanted}
             pieces = [piece for _, piece in group]
             layout = Layout(detail["delimiter"], detail["width"], self._decimal)
             found = split_rows(join_lines(pieces), pieces, layout, read_as, check_utf8=False)
+            if spaced:
+                found = {place: without_spaces(cells) if place else cells for place, cells in found.items()}
             finished = {name: self._finish(found[place], kind, *how) for (name, how), place, kind in wanted}
             chunks.append(Chunk(finished))
         return concat_chunks(chunks)

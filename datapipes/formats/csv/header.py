@@ -14,6 +14,7 @@ import numpy as np
 
 from datapipes.errors import listed
 from datapipes.formats.csv.quotes import Quotes
+from datapipes.formats.csv.spaces import is_spaced
 from datapipes.formats.lines import NOT_UTF8, Scanner, line_ends
 from datapipes.formats.streams import plain_name
 
@@ -31,6 +32,7 @@ class Header:
     names: list[str]  # empty strings where the file names none
     line: int
     text: bytes  # empty where the names came from the user
+    spaced: bool = False  # whether a space follows each separator
 
 
 def read_header(scanner: Scanner, delimiter: str | None, names: Sequence[str] | None, skip_rows: int) -> Header | None:
@@ -53,11 +55,13 @@ def read_header(scanner: Scanner, delimiter: str | None, names: Sequence[str] | 
     text = sample[: ends[0]] if len(ends) else sample
     if Quotes(text, delimiter).unclosed(breaks, True) is not None:
         raise scanner.error(scanner.line, "a quote opens in the header and never closes. Close it")
+    row_start = _end_of(_EMPTY_LINES, sample, len(text))
+    spaced = is_spaced(text, sample[row_start : _end_of(_LINE, sample, row_start)], delimiter)
     try:
-        cells = next(csv.reader(io.StringIO(text.decode(), newline=""), delimiter=delimiter))
+        cells = next(csv.reader(io.StringIO(text.decode(), newline=""), delimiter=delimiter, skipinitialspace=spaced))
     except UnicodeDecodeError:
         raise scanner.error(scanner.line, NOT_UTF8) from None
-    header = Header(delimiter, [cell.strip() for cell in cells], scanner.line, text.rstrip(b"\r\n"))
+    header = Header(delimiter, [cell.strip() for cell in cells], scanner.line, text.rstrip(b"\r\n"), spaced)
     for name, count in Counter(filter(None, header.names)).items():
         if count > 1:
             places = [place + 1 for place, each in enumerate(header.names) if each == name]

@@ -12,6 +12,7 @@ from datapipes.errors import listed
 from datapipes.formats.csv.cells import misfits
 from datapipes.formats.csv.header import TITLE_HINT, Header
 from datapipes.formats.csv.quotes import Quotes
+from datapipes.formats.csv.spaces import SPLIT_QUOTE, split_quotes, without_spaces
 from datapipes.formats.csv.split import Layout, split_rows
 from datapipes.formats.csv.types import Tally, count_cells
 from datapipes.formats.lines import CR, LF, NOT_UTF8, Piece, Scanner
@@ -52,10 +53,15 @@ class CsvScan:
         except pa.ArrowInvalid:
             cells = self._quotes.cells_per_row(piece.edges)
             wrong = (cells != len(self._header.names)) & ~empty
-            self._mark(bad, wrong, lambda row: self._wrong_width(int(cells[row]), wrong[~empty][:50]))
+            self._mark(bad, wrong, lambda row: self._wrong_width(piece.row(row), int(cells[row]), wrong[~empty][:50]))
             self._mark(bad, piece.undecodable(), lambda _: NOT_UTF8)
             columns = self._split(piece, holes | bad, empty | bad)
         rows = np.flatnonzero(~(empty | bad))
+        for place in list(columns)[1:] if self._header.spaced else ():
+            split = np.zeros(len(piece), bool)
+            split[rows] = split_quotes(columns[place])
+            self._mark(bad, split, lambda _: SPLIT_QUOTE)
+            columns[place] = without_spaces(columns[place])
         if columns:
             self._check_types(columns, rows, bad)
         if self._faults:
@@ -99,11 +105,13 @@ class CsvScan:
         found[rows] = [piece.row(row).removeprefix(b"\xef\xbb\xbf").rstrip(b"\r\n") == text for row in rows]
         return found
 
-    def _wrong_width(self, cells: int, first_rows: np.ndarray) -> str:
+    def _wrong_width(self, row: bytes, cells: int, first_rows: np.ndarray) -> str:
         names = self._header.names
         found = f"expected {len(names)} cell{'s' * (len(names) > 1)} ({listed(names, 8)}), found {cells}"
         if cells < len(names):
             found += f": column {names[cells]!r} is missing"
+        elif f'{self._header.delimiter} "'.encode() in row:
+            return f"{found}. If a quoted cell has a space before it, remove that space"
         if not self._scanner.rows_seen and first_rows.mean() > 0.5:
             found += f". {TITLE_HINT}. If {self._header.delimiter!r} is not the separator, pass delimiter="
         return found

@@ -1,0 +1,168 @@
+"""Each column has one type over all rows and files, and no value changes without a word."""
+
+import datetime
+import math
+
+import numpy as np
+import pyarrow as pa
+import pytest
+import torch
+from torch.utils.data.datapipes.iter import FileOpener
+
+import datapipes as dp
+from tests.formats.reading import columns_of, read_csv, refusal, write
+
+pytestmark = pytest.mark.filterwarnings("error::UserWarning")
+NAN = math.nan
+
+
+@pytest.fixture
+def column(tmp_path):
+    """A file whose column x holds these cells from line 2 on."""
+    return lambda *cells: write(tmp_path / "a.csv", "x;k\n" + "".join(f"{cell};k\n" for cell in cells))
+
+
+def test_a_fraction_after_a_million_whole_numbers_makes_all_of_them_floats(tmp_path):
+    chunks = list(dp.shard_files(write(tmp_path / "a.csv", "x\n" + "123\n" * 10**6 + "0.5\n")).batched_parse_csv())
+    assert len(chunks) > 1
+    assert {chunk["x"].dtype for chunk in chunks} == {np.dtype("float64")}
+    assert sum(chunk["x"].sum() for chunk in chunks) == 123_000_000.5
+
+
+@pytest.mark.parametrize(("other", "expected"), [("0.5", [1.0, 0.5]), ("NA", [1.0, NAN]), ("007", ["1", "007"])])
+def test_another_file_decides_the_type_too(tmp_path, other, expected):
+    write(tmp_path / "a.csv", "x\n1\n")
+    write(tmp_path / "b.csv", f"x\n{other}\n")
+    assert repr(read_csv(tmp_path)["x"]) == repr(expected)
+
+
+@pytest.mark.parametrize("odd", ["many", "#DIV/0!", "12%", "$5", "(3.75)", "3.75-", "\u22123.75", "1,234.5", "true"])
+def test_one_word_among_numbers_gives_text_and_a_warning_on_every_run(column, odd):
+    path = column(1, 2, odd, 4, odd)
+    for _ in range(2):
+        with pytest.warns(UserWarning, match=r"a\.csv, line 4: column 'x' .*types="):
+            assert read_csv(path)["x"] == ["1", "2", odd, "4", odd]
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ["007", "12"],
+        ["1" * 400, "2"],
+        [str(2**63), "2"],
+        ["12e4567", "1"],
+        ["0x1F", "0x20"],
+        ["NA", "NAN", "NULL", "", "ACD"],
+        ["NA", "NAN", "INF"],
+        ["2024-01-31", "2024-02-01"],
+        ["31/01/2024", "1/2/2024"],
+        ["31.01.2024", "1.2.2024"],
+        ["31 Jan 2024", "Feb 1, 2024"],
+        ["2024-01-31T12:00:00Z", "12:30"],
+    ],
+    ids=lambda cells: cells[0][:20],
+)
+def test_codes_peptides_and_dates_stay_text(column, cells):
+    assert read_csv(column(*cells))["x"] == cells
+
+
+@pytest.mark.parametrize(
+    ("cells", "expected"),
+    [
+        ([1, "", "NA", "n/a", "null", 2], [1.0, NAN, NAN, NAN, NAN, 2.0]),
+        ([2**63 - 1, -(2**63), 2**53 + 1], [2**63 - 1, -(2**63), 2**53 + 1]),
+        ([" 1", "2 ", "+3", '"4"'], [1, 2, 3, 4]),
+        (["1e-3", "-inf", " NA ", "+.5"], [0.001, -math.inf, NAN, 0.5]),
+        (["+inf", "-nan", "1"], [math.inf, NAN, 1.0]),
+        ([2**60, 0.5], [2.0**60, 0.5]),
+        (["true", " False", "TRUE "], [True, False, True]),
+    ],
+)
+def test_numbers_and_booleans_keep_their_values(column, cells, expected):
+    assert repr(read_csv(column(*cells))["x"]) == repr(expected)
+
+
+@pytest.mark.parametrize("other", ["", "NA", "0.5"])
+def test_an_integer_that_a_float_would_round_is_an_error_whose_cures_work(column, other):
+    path = column(1, 2**53 + 1, other)
+    message = refusal(path)
+    assert all(part in message for part in ("a.csv, line 3", "9007199254740993", "line 4", "types="))
+    assert read_csv(path, types={"x": str})["x"] == ["1", "9007199254740993", other]
+    assert read_csv(path, types={"x": float})["x"][1] == 2.0**53
+
+
+@pytest.mark.parametrize("types", [None, {"x": float}])
+def test_decimal_commas_name_the_option_which_then_works(column, types):
+    path = column(1, "0,5", "-1,25e2", "")
+    message = refusal(path, types=types)
+    assert "a.csv, line 3" in message and 'decimal=","' in message
+    assert repr(read_csv(path, types=types, decimal=",")["x"]) == repr([1.0, 0.5, -125.0, NAN])
+
+
+@pytest.mark.parametrize("types", [None, {"x": float}])
+def test_a_point_is_not_guessed_at_among_decimal_commas(column, types):
+    assert "line 3: column 'x' holds '1.234'" in refusal(column("0,5", "1.234"), decimal=",", types=types)
+
+
+@pytest.mark.parametrize(
+    ("declared", "dtype"),
+    [
+        (int, "int64"),
+        (float, "float64"),
+        (bool, "bool"),
+        (str, "object"),
+        ("float32", "float32"),
+        ("float16", "float16"),
+        (np.uint8, "uint8"),
+        (np.dtype("int16"), "int16"),
+        (torch.int32, "int32"),
+        (pa.int8(), "int8"),
+    ],
+)
+def test_types_takes_the_names_of_python_numpy_torch_and_arrow(column, declared, dtype):
+    (chunk,) = dp.shard_files(column(0, 1)).batched_parse_csv(types={"X": declared})
+    assert chunk["x"].dtype == dtype
+    assert [int(value) for value in chunk["x"]] == [0, 1]
+
+
+def test_types_reads_codes_as_numbers_and_dates_as_dates(column):
+    assert read_csv(column("007", "+8"), types={"x": int})["x"] == [7, 8]
+    assert read_csv(column("2024-01-31", ""), types={"x": "date"})["x"] == [datetime.date(2024, 1, 31), None]
+    assert read_csv(column("2024-01-31 12:30:00"), types={"x": "datetime"})["x"] == [
+        datetime.datetime(2024, 1, 31, 12, 30)
+    ]
+
+
+def test_one_type_for_all_applies_to_the_columns_asked_for(column):
+    assert repr(read_csv(column(1, 2), columns=["x"], types=float)) == "{'x': [1.0, 2.0]}"
+    opened = FileOpener([str(column(1, 2))], mode="b")
+    assert repr(columns_of(opened.batched_parse_csv(columns=["x"], types=float))) == "{'x': [1.0, 2.0]}"
+    assert "line 2: column 'k' holds 'k'" in refusal(column(1, 2), types=float)
+
+
+@pytest.mark.parametrize(
+    ("declared", "good", "bad"),
+    [
+        (int, 1, "0.5"),
+        (int, 1, ""),
+        (int, 1, "0x1F"),
+        ("uint8", 1, "256"),
+        ("uint8", 1, "-1"),
+        (float, 1, "word"),
+        ("float32", 1, "1e39"),
+        ("float16", 1, "70000"),
+        (bool, 1, "2"),
+        ("date", "2024-01-31", "01/02/2024"),
+    ],
+)
+def test_a_cell_that_does_not_fit_its_type_is_an_error_or_skipped(column, declared, good, bad):
+    path, types = column(good, bad, good), {"x": declared}
+    assert f"a.csv, line 3: column 'x' holds {bad!r}" in refusal(path, types=types)
+    with pytest.warns(UserWarning, match="leaves out 1 bad row"):
+        assert read_csv(path, types=types, on_error="skip", origin=True)["row"] == [0, 2]
+
+
+def test_types_with_an_unknown_column_or_type_is_refused(column):
+    assert "types= names 'y', but the columns are x, k" in refusal(column(1), types={"y": int})
+    with pytest.raises(ValueError, match="types= takes"):
+        dp.shard_files("a.csv").batched_parse_csv(types={"x": "number"})
