@@ -108,7 +108,7 @@ def _concat(parts: Sequence[Column]) -> Column:
     if kind is None:
         return Ragged.concat([part if isinstance(part, Ragged) else Ragged.from_dense(part) for part in parts])
     # Lists that are all empty look like ragged numbers, whatever the other rows hold.
-    parts = [pa.array([[]] * len(p), kind) if isinstance(p, Ragged) and not len(p.values) else p for p in parts]
+    parts = [_empty_lists(p, kind) if isinstance(p, Ragged) and not len(p.values) else p for p in parts]
     if not all(isinstance(part, pa.Array) for part in parts):
         raise TypeError("text beside numbers")
     if len({part.type for part in parts}) > 1 or sum(part.nbytes for part in parts) >= 2**31:
@@ -117,6 +117,10 @@ def _concat(parts: Sequence[Column]) -> Column:
         elif all(is_bytes(part.type) for part in parts):
             parts = [part.cast(pa.large_binary()) for part in parts]
     return pa.concat_arrays(parts)
+
+
+def _empty_lists(column: Ragged, kind: pa.DataType) -> pa.Array:
+    return pa.array([None if row is None else [] for row in column], kind)
 
 
 def _any_arrow(parts: Sequence[Column]) -> bool:

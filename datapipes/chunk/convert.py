@@ -53,18 +53,27 @@ def as_column(values: Any) -> Column:
         values = values.unbind()
     if isinstance(values, list | tuple | range):
         return _from_sequence(values)
-    if hasattr(values, "isna") and not isinstance(getattr(values, "dtype", None), np.dtype):
-        return as_column(pa.array(values))  # pandas' own types, whose nulls NumPy cannot hold
+    if hasattr(values, "isna") and values.ndim == 1:
+        if not isinstance(values.dtype, np.dtype):
+            return as_column(pa.array(values))  # pandas' own types, whose nulls NumPy cannot hold
+        if values.dtype == object:  # where NaN stands for any missing value
+            return _from_sequence(np.where(values.isna(), None, values).tolist())
     array = _as_array(values) if hasattr(values, "__array__") else None
     if array is None or array.ndim == 0:
         raise TypeError(f"expected one value a row, as an array or a list, found one {type(values).__name__}")
-    if isinstance(values, np.ma.MaskedArray):
-        array = np.where(values.mask, np.nan, array)
+    mask = values.mask if isinstance(values, np.ma.MaskedArray) and values.mask.any() else None
     if array.dtype.kind in NUMERIC:
-        return array.astype(array.dtype.newbyteorder("="), copy=False)
+        array = array.astype(array.dtype.newbyteorder("="), copy=False)
+        return array if mask is None else _masked(array, mask)
     if array.dtype.kind in "Mm" and array.ndim == 1:
-        return pa.array(array)
-    return _from_sequence(array.tolist())
+        return pa.array(array, mask=mask)
+    return _from_sequence((array if mask is None else values).tolist())
+
+
+def _masked(array: np.ndarray, mask: np.ndarray) -> np.ndarray:
+    if array.dtype.kind in "fc":
+        return np.where(mask, np.nan, array)
+    return _numbers(pa.array(array.ravel(), mask=mask.ravel())).reshape(array.shape)
 
 
 def _as_array(values: Any) -> np.ndarray:
@@ -87,6 +96,10 @@ def _from_sequence(values: Sequence[Any]) -> Column:
     array_kinds = (np.ndarray,) if torch is None else (np.ndarray, torch.Tensor)
     if kinds and all(issubclass(kind, array_kinds) for kind in kinds):
         return _from_arrays(values if kinds == {np.ndarray} else [v if v is None else _as_array(v) for v in values])
+    if any(issubclass(kind, array_kinds) for kind in kinds) and kinds & {list, tuple}:  # such as [] for an empty row
+        rows = [np.asarray(v) if type(v) in (list, tuple) and _all_numbers(v) else v for v in values]
+        if not {list, tuple} & set(map(type, rows)):
+            return _from_sequence(rows)
     families = ((str,), (bytes,), (numbers.Real, np.bool_), (list, tuple, np.ndarray))
     if not any(all(issubclass(kind, family) for kind in kinds) for family in families):
         return objects(values)
@@ -101,9 +114,17 @@ def _from_sequence(values: Sequence[Any]) -> Column:
     return as_column(array)
 
 
+def _all_numbers(values: Sequence[Any]) -> bool:
+    return all(issubclass(kind, numbers.Real) for kind in set(map(type, values)))
+
+
 def _from_arrays(arrays: Sequence[Any]) -> Column:
     forms = {(array.ndim, array.dtype.kind in NUMERIC) for array in arrays if array is not None}
-    axes, numeric = next(iter(forms))
+    axes, numeric = max(forms)
+    if axes > 1 and (1, True) in forms:  # an empty row, written as [], has too few axes
+        like = next(array for array in arrays if array is not None and array.ndim == axes)
+        arrays = [like[:0] if array is not None and array.shape == (0,) else array for array in arrays]
+        forms = {(array.ndim, array.dtype.kind in NUMERIC) for array in arrays if array is not None}
     if len(forms) > 1 or not numeric:
         return objects(arrays)
     if axes == 0:
