@@ -61,7 +61,7 @@ def as_column(values: Any) -> Column:
     array = _as_array(values) if hasattr(values, "__array__") else None
     if array is None or array.ndim == 0:
         raise TypeError(f"expected one value a row, as an array or a list, found one {type(values).__name__}")
-    mask = values.mask if isinstance(values, np.ma.MaskedArray) and values.mask.any() else None
+    mask = np.ma.getmaskarray(values) if isinstance(values, np.ma.MaskedArray) and values.mask.any() else None
     if array.dtype.kind in NUMERIC:
         array = array.astype(array.dtype.newbyteorder("="), copy=False)
         return array if mask is None else _masked(array, mask)
