@@ -11,6 +11,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 ALPHABET = "ACDEFGHIKLMNPQRSTVWY"
+LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo" if sys.platform == "linux" else "lo0"}
 
 
 def sequence_of(row_id):
@@ -39,7 +40,7 @@ def ids_of(batches):
 
 def run(*command, timeout=200, check=True, env=None, cwd=ROOT):
     """Run Python with these arguments. Whatever it started is killed when it ends or times out."""
-    env = {**os.environ, "OMP_NUM_THREADS": "1", "PYTHONPATH": str(ROOT), **(env or {})}
+    env = {**os.environ, "OMP_NUM_THREADS": "1", "PYTHONPATH": str(ROOT), **LOOPBACK, **(env or {})}
     process = subprocess.Popen(
         [sys.executable, *map(str, command)],
         stdout=subprocess.PIPE,
