@@ -101,7 +101,7 @@ class Piece:
         for probe in (stops - 1, (starts + stops) // 2) if found.any() else ():
             found &= table[array[probe]]
         for row in np.flatnonzero(found & (stops - starts > 2)) if found.any() else ():
-            found[row] = not self.row(row).strip(filler)
+            found[row] = not self.row(int(row)).strip(filler)
         return found
 
     def undecodable(self) -> np.ndarray:
