@@ -31,7 +31,8 @@ def gather(value: Any, patient: bool = False) -> list[Any]:
     meeting = store.add(f"meetings/{rank}", 1)
     keys = [f"meeting/{meeting}/{other}" for other in range(dist.get_world_size())]
     store.set(keys[rank], json.dumps(value))
-    began, limit = time.monotonic(), dist.distributed_c10d._get_default_store().timeout.total_seconds()
+    default: Any = dist.distributed_c10d._get_default_store()
+    began, limit = time.monotonic(), default.timeout.total_seconds()
     while not store.check(keys):
         waited = time.monotonic() - began
         if waited > _GRACE_S and store.check([f"absent/{meeting}"]):

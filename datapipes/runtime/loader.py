@@ -11,13 +11,12 @@ from typing import Any
 from torch.utils.data import IterDataPipe
 
 from datapipes.errors import whole_number
-from datapipes.runtime.graph import fed_by
 from datapipes.runtime.job import Job
 from datapipes.runtime.pinning import pinner
 from datapipes.runtime.pool import Pool
 from datapipes.runtime.sink import GROUPS_AHEAD
 from datapipes.runtime.stream import Stream
-from datapipes.runtime.tail import not_one_to_one, split_pipe
+from datapipes.runtime.tail import split_pipe, through
 from datapipes.threads import ahead
 
 
@@ -116,7 +115,7 @@ class Loader:
         if self._workers or not isinstance(sink._supply(), Stream):
             lists = ahead(lists, GROUPS_AHEAD)
         if stages:
-            lists = _through(stages, lists)
+            lists = ([item] for item in through(stages, lists))
         return _pinned(lists, pin) if pin and stages else lists
 
 
@@ -131,19 +130,3 @@ def _pinned(lists: Generator[list[Any], None, None], pin: Callable[[Any], Any]) 
     with closing(lists):
         for items in lists:
             yield [pin(item) for item in items]
-
-
-def _through(stages: list[Any], lists: Generator[list[Any], None, None]) -> Generator[list[Any], None, None]:
-    given = made = 0
-
-    def batches() -> Iterator[Any]:
-        nonlocal given
-        for items in lists:  # not closed here: a prefetch stage may be inside it, on a thread of its own
-            given += len(items)
-            yield from items
-
-    for item in fed_by(stages, batches):
-        made += 1
-        yield [item]
-    if made != given:
-        raise not_one_to_one(stages)

@@ -8,7 +8,10 @@ from typing import Any
 from torch.utils.data import IterDataPipe
 
 from datapipes.errors import whole_number
+from datapipes.runtime.graph import all_stages, stage_name
 from datapipes.runtime.loader import Loader
+
+_ALONE = "Use dp.ReadingService(num_workers=...) alone."
 
 
 class ReadingService:
@@ -40,10 +43,12 @@ class ReadingService:
 
     def initialize(self, datapipe: IterDataPipe[Any]) -> IterDataPipe[Any]:
         """Called by DataLoader2."""
+        if "_IterateQueueDataPipes" in map(stage_name, all_stages(datapipe)):
+            raise ValueError(f"MultiProcessingReadingService before dp.ReadingService hides the pipe from it. {_ALONE}")
         self._loader = Loader(datapipe, self._workers, **self._options)
         if self._epoch is not None:
             self._loader.set_epoch(self._epoch)
-        return _Served(self._loader)
+        return _Served(self._loader)  # type: ignore[abstract]
 
     def initialize_iteration(self, seed_generator: Any, iter_reset_fn: Any = None) -> None:
         """Called by DataLoader2. Its seeds are ignored: see `chunk_shuffle(seed=)`."""
@@ -79,8 +84,7 @@ class _Served(IterDataPipe[Any]):
 
     def is_replicable(self) -> bool:
         raise ValueError(
-            "MultiProcessingReadingService after dp.ReadingService would repeat every row in each worker. "
-            "Use dp.ReadingService(num_workers=...) alone."
+            f"MultiProcessingReadingService after dp.ReadingService would repeat every row in each worker. {_ALONE}"
         )
 
     def _iterate(self) -> Iterator[Any]:
@@ -88,4 +92,4 @@ class _Served(IterDataPipe[Any]):
 
 
 # Set after the class is made, where torch does not wrap it in a hook that costs microseconds for each batch.
-_Served.__iter__ = _Served._iterate  # type: ignore[method-assign]
+_Served.__iter__ = _Served._iterate  # type: ignore[method-assign, assignment]

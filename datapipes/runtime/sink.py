@@ -18,7 +18,7 @@ from datapipes.runtime.batches import Batch, Group
 from datapipes.runtime.dataset import Dataset
 from datapipes.runtime.job import Job, Supply
 from datapipes.runtime.recipe import recipe_of
-from datapipes.runtime.stock import StockState, calling_workers
+from datapipes.runtime.stock import StockState, calling_loader
 from datapipes.runtime.stream import Stream
 from datapipes.runtime.topology import Ranks, find_ranks, reading_threads
 from datapipes.threads import ahead
@@ -51,7 +51,7 @@ class Sink(IterDataPipe[Batch]):
     def set_epoch(self, epoch: int) -> None:
         """Make `epoch` the next one. Only needed where a new loader is built for each epoch."""
         self._stock.epoch = self._asked_epoch = whole_number("epoch", epoch, 0)
-        self._stock.seed_calls = 0
+        self._stock.asked = True
         self._times_asked += 1
 
     def __len__(self) -> int:
@@ -76,7 +76,7 @@ class Sink(IterDataPipe[Batch]):
         if worker is None:
             ranks = self._ranks()
             job = self._start(ranks, lambda: self._fresh_job(epoch, ranks, 1))
-        elif self._stock.ranks is None:
+        elif self._stock.ranks is None or not self._stock.sees_loader():
             raise RuntimeError(
                 "This pipe is read in a worker, but its loader never showed it to the main process, so it knows "
                 "neither rank nor epoch. Pass the pipe itself to the DataLoader, or use dp.Loader(pipe)."
@@ -89,7 +89,7 @@ class Sink(IterDataPipe[Batch]):
 
     def set_seed(self, seed: int) -> Sink:
         """Called by loaders. Their seeds differ between workers, so they are ignored: see `chunk_shuffle(seed=)`."""
-        self._stock.seed_calls += 1
+        self._stock.seeded_pid = os.getpid()
         if not self._stock.in_worker():
             self._meet_loader()
         return self
@@ -107,8 +107,10 @@ class Sink(IterDataPipe[Batch]):
 
     def _meet_loader(self) -> None:
         stock, ranks = self._stock, self._ranks()
-        workers = calling_workers(ranks.count)
-        self._start(ranks, lambda: self._fresh_job(stock.epoch + max(stock.seed_calls - 1, 0) // 2, ranks, workers))
+        caller = calling_loader(ranks.count)
+        epoch = stock.follow_workers(caller.fresh) if caller.resets else stock.epoch
+        if not caller.fresh:  # else the ranks have just met, before the workers started
+            self._start(ranks, lambda: self._fresh_job(epoch, ranks, caller.workers))
         stock.ranks, stock.main_pid = ranks, os.getpid()
 
     # What `dp.Loader` uses as well.

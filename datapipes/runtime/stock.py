@@ -23,10 +23,11 @@ class StockState:
     """What a sink has learnt from the calls that loaders make. Workers get a copy."""
 
     epoch: int = 0
-    seed_calls: int = 0
+    asked: bool = False  # whether `epoch` is the user's choice
+    workers_epoch: int = 0  # the next one of DataLoader's persistent workers
     ranks: Ranks | None = None
     main_pid: int | None = None  # where `ranks` was looked up
-    iterating_pid: int | None = None
+    seeded_pid: int | None = None
     dataloader2_worker: tuple[int, int] | None = None  # (worker, workers)
 
     def in_worker(self) -> bool:
@@ -39,20 +40,39 @@ class StockState:
             return info.id, info.num_workers
         return self.dataloader2_worker if self.in_worker() else None
 
+    def sees_loader(self) -> bool:
+        """In a worker. A DataLoader that cannot see the pipe does not seed it, and leaves its epoch standing."""
+        return get_worker_info() is None or self.seeded_pid == os.getpid()
+
     def take_epoch(self) -> int:
-        if get_worker_info() is not None and self.iterating_pid != os.getpid():
-            # The main process never iterates, but DataLoader seeds the pipe twice for each set of fresh workers.
-            self.epoch += max(self.seed_calls // 2 - 1, 0)
-        self.epoch, self.seed_calls, self.iterating_pid = self.epoch + 1, 0, os.getpid()
+        self.epoch, self.asked = self.epoch + 1, False
         return self.epoch - 1
 
+    def follow_workers(self, fresh: bool) -> int:
+        """In the main process, which does not iterate: count the epoch that DataLoader's workers now begin."""
+        if not fresh:
+            if self.asked and self.epoch != self.workers_epoch:
+                warn(
+                    f"set_epoch({self.epoch}) cannot reach the persistent workers of a DataLoader, which go on with "
+                    f"epoch {self.workers_epoch}. Use dp.Loader(pipe), or persistent_workers=False."
+                )
+            self.epoch = self.workers_epoch
+        self.workers_epoch = self.epoch + 1
+        return self.take_epoch()
 
-def calling_workers(ranks: int) -> int:
-    """The workers of the stock loader that is calling. Raises for a loader that cannot be right.
 
-    Only the call stack shows a pipe how its loader is set up.
-    """
-    workers = 0
+@dataclass
+class Caller:
+    """The stock loader that is calling."""
+
+    workers: int = 0
+    resets: bool = False  # DataLoader does so once an epoch, when its workers have their copies of the pipe
+    fresh: bool = False  # whether these are new
+
+
+def calling_loader(ranks: int) -> Caller:
+    """Raises for a loader that cannot be right. Only the call stack shows a pipe how its loader is set up."""
+    caller = Caller()
     frame: FrameType | None = sys._getframe(1)
     while frame is not None:
         module = frame.f_globals.get("__name__", "")
@@ -62,11 +82,13 @@ def calling_workers(ranks: int) -> int:
                 "Use dp.Loader(pipe), which accelerator.prepare leaves as it is."
             )
         if module == "torchdata.dataloader2.reading_service":
-            workers = max(workers, getattr(frame.f_locals.get("self"), "num_workers", 0))
+            caller.workers = max(caller.workers, getattr(frame.f_locals.get("self"), "num_workers", 0))
         if module in ("torch.utils.data.dataloader", "torchdata.stateful_dataloader.stateful_dataloader"):
-            workers = max(workers, _check_dataloader(frame.f_locals.get("loader")))
+            caller.workers = max(caller.workers, _check_dataloader(frame.f_locals.get("loader")))
+            if frame.f_code.co_name == "_reset" and caller.workers:
+                caller.resets, caller.fresh = True, frame.f_locals["first_iter"]
         frame = frame.f_back
-    return workers
+    return caller
 
 
 def _check_dataloader(loader: Any) -> int:

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Generator, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from torch.utils.data import IterDataPipe
 
-from datapipes.runtime.graph import all_stages, inputs_of, stage_name
+from datapipes.runtime.graph import all_stages, fed_by, inputs_of, stage_name
 from datapipes.runtime.sink import Sink
 
 _NOT_ONE_TO_ONE = {"batch", "unbatch", "filter", "shuffle", "header", "cycle", "repeat", "flatmap", "sharding_filter"}
@@ -29,7 +30,7 @@ def split_pipe(pipe: Any) -> Tail:
     while not isinstance(pipe, Sink):
         sources = inputs_of(pipe)
         if len(sources) != 1 or stage_name(pipe) in _NOT_ONE_TO_ONE:
-            raise not_one_to_one([pipe])
+            raise _not_one_to_one([pipe])
         stages.insert(0, pipe)
         pipe = sources[0]
     local = [number for number, stage in enumerate(stages) if not getattr(stage, "is_replicable", lambda: True)()]
@@ -37,7 +38,34 @@ def split_pipe(pipe: Any) -> Tail:
     return Tail(pipe, stages[:split], stages[split:])
 
 
-def not_one_to_one(stages: list[Any]) -> ValueError:
+def through(stages: list[Any], lists: Iterable[list[Any]]) -> Generator[Any, None, None]:
+    """What the stages make of the batches, which must be one item each."""
+    given = made = 0
+    errors: list[Exception] = []
+
+    def batches() -> Iterator[Any]:
+        nonlocal given
+        try:
+            for items in lists:  # not closed here: a prefetch stage may be inside it, on a thread of its own
+                for item in items:
+                    given += 1
+                    yield item
+        except Exception as error:
+            errors.append(error)
+            raise
+
+    for item in fed_by(stages, batches):
+        made += 1
+        if made > given:
+            break
+        yield item
+    if errors:  # torchdata's prefetch can lose one in a race, and end as if the epoch were over
+        raise errors.pop()
+    if made != given:
+        raise _not_one_to_one(stages)
+
+
+def _not_one_to_one(stages: list[Any]) -> ValueError:
     return ValueError(
         f"After distribute_even, each stage must give one item for each batch, in order, and "
         f"{' or '.join(map(stage_name, stages))} does not: ranks would go uneven and a resume would lose its place. "

@@ -25,9 +25,8 @@ import pyarrow as pa
 import torch
 
 from datapipes.plan.hashing import Use, key
-from datapipes.runtime.graph import fed_by
 from datapipes.runtime.job import Job
-from datapipes.runtime.tail import Tail, not_one_to_one
+from datapipes.runtime.tail import Tail, through
 from datapipes.runtime.transport import Slot
 from datapipes.threads import Cancelled, cancelled_by, check_cancelled
 
@@ -120,27 +119,23 @@ def _payloads(tail: Tail, job: Job, worker: int, workers: int) -> Generator[Any,
     if not tail.in_worker:
         yield from tail.sink._groups(job, worker, workers)
         return
-    given, most = 0, 1
+    most = 1
 
-    def batches() -> Iterator[Any]:
-        nonlocal given, most
-        for group in lists:
-            most = len(group)
-            for batch in group:
-                given += 1
-                yield batch
+    def measured() -> Iterator[list[Any]]:
+        nonlocal most
+        for batches in lists:
+            most = len(batches)
+            yield batches
 
-    with closing(tail.sink._batch_lists(job, worker, workers)) as lists:
-        items, made, due = [], 0, 0.0
-        for item in fed_by(tail.in_worker, batches):
+    with (
+        closing(tail.sink._batch_lists(job, worker, workers)) as lists,
+        closing(through(tail.in_worker, measured())) as made,
+    ):
+        items, due = [], 0.0
+        for item in made:
             items.append(item)
-            made += 1
-            if made > given:
-                break
             if len(items) >= most or time.monotonic() > due:
                 yield items
                 items, due = [], time.monotonic() + _LONGEST_HOLD_S
-        if made != given:
-            raise not_one_to_one(tail.in_worker)
         if items:
             yield items
