@@ -34,7 +34,7 @@ class Chunk:
             raise DataError(f"Every column needs the same number of rows, but {found}.")
         self._columns = converted
         self._rows = counts.pop() if counts else 0
-        self._copies: dict[str, np.ndarray] = {}
+        self._copies: dict[str, tuple[np.ndarray, np.ndarray | None]] = {}  # as handed out, and as it was then
         self._key = 0
         self._rng: np.random.Generator | None = None
 
@@ -43,12 +43,20 @@ class Chunk:
 
     def __getitem__(self, name: str) -> np.ndarray:
         """A column as NumPy. Text and ragged columns are object arrays, which cost Python work per row."""
-        column = column_of(self, name)
-        if name not in self._copies:  # a copy, since a reader may hand the same memory out again
-            if isinstance(column, Ragged):
-                column = replace(column, values=column.values.copy())
-            self._copies[name] = to_numpy(column).copy()
-        return self._copies[name]
+        if name not in self._copies:
+            column = column_of(self, name)
+            if isinstance(column, np.ndarray):  # a copy, since a reader may hand the same memory out again
+                column = column.copy()
+            elif isinstance(column, Ragged):
+                column = replace(column, values=column.values.astype(column.dtype))
+            self._columns = {**self._columns, name: column}
+            array = to_numpy(column)
+            array = array if array.flags.writeable else array.copy()
+            self._copies[name] = array, None if array is column else array.copy()
+        return self._copies[name][0]
+
+    def __setitem__(self, name: str, values: Any) -> None:
+        raise TypeError(f"A chunk takes no new columns. Let the map return them, as in {{{name!r}: values}}.")
 
     def __contains__(self, name: object) -> bool:
         return name in self._columns
@@ -63,6 +71,10 @@ class Chunk:
     def keys(self) -> KeysView[str]:
         """The names of the columns."""
         return self._columns.keys()
+
+    def items(self) -> Iterator[tuple[str, np.ndarray]]:
+        """Each column's name, and its values as NumPy."""
+        return ((name, self[name]) for name in list(self._columns))
 
     def arrow(self, name: str) -> pa.Array:
         """A column as an Arrow array: the fast way to text and ragged rows."""
@@ -92,6 +104,18 @@ def convert_columns(columns: Mapping[str, Any]) -> dict[str, Column]:
     return converted
 
 
+def own_columns(columns: Mapping[str, Any]) -> dict[str, Column]:
+    """Convert what the user's code gave. Numbers are copied, since it may write into the same buffer again."""
+    converted = convert_columns(columns)
+    for name, given in columns.items():
+        column = converted[name]
+        if isinstance(column, np.ndarray) and not isinstance(given, list):
+            converted[name] = column.copy()
+        elif isinstance(column, Ragged) and not isinstance(given, list | Ragged):
+            converted[name] = replace(column, values=column.values.copy())
+    return converted
+
+
 def chunk_of(columns: dict[str, Column], rows: int, key: int = 0) -> Chunk:
     """Wrap columns that are already converted. `key` seeds `rng`."""
     chunk = Chunk.__new__(Chunk)
@@ -101,6 +125,10 @@ def chunk_of(columns: dict[str, Column], rows: int, key: int = 0) -> Chunk:
 
 
 def columns_of(chunk: Chunk) -> dict[str, Column]:
+    """The columns, with whatever the user has written into `chunk[name]`."""
+    for name, (array, before) in chunk._copies.items():
+        if before is not None and array.tobytes() != before.tobytes():  # for objects, these are their addresses
+            chunk._columns[name], before[:] = as_column(array), array
     return chunk._columns
 
 
@@ -109,7 +137,7 @@ def column_of(chunk: Chunk, name: str) -> Column:
         raise TypeError(f"A chunk is indexed by column name, got {name!r}. Its columns are {listed(chunk)}.")
     if name not in chunk._columns:
         raise KeyError(f"There is no column {name!r}. The columns are {listed(chunk)}.")
-    return chunk._columns[name]
+    return columns_of(chunk)[name]
 
 
 def chunk_bytes(chunk: Chunk) -> int:
@@ -120,11 +148,11 @@ def slice_chunk(chunk: Chunk, start: int, stop: int) -> Chunk:
     stop = min(stop, len(chunk))
     if (start, stop) == (0, len(chunk)):
         return chunk
-    return chunk_of({name: ops.slice_rows(c, start, stop) for name, c in chunk._columns.items()}, stop - start)
+    return chunk_of({name: ops.slice_rows(c, start, stop) for name, c in columns_of(chunk).items()}, stop - start)
 
 
 def take_chunk(chunk: Chunk, rows: np.ndarray) -> Chunk:
-    return chunk_of({name: ops.take_rows(column, rows) for name, column in chunk._columns.items()}, len(rows))
+    return chunk_of({name: ops.take_rows(column, rows) for name, column in columns_of(chunk).items()}, len(rows))
 
 
 def parts_by_name(chunks: Sequence[Chunk]) -> dict[str, list[Column]]:
@@ -136,7 +164,8 @@ def parts_by_name(chunks: Sequence[Chunk]) -> dict[str, list[Column]]:
                 f"Some rows have the columns {listed(first)}, and others {listed(chunk)}. "
                 "Give all rows the same columns, with columns= or a map."
             )
-    return {name: [chunk._columns[name] for chunk in chunks] for name in first}
+    tables = [columns_of(chunk) for chunk in chunks]
+    return {name: [table[name] for table in tables] for name in first}
 
 
 def concat_chunks(chunks: Sequence[Chunk]) -> Chunk:

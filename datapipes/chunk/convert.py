@@ -57,7 +57,7 @@ def as_column(values: Any) -> Column:
         if not isinstance(values.dtype, np.dtype):
             return as_column(pa.array(values))  # pandas' own types, whose nulls NumPy cannot hold
         if values.dtype == object:  # where NaN stands for any missing value
-            return _from_sequence(np.where(values.isna(), None, values).tolist())
+            return _from_sequence(values.astype(object).where(values.notna(), None).tolist())
     array = _as_array(values) if hasattr(values, "__array__") else None
     if array is None or array.ndim == 0:
         raise TypeError(f"expected one value a row, as an array or a list, found one {type(values).__name__}")

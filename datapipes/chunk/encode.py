@@ -27,6 +27,8 @@ class EncodeChars:
 
     def __call__(self, chunk: Chunk) -> dict[str, Any]:
         text = column_of(chunk, self.column)
+        if isinstance(text, pa.NullArray):
+            text = text.cast(pa.string())
         if not (isinstance(text, pa.Array) and (is_text(text.type) or is_bytes(text.type))):
             raise TypeError(
                 f"encode_chars needs text, but column {self.column!r} holds {describe(text)}. "
@@ -87,8 +89,9 @@ def encode_chars(column: str, alphabet: str, *, into: str | None = None, dtype: 
         [3, 1, 4, 5]
     """
     letters = "".join(alphabet)
-    if not letters or len(letters) != len(alphabet) or len(set(letters)) != len(letters):
-        raise ValueError(f"alphabet must hold single letters, each once, got {alphabet!r}.")
+    unordered = isinstance(alphabet, set | frozenset)  # each process would give other ids
+    if unordered or set(map(len, alphabet)) != {1} or len(set(letters)) != len(letters):
+        raise ValueError(f"alphabet must hold single letters, each once and in order, got {alphabet!r}.")
     kind = np.dtype(str(dtype).removeprefix("torch.") if type(dtype).__module__ == "torch" else dtype)
     if kind.kind not in "iu" or np.iinfo(kind).max <= len(letters):
         raise ValueError(f"dtype must be an integer type that holds the id {len(letters) + 1}, got {kind}.")

@@ -100,7 +100,7 @@ class Piece:
         found = table[array[starts]]
         for probe in (stops - 1, (starts + stops) // 2) if found.any() else ():
             found &= table[array[probe]]
-        for row in np.flatnonzero(found & (stops - starts > 2)) if found.any() else ():
+        for row in np.flatnonzero(found & (stops - starts > 2)).tolist() if found.any() else ():
             found[row] = not self.row(int(row)).strip(filler)
         return found
 

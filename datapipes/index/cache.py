@@ -18,7 +18,7 @@ import numpy as np
 
 from datapipes.errors import warn
 
-_VERSION = "v2"
+_VERSION = "v1"
 
 
 def folder() -> Path:

@@ -10,9 +10,10 @@ import cloudpickle
 import numpy as np
 import pyarrow as pa
 
-from datapipes.chunk.chunk import Chunk, chunk_of, column_of, columns_of, convert_columns, take_chunk
+from datapipes.chunk.chunk import Chunk, chunk_of, column_of, columns_of, own_columns, take_chunk
 from datapipes.chunk.convert import as_column
 from datapipes.plan.hashing import key
+from datapipes.threads import user_code
 
 
 class Portable:
@@ -23,6 +24,10 @@ class Portable:
             raise TypeError(f"{role} must be a function, got {function!r:.80}.")
         self.function = function
         self.name = getattr(function, "__name__", type(function).__name__)
+
+    def __call__(self, *arguments: Any, **options: Any) -> Any:
+        with user_code():
+            return self.function(*arguments, **options)
 
     def __getstate__(self) -> bytes:
         return bytes(cloudpickle.dumps(self.function))
@@ -37,14 +42,14 @@ class Map:
     drop: tuple[str, ...] = ()
 
     def apply(self, chunk: Chunk) -> Chunk:
-        name, result = self.function.name, self.function.function(chunk)
+        name, result = self.function.name, self.function(chunk)
         if isinstance(result, pa.Table | pa.RecordBatch):
             result = dict(zip(result.column_names, result.columns, strict=True))
         if isinstance(result, Chunk):
             raise TypeError(f"The map {name} returned a Chunk. Return a dict of the new or changed columns.")
         if not isinstance(result, Mapping) and not hasattr(result, "items"):
             raise TypeError(f'The map {name} returned {type(result).__name__}. Return a dict, such as {{"x": values}}.')
-        added = convert_columns(result)
+        added = own_columns(result)
         for column, values in added.items():
             if len(values) != len(chunk):
                 raise ValueError(
@@ -65,7 +70,7 @@ class Filter:
 
     def kept(self, chunk: Chunk) -> np.ndarray:
         """The numbers of the rows that stay."""
-        result = self.function.function(chunk)
+        result = self.function(chunk)
         if isinstance(result, pa.Array | pa.ChunkedArray) and result.type == pa.bool_():
             result = result.fill_null(False)
         mask = as_column(result) if hasattr(result, "__len__") and not isinstance(result, Mapping | str) else result

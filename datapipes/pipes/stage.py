@@ -12,6 +12,7 @@ from datapipes.runtime.chunks import read_chunks
 from datapipes.runtime.graph import all_stages
 from datapipes.runtime.recipe import Recipe
 from datapipes.runtime.sink import Sink
+from datapipes.runtime.stock import refuse_repeats
 
 
 class Stage(IterDataPipe[Any]):
@@ -22,6 +23,8 @@ class Stage(IterDataPipe[Any]):
     _epoch = _number = 0
 
     def __iter__(self) -> Iterator[Any]:
+        if self._seed is None and not self._gives_paths:
+            refuse_repeats()
         epoch, self._epoch = self._epoch, self._epoch + 1
         recipe = self._recipe()
         if recipe is None:

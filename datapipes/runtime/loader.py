@@ -48,7 +48,7 @@ class Loader:
         self._workers = whole_number("num_workers", num_workers, 0)
         self._pin_memory, self._context = pin_memory, multiprocessing_context
         self._pool: Pool | None = None
-        self._iteration: Callable[[], Generator[Any, None, None] | None] = lambda: None
+        self._iteration: Callable[[], Generator[Any, None, None] | None] = _no_iteration
         self._times_asked = 0
         self._epoch = 0
 
@@ -72,6 +72,10 @@ class Loader:
         self._end_iteration()
         self._stop_workers()
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy has the same next epoch, and starts workers of its own."""
+        return {**vars(self), "_pool": None, "_iteration": _no_iteration}
+
     def __enter__(self) -> Loader:
         return self
 
@@ -81,7 +85,7 @@ class Loader:
     def _end_iteration(self) -> None:
         if (iteration := self._iteration()) is not None and iteration.gi_frame is not None:  # type: ignore[attr-defined]
             iteration.close()
-            self._iteration = lambda: None
+            self._iteration = _no_iteration
 
     def _stop_workers(self) -> None:
         if self._pool is not None:
@@ -117,6 +121,10 @@ class Loader:
         if stages:
             lists = ([item] for item in through(stages, lists))
         return _pinned(lists, pin) if pin and stages else lists
+
+
+def _no_iteration() -> None:
+    return None
 
 
 def _unless_replaced(loader: Loader, iteration: object) -> Iterator[Any]:

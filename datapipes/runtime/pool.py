@@ -17,6 +17,7 @@ from typing import Any
 import cloudpickle
 
 from datapipes.runtime.batches import Group
+from datapipes.runtime.drift import DriftWatch
 from datapipes.runtime.job import Job
 from datapipes.runtime.tail import Tail
 from datapipes.runtime.transport import Slot
@@ -45,7 +46,7 @@ class Pool:
         if context is None or isinstance(context, str):
             context = multiprocessing.get_context(context)
         self._workers: list[_Worker] = []
-        self._ticket = 0
+        self._ticket, self._watch = 0, DriftWatch()
         self.close = weakref.finalize(self, _shut_down, self._workers, os.getpid())
         for number in range(workers):
             ours, theirs = context.Pipe()
@@ -108,7 +109,7 @@ class Pool:
                 continue
             if kind == "error":
                 raise cloudpickle.loads(message[0]) from WorkerTraceback(f"in worker {number}\n\n{message[1]}")
-            return items.batches() if isinstance(items, Group) else items
+            return self._watch.see(items).batches() if isinstance(items, Group) else items
 
     def _death(self, number: int) -> RuntimeError:
         process = self._workers[number].process

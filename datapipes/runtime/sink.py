@@ -16,6 +16,7 @@ from datapipes.plan.dealing import Leg
 from datapipes.runtime.agreement import agree, excuse
 from datapipes.runtime.batches import Batch, Group
 from datapipes.runtime.dataset import Dataset
+from datapipes.runtime.drift import DriftWatch
 from datapipes.runtime.job import Job, Supply
 from datapipes.runtime.recipe import recipe_of
 from datapipes.runtime.stock import StockState, calling_loader
@@ -151,9 +152,10 @@ class Sink(IterDataPipe[Batch]):
         return self._supply().groups(job, worker, self._batching.pad_value, reading_threads(workers))
 
     def _batch_lists(self, job: Job, worker: int, workers: int) -> Generator[list[Batch], None, None]:
+        watch = DriftWatch()
         with closing(self._groups(job, worker, workers)) as groups:
             for group in groups:
-                yield group.batches()
+                yield watch.see(group).batches()
 
     def _batches(self, job: Job, worker: int, workers: int) -> Generator[Batch, None, None]:
         lists = self._batch_lists(job, worker, workers)

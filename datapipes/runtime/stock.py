@@ -12,9 +12,10 @@ from dataclasses import dataclass
 from types import FrameType
 from typing import Any
 
-from torch.utils.data import get_worker_info
+from torch.utils.data import IterDataPipe, get_worker_info
 
 from datapipes.errors import warn
+from datapipes.runtime.graph import all_stages
 from datapipes.runtime.topology import Ranks
 
 
@@ -108,3 +109,20 @@ def _check_dataloader(loader: Any) -> int:
             raise ValueError(cannot)
         warn(cannot)
     return int(loader.num_workers)
+
+
+def refuse_repeats() -> None:
+    """Raise in a stock loader's second worker, if nothing in its pipe shards the rows."""
+    info, pipe = get_worker_info(), None
+    if info is not None and info.id > 0:
+        pipe = info.dataset
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None:
+        if frame.f_globals.get("__name__") == "torchdata.dataloader2.communication.eventloop":
+            second = getattr(frame.f_locals.get("worker_info"), "worker_id", 0) > 0
+            pipe = frame.f_locals.get("source_datapipe") if second else pipe
+        frame = frame.f_back
+    if isinstance(pipe, IterDataPipe) and not any(hasattr(stage, "apply_sharding") for stage in all_stages(pipe)):
+        raise ValueError(
+            "Every worker of this loader would give all the rows. End the pipe with .distribute_even(batch_size=...)."
+        )

@@ -33,7 +33,7 @@ def split_pipe(pipe: Any) -> Tail:
             raise _not_one_to_one([pipe])
         stages.insert(0, pipe)
         pipe = sources[0]
-    local = [number for number, stage in enumerate(stages) if not getattr(stage, "is_replicable", lambda: True)()]
+    local = [number for number, stage in enumerate(stages) if not _runs_in_worker(stage)]
     split = min(local, default=len(stages))
     return Tail(pipe, stages[:split], stages[split:])
 
@@ -63,6 +63,11 @@ def through(stages: list[Any], lists: Iterable[list[Any]]) -> Generator[Any, Non
         raise errors.pop()
     if made != given:
         raise _not_one_to_one(stages)
+
+
+def _runs_in_worker(stage: Any) -> bool:
+    counts = stage_name(stage) in ("enumerate", "add_index")
+    return not counts and getattr(stage, "is_replicable", lambda: True)()
 
 
 def _not_one_to_one(stages: list[Any]) -> ValueError:

@@ -147,9 +147,11 @@ def test_bfloat16_is_refused_with_a_cure():
 
 def test_writing_to_a_column_leaves_its_source_alone():
     source = np.arange(3)
-    chunk = dp.Chunk({"x": source, "y": pa.array(RAGGED)})
+    lists = pa.array(RAGGED)
+    chunk = dp.Chunk({"x": source, "y": lists})
     chunk["x"][0] = chunk["y"][0][0] = 9
-    assert (source.tolist(), chunk.arrow("y").to_pylist()) == ([0, 1, 2], RAGGED)
+    assert (source.tolist(), lists.to_pylist()) == ([0, 1, 2], RAGGED)
+    assert chunk.arrow("y").to_pylist() == [[9, 2], [], [3]]
 
 
 @pytest.mark.parametrize(
