@@ -5,13 +5,14 @@ from __future__ import annotations
 import os
 import stat
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import BinaryIO, ClassVar
+from typing import BinaryIO, ClassVar, TypeVar
 
 from datapipes.errors import DataError
 
+T = TypeVar("T")
 _SAMPLE_BYTES = 1 << 14
 
 
@@ -28,17 +29,21 @@ class File:
     remote: ClassVar[bool] = False
 
     def read(self, start: int, stop: int) -> bytes:
-        with self._open(buffering=0) as stream:
-            stream.seek(start)
-            data = stream.read(stop - start)
-            while len(data) < stop - start and (more := stream.read(stop - start - len(data))):
+        descriptor = self._opened(lambda: os.open(self.location, os.O_RDONLY))
+        try:
+            data = os.pread(descriptor, stop - start, start)
+            while len(data) < stop - start and (
+                more := os.pread(descriptor, stop - start - len(data), start + len(data))
+            ):
                 data += more
-            self._compare(os.fstat(stream.fileno()))
+            self._compare(os.fstat(descriptor))
             return data
+        finally:
+            os.close(descriptor)
 
     def open(self) -> BinaryIO:
         """The stored bytes. Call `check` after reading and before trusting them."""
-        return self._open(buffering=-1)
+        return self._opened(lambda: open(self.location, "rb"))  # noqa: SIM115
 
     def check(self) -> None:
         try:
@@ -71,9 +76,9 @@ class File:
                 "If the file is cut off or damaged, fetch it again. If it has another format, use that parser."
             ) from error
 
-    def _open(self, buffering: int) -> BinaryIO:
+    def _opened(self, opening: Callable[[], T]) -> T:
         try:
-            return open(self.location, "rb", buffering=buffering)
+            return opening()
         except FileNotFoundError:
             raise self.changed() from None
 

@@ -22,7 +22,7 @@ from datapipes.formats.streams import MAGIC, checked_encoding, compression_of, o
 SCAN_BYTES = 2 << 20
 MAX_ROW_BYTES = 256 << 20
 LF, CR = 10, 13
-_SLAB = 1 << 19
+_SLAB = 1 << 20
 NOT_UTF8 = 'the text is not UTF-8. Pass its encoding, such as encoding="latin-1", "cp1252" or "utf-16"'
 _NOT_TEXT = {
     b"PK\x03\x04": "the file is a zip archive or an Excel workbook. Unpack it, or save it as text",

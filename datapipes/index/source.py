@@ -21,7 +21,7 @@ from datapipes.index.index import Index
 from datapipes.index.listing import Paths
 from datapipes.threads import ordered_map
 
-PIECE_BYTES = 2 << 20
+PIECE_BYTES = 4 << 20  # smaller pieces mean more calls, and each call hands the GIL to another thread
 _REMOTE_THREADS = 32
 
 

@@ -17,7 +17,7 @@ from datapipes.runtime.batches import Group
 from datapipes.runtime.table import Table
 from datapipes.threads import ahead
 
-GROUP_BYTES = 2 << 20
+GROUP_BYTES = 4 << 20
 _GROUP_BATCHES = 256
 
 
