@@ -43,7 +43,7 @@ class File:
 
     def open(self) -> BinaryIO:
         """The stored bytes. Call `check` after reading and before trusting them."""
-        return self._opened(lambda: open(self.location, "rb"))  # noqa: SIM115
+        return self._opened(lambda: open(self.location, "rb"))
 
     def check(self) -> None:
         try:
