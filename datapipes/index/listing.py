@@ -95,7 +95,7 @@ def hidden_below(pattern: str, path: str, folder: bool) -> bool:
 
 def fitting(folder: str, files: list[File], suffixes: Sequence[str]) -> list[File]:
     others = {file.path for file in files if not plain_name(file.path).endswith(tuple(suffixes))}
-    if not others or len(others) == len(files):
+    if not suffixes or not others or len(others) == len(files):
         return files
     warn(
         f"{folder}: passing over {len(others):,} file(s) that do not end in {listed(suffixes)}: "

@@ -23,10 +23,10 @@ def column(tmp_path):
 
 
 def test_a_fraction_after_a_million_whole_numbers_makes_all_of_them_floats(tmp_path):
-    chunks = list(dp.shard_files(write(tmp_path / "a.csv", "x\n" + "123\n" * 10**6 + "0.5\n")).batched_parse_csv())
+    chunks = list(dp.shard_files(write(tmp_path / "a.csv", "x\n" + "12345\n" * 10**6 + "0.5\n")).batched_parse_csv())
     assert len(chunks) > 1
     assert {chunk["x"].dtype for chunk in chunks} == {np.dtype("float64")}
-    assert sum(chunk["x"].sum() for chunk in chunks) == 123_000_000.5
+    assert sum(chunk["x"].sum() for chunk in chunks) == 12_345_000_000.5
 
 
 @pytest.mark.parametrize(("other", "expected"), [("0.5", [1.0, 0.5]), ("NA", [1.0, NAN]), ("007", ["1", "007"])])
