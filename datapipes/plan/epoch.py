@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-import numpy as np
-
 from datapipes.plan.dealing import Leg
 from datapipes.plan.spans import Spans, edges_of
 from datapipes.plan.windows import Layout, Visit
@@ -31,11 +29,9 @@ class EpochPlan:
     def visits(self, rank: int, worker: int) -> Iterator[Visit]:
         """The windows that one worker still has to read, in order."""
         deal, lane = self._deal, worker * self.leg.ranks + rank
-        start, stop = (int(edge) for edge in self._edges[lane : lane + 2])
-        done = int(self._done[lane])
-        units = self._units.select(Spans.of(start + done, stop))
-        repeats = 0
-        if self.leg.uneven == "pad":
-            batches = np.subtract(deal.batches(deal.steps), deal.batches(self.leg.steps))[lane]
-            repeats = int(batches) * deal.leg.batch_size - len(units)
-        return self.layout.visits(units, deal, lane, done, repeats)
+        batches = int(deal.batches(deal.steps)[lane])
+        if batches == deal.batches(self.leg.steps)[lane]:
+            return iter(())
+        units = self._units.select(Spans.of(*(int(edge) for edge in self._edges[lane : lane + 2])))
+        repeats = batches * deal.leg.batch_size - len(units) if self.leg.uneven == "pad" else 0
+        return self.layout.visits(units, deal, lane, int(self._done[lane]), repeats)

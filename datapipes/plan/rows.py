@@ -47,12 +47,12 @@ class RowLayout:
         return left, deal
 
     def visits(self, units: Spans, deal: Deal, lane: int, done: int, repeats: int) -> Iterator[Visit]:
-        for window, positions, again in stays(units, self.cuts, repeats):
-            count = len(positions)
+        for window, positions, taken, again in stays(units, self.cuts, done, repeats):
+            count = len(positions) - taken
             ends = deal.ends(lane, done, done + count) - done
             real = np.arange(count) < count - again if deal.leg.uneven == "pad" else None
             reads, stretches = self._contents(window)
-            yield Visit(window, reads, partial(self._pick, window, stretches, Picks(positions, ends, real)))
+            yield Visit(window, reads, partial(self._pick, window, stretches, Picks(positions, ends, real), taken))
             done += count
 
     def _cut(self, deal: Deal) -> np.ndarray:
@@ -100,7 +100,9 @@ class RowLayout:
             before = int(edges[-1])
         return reads, stretches
 
-    def _pick(self, window: int, stretches: list[tuple[Spans, int]], picks: Picks, _: np.ndarray | None) -> Picks:
+    def _pick(
+        self, window: int, stretches: list[tuple[Spans, int]], picks: Picks, taken: int, _: np.ndarray | None
+    ) -> Picks:
         strands = [np.resize(spans.positions(), count) for spans, count in stretches]
         rows = np.concatenate(strands)
         seed = self._shuffle.key(Use.ROWS, self._epoch, window)
@@ -111,4 +113,4 @@ class RowLayout:
             rows = rows[np.argsort(progress, kind="stable")[picks.rows]]
         else:
             rows = rows[picks.rows]
-        return Picks(rows, picks.ends, picks.real)
+        return Picks(rows[taken:], picks.ends, picks.real, earlier=rows[:taken])

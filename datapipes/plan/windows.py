@@ -38,6 +38,7 @@ class Picks:
     ends: np.ndarray  # [batches] where batches end. Rows past the last end begin a batch that the next window fills.
     real: np.ndarray | None = None  # [n] false for repeats; only with uneven="pad"
     buckets: np.ndarray | None = None  # [batches]
+    earlier: np.ndarray | None = None  # the rows that the lane took from this window before a resume
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,7 @@ class Layout(Protocol):
         """Deal the units that are left. The first call settles the windows."""
 
     def visits(self, units: Spans, deal: Deal, lane: int, done: int, repeats: int) -> Iterator[Visit]:
-        """The windows that hold a lane's `units`, which follow `done` earlier ones and precede `repeats` repeats."""
+        """The windows that hold a lane's `units`, less the `done` first ones, and with `repeats` repeats after them."""
 
 
 def shared_edges(lane_edges: np.ndarray, nbytes: int, shuffle: Shuffle) -> np.ndarray:
@@ -69,16 +70,22 @@ def shared_edges(lane_edges: np.ndarray, nbytes: int, shuffle: Shuffle) -> np.nd
     return lane_edges[np.arange(groups + 1) * lanes // groups]
 
 
-def stays(units: Spans, cuts: np.ndarray, repeats: int) -> Iterator[tuple[int, np.ndarray, int]]:
-    """Each window that a lane enters, its positions there, and how many of the last ones are repeats."""
-    left = len(units)
-    if repeats and not left:
-        yield len(cuts) - 2, np.arange(repeats) % (cuts[-1] - cuts[-2]), repeats
-    for window, spans in units.by_window(cuts):
-        positions = spans.positions()
-        left -= len(positions)
-        if left or not repeats:
-            yield window, positions, 0
+def stays(units: Spans, cuts: np.ndarray, done: int, repeats: int) -> Iterator[tuple[int, np.ndarray, int, int]]:
+    """Each window that a lane enters from its unit `done` on, and all its positions there.
+
+    With them comes how many of the first ones are done, and how many of the last ones are repeats.
+    """
+    if not len(units):
+        yield len(cuts) - 2, np.arange(repeats) % (cuts[-1] - cuts[-2]), 0, repeats
+        return
+    unit = min(done, len(units) - 1)
+    cut = cuts[np.searchsorted(cuts, units.select(Spans.of(unit, unit + 1)).starts[0], "right") - 1]
+    before = int(np.clip(cut - units.starts, 0, units.stops - units.starts).sum())
+    for window, spans in units.select(Spans.of(before, len(units))).by_window(cuts):
+        positions, taken = spans.positions(), max(done - before, 0)
+        before += len(positions)
+        if before < len(units) or not repeats:
+            yield window, positions, taken, 0
         else:  # repeats come from the window at hand, so they cost no reading
             again = (positions[-1] + 1 + np.arange(repeats)) % (cuts[window + 1] - cuts[window])
-            yield window, np.concatenate([positions, again]), repeats
+            yield window, np.concatenate([positions, again]), taken, repeats

@@ -78,7 +78,9 @@ class Dataset:
 
     def _window(self, visit: Visit, readers: list[SourceReader], seed: int) -> Window:
         picks, chunks = visit.pick(None), list[Chunk]()
-        arranger = Arranger(picks.rows, sum(int(self.sizes[n].rows[blocks].sum()) for n, blocks in visit.reads))
+        # Rows taken before a resume are mapped too, so that maps see the same chunks and draw the same numbers.
+        wanted = picks.rows if picks.earlier is None else np.concatenate([picks.earlier, picks.rows])
+        arranger = Arranger(wanted, sum(int(self.sizes[n].rows[blocks].sum()) for n, blocks in visit.reads))
         for source, blocks in visit.reads:
             with closing(readers[source].pieces(blocks)) as pieces:
                 for own, chunk in pieces:

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterator, Mapping
 from contextlib import closing
+from inspect import GEN_CLOSED, GEN_SUSPENDED, getgeneratorstate
 from itertools import chain
 from typing import Any
 
 from torch.utils.data import IterDataPipe
 
 from datapipes.errors import whole_number
+from datapipes.runtime.bookmark import Bookmark
 from datapipes.runtime.job import Job
 from datapipes.runtime.pinning import pinner
 from datapipes.runtime.pool import Pool
@@ -50,16 +52,29 @@ class Loader:
         self._pool: Pool | None = None
         self._iteration: Callable[[], Generator[Any, None, None] | None] = _no_iteration
         self._times_asked = 0
-        self._epoch = 0
+        self._bookmark = Bookmark()
 
     def __len__(self) -> int:
         """The steps of a whole epoch, which are the same on every rank."""
         return len(self._tail.sink)
 
     def set_epoch(self, epoch: int) -> None:
-        """Make `epoch` the next one. Epochs count up by themselves, so this is rarely needed."""
+        """Make `epoch` the next one. With the epoch of a restored state, the position in it is kept."""
         self._times_asked = self._tail.sink._times_asked
-        self._epoch = whole_number("epoch", epoch, 0)
+        self._bookmark.set_epoch(epoch)
+
+    def state_dict(self) -> dict[str, Any]:
+        """The position after the last batch that was taken: small, plain data that is the same on every rank."""
+        self._follow_pipe()
+        self._bookmark.data = self._bookmark.data or self._tail.sink._prepared().identity()
+        return self._bookmark.state()
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Let the next loop go on from a state. Ranks, workers, batch size and `uneven` may differ from then."""
+        self._bookmark.load(state, self._tail.sink._prepared())
+        self._times_asked = self._tail.sink._times_asked
+        if (iteration := self._iteration()) is not None and getgeneratorstate(iteration) == GEN_SUSPENDED:
+            self._end_iteration()
 
     def __iter__(self) -> Iterator[Any]:
         self._end_iteration()
@@ -83,7 +98,7 @@ class Loader:
         self.close()
 
     def _end_iteration(self) -> None:
-        if (iteration := self._iteration()) is not None and iteration.gi_frame is not None:  # type: ignore[attr-defined]
+        if (iteration := self._iteration()) is not None and getgeneratorstate(iteration) != GEN_CLOSED:
             iteration.close()
             self._iteration = _no_iteration
 
@@ -92,20 +107,26 @@ class Loader:
             self._pool.close()
             self._pool = None
 
+    def _follow_pipe(self) -> None:
+        """`set_epoch` may be called on the pipe as well."""
+        if self._tail.sink._times_asked != self._times_asked:
+            self.set_epoch(self._tail.sink._asked_epoch)
+
     def _iterate(self) -> Generator[Any, None, None]:
-        sink = self._tail.sink
-        if sink._times_asked != self._times_asked:
-            self.set_epoch(sink._asked_epoch)
-        ranks = sink._ranks()
-        job = sink._start(ranks, lambda: sink._fresh_job(self._epoch, ranks, self._workers))
-        self._epoch += 1
+        self._follow_pipe()
+        sink, bookmark, ranks = self._tail.sink, self._bookmark, self._tail.sink._ranks()
+        job, steps = sink._start(
+            ranks, lambda: bookmark.next_job(sink._fresh_job(0, ranks, self._workers), sink._supply())
+        )
         try:
             with closing(self._item_lists(job)) as lists:
-                for items in lists:
-                    yield from items
+                count = yield from bookmark.count(job, steps, lists)
         except Exception:
             self._stop_workers()
             raise
+        if not count and any(leg.steps for leg in job.legs):  # only a stream finds that out so late
+            bookmark.pass_over(job)
+            yield from self._iterate()
 
     def _item_lists(self, job: Job) -> Generator[list[Any], None, None]:
         sink, pin = self._tail.sink, pinner(self._pin_memory)
@@ -130,7 +151,9 @@ def _no_iteration() -> None:
 def _unless_replaced(loader: Loader, iteration: object) -> Iterator[Any]:
     """An iterator that was closed for a newer one must not look like an epoch that has ended."""
     if loader._iteration is not iteration:
-        raise RuntimeError("This iterator was ended by a newer one, or by close(). A loader serves one at a time.")
+        raise RuntimeError(
+            "This iterator was ended by a newer one, close() or load_state_dict(). A loader serves one at a time."
+        )
     yield from ()
 
 

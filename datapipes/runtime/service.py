@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import json
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from torch.utils.data import IterDataPipe
 
 from datapipes.errors import whole_number
+from datapipes.runtime.bookmark import Bookmark
 from datapipes.runtime.graph import all_stages, stage_name
 from datapipes.runtime.loader import Loader
+from datapipes.runtime.tail import split_pipe
 
 _ALONE = "Use dp.ReadingService(num_workers=...) alone."
 
@@ -17,38 +20,80 @@ _ALONE = "Use dp.ReadingService(num_workers=...) alone."
 class ReadingService:
     """The reading service for DataLoader2. It covers ranks too, so it needs no other service beside it.
 
-    The arguments are those of `dp.Loader`. DataLoader2 works on a copy of the service: reach that as
-    `loader.reading_service`.
+    DataLoader2 works on a copy of the service: reach that as `loader.reading_service`.
+
+    Args:
+        num_workers: As for `dp.Loader`, like `pin_memory` and `multiprocessing_context`.
+        state: What `state_dict` returned, here or on a `dp.Loader`. The first loop goes on from there.
 
     Example:
-        >>> loader = DataLoader2(pipe, reading_service=dp.ReadingService(num_workers=4))
+        >>> loader = DataLoader2(pipe, reading_service=dp.ReadingService(num_workers=4, state=saved))
+        >>> saved = loader.reading_service.state_dict()
     """
 
-    def __init__(self, num_workers: int = 0, *, pin_memory: bool = False, multiprocessing_context: Any = None) -> None:
+    def __init__(
+        self,
+        num_workers: int = 0,
+        state: Mapping[str, Any] | None = None,
+        *,
+        pin_memory: bool = False,
+        multiprocessing_context: Any = None,
+    ) -> None:
         _register()
         self._workers = whole_number("num_workers", num_workers, 0)
         self._options = {"pin_memory": pin_memory, "multiprocessing_context": multiprocessing_context}
         self._loader: Loader | None = None
+        self._bookmark, self._resumes = Bookmark(), state is not None
+        self._original, self._copied = True, False
         self._epoch: int | None = None
+        if state is not None:
+            self._bookmark.load(state)
+
+    def __getstate__(self) -> dict[str, Any]:
+        self._copied = True
+        return {**vars(self), "_original": False}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         _register()
         vars(self).update(state)
 
     def set_epoch(self, epoch: int) -> None:
-        """Make `epoch` the next one."""
-        self._epoch = whole_number("epoch", epoch, 0)
-        if self._loader is not None:
-            self._loader.set_epoch(epoch)
+        """Make `epoch` the next one. With the epoch of a restored state, the position in it is kept."""
+        (self._loader if self._loader is not None else self._bookmark).set_epoch(epoch)
+        self._epoch = epoch
+
+    def state_dict(self) -> dict[str, Any]:
+        """The position after the last batch that was taken: small, plain data that is the same on every rank."""
+        if self._original and self._copied and self._loader is None:
+            raise RuntimeError(
+                "DataLoader2 works on a copy of this service, so this one has no position. "
+                "Call loader.reading_service.state_dict()."
+            )
+        return self._bookmark.state()
 
     def initialize(self, datapipe: IterDataPipe[Any]) -> IterDataPipe[Any]:
         """Called by DataLoader2."""
         if "_IterateQueueDataPipes" in map(stage_name, all_stages(datapipe)):
             raise ValueError(f"MultiProcessingReadingService before dp.ReadingService hides the pipe from it. {_ALONE}")
-        self._loader = Loader(datapipe, self._workers, **self._options)
+        loader = self._loader = Loader(datapipe, self._workers, **self._options)
+        loader._bookmark = self._bookmark
+        if self._resumes or self._epoch is not None:  # these count for more than a set_epoch on the pipe
+            loader._times_asked = loader._tail.sink._times_asked
+        return _Served(loader)  # type: ignore[abstract]
+
+    def checkpoint(self) -> bytes:
+        """Called by DataLoader2."""
+        return json.dumps(self._bookmark.state()).encode()
+
+    def restore(self, datapipe: IterDataPipe[Any], serialized_state: bytes) -> IterDataPipe[Any]:
+        """Called by DataLoader2, with the pipe out of its own state."""
+        state = json.loads(serialized_state)
+        self._resumes = state["data"] is not None or state["epoch"] > 0
+        self._bookmark.load(state)
         if self._epoch is not None:
-            self._loader.set_epoch(self._epoch)
-        return _Served(self._loader)  # type: ignore[abstract]
+            self._bookmark.set_epoch(self._epoch)
+        split_pipe(datapipe).sink._forget()
+        return self.initialize(datapipe)
 
     def initialize_iteration(self, seed_generator: Any, iter_reset_fn: Any = None) -> None:
         """Called by DataLoader2. Its seeds are ignored: see `chunk_shuffle(seed=)`."""

@@ -12,11 +12,13 @@ from torch.utils.data import IterDataPipe
 from torch.utils.data.datapipes.iter.sharding import SHARDING_PRIORITIES
 
 from datapipes.errors import warn, whole_number
+from datapipes.index.source import Source
 from datapipes.plan.dealing import Leg
 from datapipes.runtime.agreement import agree, excuse
 from datapipes.runtime.batches import Batch, Group
 from datapipes.runtime.dataset import Dataset
 from datapipes.runtime.drift import DriftWatch
+from datapipes.runtime.graph import all_stages
 from datapipes.runtime.job import Job, Supply
 from datapipes.runtime.recipe import recipe_of
 from datapipes.runtime.stock import StockState, calling_loader
@@ -57,26 +59,19 @@ class Sink(IterDataPipe[Batch]):
 
     def __len__(self) -> int:
         """The steps of an epoch, which are the same on every rank."""
-        supply = self._supply()
-        if isinstance(supply, Stream):
+        if isinstance(self._supply(), Stream):
             raise TypeError(
                 "This pipe has no len(): that needs shard_files, a parser, and only stages of datapipes "
                 "before distribute_even."
             )
         ranks = self._stock.ranks if self._stock.worker() and self._stock.ranks else self._ranks()
-        try:
-            supply.prepare()
-        except Exception as error:
-            if ranks.from_group:
-                excuse(error)
-            raise
-        return supply.steps(self._fresh_job(0, ranks, 1)) or 0
+        return self._prepared().steps(self._fresh_job(0, ranks, 1)) or 0
 
     def __iter__(self) -> Iterator[Batch]:
         worker, epoch = self._stock.worker(), self._stock.take_epoch()
         if worker is None:
             ranks = self._ranks()
-            job = self._start(ranks, lambda: self._fresh_job(epoch, ranks, 1))
+            job, _ = self._start(ranks, lambda: self._fresh_job(epoch, ranks, 1))
         elif self._stock.ranks is None or not self._stock.sees_loader():
             raise RuntimeError(
                 "This pipe is read in a worker, but its loader never showed it to the main process, so it knows "
@@ -122,6 +117,23 @@ class Sink(IterDataPipe[Batch]):
             self._cached_supply = Stream(self.source_datapipe) if recipe is None else Dataset(recipe)
         return self._cached_supply
 
+    def _prepared(self) -> Supply:
+        """For calls that not every rank needs to make."""
+        try:
+            self._supply().prepare()
+        except Exception as error:
+            if self._batching.rank is None:
+                excuse(error)
+            raise
+        return self._supply()
+
+    def _forget(self) -> None:
+        """Look at the files anew, as a pipe from a pickle must."""
+        self._cached_supply = None
+        for stage in all_stages(self):
+            if isinstance(source := vars(stage).get("_source"), Source):
+                source.forget()
+
     def _ranks(self) -> Ranks:
         return find_ranks(self._batching.rank, self._batching.world_size)
 
@@ -129,14 +141,18 @@ class Sink(IterDataPipe[Batch]):
         leg = Leg(ranks.count, max(workers, 1), self._batching.batch_size, self._batching.uneven)
         return Job(epoch, (leg,), ranks.rank)
 
-    def _start(self, ranks: Ranks, choose_job: Callable[[], Job]) -> Job:
-        """Get ready for an epoch, in the main process. `choose_job` is called once the data is indexed."""
+    def _start(self, ranks: Ranks, choose_job: Callable[[], Job]) -> tuple[Job, int | None]:
+        """Get ready for an epoch, in the main process. `choose_job` is called once the data is indexed.
+
+        Returns the job, and the steps of its last leg if they can be known.
+        """
         supply, jobs = self._supply(), []
 
         def settings() -> dict[str, Any]:
             supply.prepare()
-            jobs.append(job := choose_job())
+            job = choose_job()
             steps, leg = supply.steps(job), job.legs[-1]
+            jobs.append((job, steps))
             if steps == 0:
                 warn(f'uneven="drop" leaves no step: the rows do not fill one batch on each of {ranks.count} ranks.')
             own = {"num_workers": leg.workers, "batch_size": leg.batch_size, "uneven": leg.uneven, "step": leg.steps}

@@ -1,0 +1,101 @@
+"""A loader's place in its epochs, counted as the user takes batches."""
+
+from __future__ import annotations
+
+from collections.abc import Generator, Iterable
+from dataclasses import dataclass, replace
+from typing import Any
+
+from datapipes.errors import warn, whole_number
+from datapipes.runtime.job import Job, Supply
+from datapipes.runtime.state import Position, check_same, from_state, to_state
+
+
+@dataclass
+class _Progress:
+    job: Job
+    steps: int | None  # of the job's last leg, once they are known
+    taken: int
+    left_loop: bool = False
+
+    def position(self) -> Position:
+        *earlier, leg = self.job.legs
+        if self.taken == self.steps:
+            return Position(self.job.epoch + 1, (), not self.left_loop)
+        return Position(self.job.epoch, (*earlier, replace(leg, steps=self.taken)) if self.taken else tuple(earlier))
+
+
+class Bookmark:
+    def __init__(self) -> None:
+        self.data: dict[str, Any] | None = None  # the identity of the data and the settings, once it is known
+        self._next = Position()  # where the next loop starts
+        self._progress: _Progress | None = None  # of the last loop, unless the user has moved the bookmark since
+        self._user_counts = False  # whether the user has named the epoch that `_next` resumes
+
+    def state(self) -> dict[str, Any]:
+        return to_state(self._progress.position() if self._progress else self._next, self.data)
+
+    def load(self, state: Any, supply: Supply | None = None) -> None:
+        """`supply` is prepared. Without one, the state is held against the data when the next loop starts."""
+        position, data = from_state(state)
+        if supply is not None and data is not None:
+            check_same(data, supply.identity())
+        self._next, self.data, self._progress, self._user_counts = position, data, None, False
+
+    def set_epoch(self, epoch: int) -> None:
+        epoch, self._progress = whole_number("epoch", epoch, 0), None
+        if self._next.at_last_batch and epoch == self._next.epoch - 1:
+            _warn_of_finished(epoch)
+        elif epoch != self._next.epoch:
+            self._next = Position(epoch)
+        self._user_counts = True
+
+    def next_job(self, fresh: Job, supply: Supply) -> Job:
+        """The job of the next loop, on the topology of `fresh`. `supply` is prepared."""
+        if self.data is not None:
+            check_same(self.data, supply.identity())
+        self.data = supply.identity()
+        epoch, legs = self._next.epoch, self._next.legs
+        if not legs:
+            return replace(fresh, epoch=epoch)
+        same = replace(legs[-1], steps=0) == fresh.legs[0]
+        job = replace(fresh, epoch=epoch, legs=legs if same else legs + fresh.legs)
+        if supply.steps(job) == job.legs[-1].steps:
+            self.pass_over(job)
+            return replace(fresh, epoch=epoch + 1)
+        return job
+
+    def pass_over(self, job: Job) -> None:
+        """A resumed epoch has no step left on this topology."""
+        if self._user_counts:
+            _warn_of_finished(job.epoch)
+        self._next, self._user_counts = Position(job.epoch + 1), False
+
+    def count(self, job: Job, steps: int | None, lists: Iterable[list[Any]]) -> Generator[Any, None, int]:
+        """Hand out an epoch's items, and return how many there were."""
+        progress = self._progress = _Progress(job, steps, job.legs[-1].steps)
+        self._next = Position(job.epoch + 1)
+        for items in lists if steps is not None else _finding_end(lists, progress):
+            for item in items:
+                progress.taken += 1
+                self._progress = progress
+                yield item
+        progress.steps, progress.left_loop = progress.taken, True
+        return progress.taken - job.legs[-1].steps
+
+
+def _finding_end(lists: Iterable[list[Any]], progress: _Progress) -> Generator[list[Any], None, None]:
+    """A stream has no len(), so look ahead to know its last batch when it is handed out."""
+    held: list[Any] = []
+    for items in lists:
+        yield held
+        held = items
+    progress.steps = progress.taken + len(held)
+    yield held
+
+
+def _warn_of_finished(epoch: int) -> None:
+    warn(
+        f"set_epoch({epoch}) names the restored epoch, which has no step left, so the next loop runs {epoch + 1}. "
+        'Leave set_epoch out, or count on from state["epoch"]: a later set_epoch with that number would repeat it.'
+    )
