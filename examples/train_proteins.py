@@ -4,6 +4,7 @@
     torchrun --nproc-per-node 3 examples/train_proteins.py "data/*.csv" --sequence seq --label fold
 
 Without files it makes sample shards of its own. The same command gives the same numbers on every run.
+With --checkpoint FILE, a job that was killed goes on from its last checkpoint, on any number of ranks.
 """
 
 import argparse
@@ -12,6 +13,8 @@ import os
 import random
 import tempfile
 import zlib
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -29,7 +32,9 @@ ALPHABET = "ACDEFGHIKLMNPQRSTVWY"
 IDS = len(ALPHABET) + 2  # with padding, and the id of any other letter
 
 
-def make_loader(files: str, classes: list[str], args: argparse.Namespace, shuffle: bool) -> DataLoader2:
+def make_loader(
+    files: str, classes: list[str], args: argparse.Namespace, shuffle: bool, state: Any = None
+) -> DataLoader2:
     """All the data code. It is the same for any number of ranks and workers."""
     label, known = args.label, pa.array(classes)
     pipe = (
@@ -42,7 +47,7 @@ def make_loader(files: str, classes: list[str], args: argparse.Namespace, shuffl
     if shuffle:
         pipe = pipe.chunk_shuffle(seed=args.seed)
     pipe = pipe.distribute_even(batch_size=args.batch_size)
-    return DataLoader2(pipe, reading_service=dp.ReadingService(num_workers=args.workers))
+    return DataLoader2(pipe, reading_service=dp.ReadingService(num_workers=args.workers, state=state))
 
 
 def find_classes(files: str, label: str) -> list[str]:
@@ -64,8 +69,14 @@ class Classifier(nn.Module):
         return self.head(self.pairs(tokens[:, :-1] * IDS + tokens[:, 1:]))
 
 
-def train(model: nn.Module, optimizer: torch.optim.Optimizer, loader: DataLoader2, args: argparse.Namespace) -> str:
-    """One epoch. Returns its report."""
+def train(
+    model: nn.Module,
+    optimizer: torch.optim.Optimizer,
+    loader: DataLoader2,
+    save: Callable[[], None],
+    args: argparse.Namespace,
+) -> str:
+    """One epoch, or the rest of one after a resume. Returns the report of these steps."""
     model.train()
     total, steps, origins = torch.zeros((), device=args.device), 0, []
     for batch in loader:
@@ -77,7 +88,35 @@ def train(model: nn.Module, optimizer: torch.optim.Optimizer, loader: DataLoader
         total += loss.detach() * len(labels)
         steps += 1
         origins += origins_of(batch)
+        if steps % args.checkpoint_every == 0:
+            save()
+    save()
     return report("loss", total.item(), steps, origins)
+
+
+def save_checkpoint(path: Path | None, model: nn.Module, optimizer: torch.optim.Optimizer, loader: DataLoader2) -> None:
+    """All three states are the same on every rank. A model with dropout would save torch's generators too."""
+    if path is None or not is_first_rank():
+        return
+    parts = {"model": model, "optimizer": optimizer, "loader": loader.reading_service}
+    path.parent.mkdir(parents=True, exist_ok=True)
+    unfinished = path.with_name(f"{path.name}.unfinished")
+    with open(unfinished, "wb") as file:
+        torch.save({name: part.state_dict() for name, part in parts.items()}, file)
+        file.flush()
+        os.fsync(file.fileno())
+    unfinished.replace(path)  # atomic, so a kill at any moment leaves a whole checkpoint
+
+
+def load_checkpoint(path: Path | None, model: nn.Module, optimizer: torch.optim.Optimizer) -> Any:
+    """Returns the loader's state, or None if there is no checkpoint yet."""
+    if path is None or not path.exists():
+        return None
+    saved = torch.load(path, map_location="cpu", weights_only=True)
+    model.load_state_dict(saved["model"])
+    optimizer.load_state_dict(saved["optimizer"])
+    say(f"resuming from {path}")
+    return saved["loader"]
 
 
 @torch.no_grad()
@@ -138,7 +177,12 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--batch-size", type=int, default=64, help="per rank")
     parser.add_argument("--workers", type=int, default=2, help="per rank")
     parser.add_argument("--seed", type=int, default=0)
-    return parser.parse_args()
+    parser.add_argument("--checkpoint", type=Path, metavar="FILE", help="save here, and resume from here if it exists")
+    parser.add_argument("--checkpoint-every", type=int, default=100, metavar="STEPS", help="and after each epoch")
+    args = parser.parse_args()
+    if args.checkpoint_every < 1:
+        parser.error("--checkpoint-every must be at least 1.")
+    return args
 
 
 def start_rank() -> torch.device:
@@ -155,8 +199,12 @@ def start_rank() -> torch.device:
     return device
 
 
+def is_first_rank() -> bool:
+    return not dist.is_initialized() or dist.get_rank() == 0
+
+
 def say(text: str) -> None:
-    if not dist.is_initialized() or dist.get_rank() == 0:
+    if is_first_rank():
         print(text, flush=True)
 
 
@@ -165,12 +213,18 @@ def run(files: str, valid: str, args: argparse.Namespace) -> None:
     say(f"{len(classes):,} classes, training on {args.device.type}")
     torch.manual_seed(args.seed)
     model = Classifier(len(classes)).to(args.device)
-    parallel = nn.parallel.DistributedDataParallel(model) if dist.is_initialized() else model
     optimizer = torch.optim.Adam(model.parameters(), lr=3e-3)
+    state = load_checkpoint(args.checkpoint, model, optimizer)
+    parallel: nn.Module = model
+    if dist.is_initialized():
+        # By default DDP lays its gradient buckets out anew after its first step, so the first step after a restart
+        # would sum floats in another order than an unbroken run. This option keeps one layout. Ignore its warning.
+        parallel = nn.parallel.DistributedDataParallel(model, find_unused_parameters=True)
 
-    with make_loader(files, classes, args, shuffle=True) as loader:
-        for epoch in range(args.epochs):
-            say(f"epoch {epoch}: {train(parallel, optimizer, loader, args)}")
+    with make_loader(files, classes, args, shuffle=True, state=state) as loader:
+        save = partial(save_checkpoint, args.checkpoint, model, optimizer, loader)
+        while (epoch := loader.reading_service.state_dict()["epoch"]) < args.epochs:  # the one that the next loop runs
+            say(f"epoch {epoch}: {train(parallel, optimizer, loader, save, args)}")
     with make_loader(valid, classes, args, shuffle=False) as loader:
         say(f"evaluation on {'training' if valid == files else 'held-out'} files: {evaluate(model, loader, args)}")
 
