@@ -19,8 +19,13 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     add = parser.add_argument
     add("jobs", nargs="*", metavar="JOB", help=f"any of {', '.join(job_names())} (default: all)")
-    add("--measure", choices=["speed", "shuffle-quality"], default="speed", help="shuffle-quality times nothing")
-    add("--rounds", type=int, default=5, help="timed epochs per contender (default: 5)")
+    add(
+        "--measure",
+        choices=["speed", "resume", "shuffle-quality"],
+        default="speed",
+        help="what to measure (default: speed)",
+    )
+    add("--rounds", type=int, default=5, help="timed turns per contender (default: 5)")
     add("--scale", type=float, default=1.0, help="multiplies each job's rows (default: 1.0)")
     add("--only", metavar="NAME,...", default="", help="run only these contenders and the baseline")
     add("--peers-python", metavar="PATH", help="the Python of an environment made by install_peers.sh")
@@ -50,11 +55,13 @@ def parse_arguments() -> argparse.Namespace:
 def main() -> int:
     args = parse_arguments()
     data = (args.data or Path(tempfile.gettempdir(), "datapipes-benchmarks")).resolve()
-    settings = Settings(args.rounds if args.measure == "speed" else 0, args.scale, args.only, args.peers_python, data)
+    rounds = 0 if args.measure == "shuffle-quality" else args.rounds
+    settings = Settings(rounds, args.scale, args.only, args.peers_python, data)
     machine = {"platform": platform.platform(), "cores": os.cpu_count(), "python": platform.python_version()}
     finished = []
     for name in args.jobs:
-        finished.append(Runner(name, settings).run())
+        runner = Runner(name, settings)
+        finished.append(runner.run_resumes() if args.measure == "resume" else runner.run())
         print(report(finished[-1]))
         if args.json:
             args.json.write_text(json.dumps({"machine": machine, "jobs": list(map(asdict, finished))}, indent=2))

@@ -43,6 +43,15 @@ class Conversion:
 
 
 @dataclass(frozen=True)
+class Resumable:
+    """How a contender saves its position, and goes on from it."""
+
+    prepare: Callable[[Data], Any]  # Untimed.
+    open: Callable[[Any, Any], Any]  # From what `prepare` gave and a state or None: a loader, for use in `with`.
+    state_of: Callable[[Any], Any]
+
+
+@dataclass(frozen=True)
 class Contender:
     """One loader at one setting."""
 
@@ -52,6 +61,7 @@ class Contender:
     conversion: Conversion | None = None
     outside: bool = False  # Runs under --peers-python.
     warm_up: bool = True
+    resumable: Resumable | None = None
 
 
 @dataclass(frozen=True)

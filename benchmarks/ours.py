@@ -1,11 +1,11 @@
 """Turns a job's datapipes chain into contenders."""
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from benchmarks.job import Batch, Contender, Conversion, Data
+from benchmarks.job import Contender, Conversion, Data, Resumable
 
 
 def ours(name: str, make_pipe: Callable[[Data], Any], *, workers: int = 0, dataloader2: bool = False) -> Contender:
@@ -20,15 +20,24 @@ def ours(name: str, make_pipe: Callable[[Data], Any], *, workers: int = 0, datal
     # Built anew by each command, because the code that builds it is what is being measured.
     index = Conversion("datapipes-index", indexed_pipe, reuse=False)
 
-    def open_loader(data: Data) -> Iterable[Batch]:
+    def prepare(data: Data) -> Any:
+        return indexed_pipe(data, data.converted(index.name))
+
+    def open_loader(pipe: Any, state: Any = None) -> Any:
         import datapipes as dp
 
-        pipe = indexed_pipe(data, data.converted(index.name))
-        if not dataloader2:
-            return dp.Loader(pipe, num_workers=workers)
-        from torchdata.dataloader2 import DataLoader2
+        if dataloader2:
+            from torchdata.dataloader2 import DataLoader2
 
-        return DataLoader2(pipe, reading_service=dp.ReadingService(num_workers=workers))
+            return DataLoader2(pipe, reading_service=dp.ReadingService(num_workers=workers, state=state))
+        loader = dp.Loader(pipe, num_workers=workers)
+        if state is not None:
+            loader.load_state_dict(state)
+        return loader
+
+    def state_of(loader: Any) -> Any:
+        return (loader.reading_service if dataloader2 else loader).state_dict()
 
     imports = ("datapipes", "torchdata.dataloader2") if dataloader2 else ("datapipes",)
-    return Contender(name, open_loader, imports, index)
+    resumable = Resumable(prepare, open_loader, state_of)
+    return Contender(name, lambda data: open_loader(prepare(data)), imports, index, resumable=resumable)

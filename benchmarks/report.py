@@ -2,6 +2,7 @@
 
 from statistics import median
 
+from benchmarks.resume import STOP_AT
 from benchmarks.runner import Outcome, Results
 
 
@@ -9,11 +10,14 @@ def report(results: Results) -> str:
     passed = {name: one for name, one in results.outcomes.items() if not (one.skipped or one.error)}
     notes = [f"Skipped {name}: {one.skipped}." for name, one in results.outcomes.items() if one.skipped]
     notes += [f"FAILED {name}: {one.error}." for name, one in results.outcomes.items() if one.error]
-    if len(passed) > 1:
+    if sum(one.check is not None for one in passed.values()) > 1:
         notes.insert(0, f"The {len(passed)} contenders that finished delivered the same rows.")
+    if not results.outcomes:
+        notes.append("None of the chosen contenders is set up to resume.")
     sections = [
         f"## {results.job}: {results.rows:,} rows, {_megabytes(results.source_bytes)} MB",
         _speed(results, passed),
+        _resumes(passed),
         _shuffle_quality(passed),
         _conversions(results),
         "\n".join(notes),
@@ -22,7 +26,7 @@ def report(results: Results) -> str:
 
 
 def _speed(results: Results, passed: dict[str, Outcome]) -> str:
-    baseline = _rates(results.outcomes[results.baseline])
+    baseline = _rates(results.outcomes.get(results.baseline, Outcome()))
     rows = []
     for name, outcome in passed.items():
         if not (rates := _rates(outcome)):
@@ -43,6 +47,15 @@ def _speed(results: Results, passed: dict[str, Outcome]) -> str:
         )
     header = ["Contender", "Rows/s", "Spread", f"To {results.baseline}", "First batch, ms", "Main, MB", "Worker, MB"]
     return _table(header, rows)
+
+
+def _resumes(passed: dict[str, Outcome]) -> str:
+    rows = []
+    for name, outcome in passed.items():
+        if ratios := [one["resumed"] / one["fresh"] for one in outcome.resumes]:
+            waits = [f"{median(one[kind] for one in outcome.resumes) * 1000:,.0f}" for kind in ("fresh", "resumed")]
+            rows.append([name, *waits, f"{median(ratios):.2f}", f"{min(ratios):.2f} to {max(ratios):.2f}"])
+    return _table(["Contender", "Epoch's start, ms", f"Resume at {STOP_AT:.0%}, ms", "Ratio", "Spread"], rows)
 
 
 def _shuffle_quality(passed: dict[str, Outcome]) -> str:

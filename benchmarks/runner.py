@@ -14,6 +14,7 @@ from typing import Any
 
 from benchmarks.job import Contender, Conversion, Data, Job, load_job
 from benchmarks.peers import offline_environment
+from benchmarks.resume import STOP_AT, first_batch, stop
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,7 @@ class Outcome:
 
     check: dict[str, Any] | None = None
     rounds: list[dict[str, Any]] = field(default_factory=list)
+    resumes: list[dict[str, float]] = field(default_factory=list)
     skipped: str | None = None
     error: str | None = None
 
@@ -83,6 +85,28 @@ class Runner:
             for contender in self._remaining():
                 with self._turn(contender, f"round {number}") as outcome:
                     outcome.rounds.append(self._epoch("speed", contender))
+        return self._results
+
+    def run_resumes(self) -> Results:
+        """All in this process: the waits are far shorter than the start of a new one."""
+        self._contenders = [one for one in self._contenders if one.resumable]
+        self._results.outcomes = {one.name: Outcome() for one in self._contenders}
+        starts = {}
+        for contender in self._remaining():
+            with self._turn(contender, f"reading {STOP_AT:.0%} of an epoch"):
+                if contender.conversion:
+                    self._convert(contender, contender.conversion)
+                starts[contender.name] = stop(contender.resumable, self._data)
+        for number in range(1, self._settings.rounds + 1):
+            for contender in self._remaining():
+                with self._turn(contender, f"round {number}") as outcome:
+                    seconds = {}
+                    for kind in ("fresh", "resumed") if number % 2 else ("resumed", "fresh"):
+                        state, expected = starts[contender.name][kind]
+                        seconds[kind], digest = first_batch(contender.resumable, self._data, state)
+                        if digest != expected:
+                            raise TrialError(f"its {kind} loader began with another batch than an unbroken run")
+                    outcome.resumes.append(seconds)
         return self._results
 
     def _remaining(self) -> list[Contender]:
