@@ -16,13 +16,15 @@ class _Progress:
     job: Job
     steps: int | None  # of the job's last leg, once they are known
     taken: int
+    shift: int
     left_loop: bool = False
 
     def position(self) -> Position:
         *earlier, leg = self.job.legs
         if self.taken == self.steps:
-            return Position(self.job.epoch + 1, (), not self.left_loop)
-        return Position(self.job.epoch, (*earlier, replace(leg, steps=self.taken)) if self.taken else tuple(earlier))
+            return Position(self.job.epoch + 1, (), not self.left_loop, self.shift)
+        legs = (*earlier, replace(leg, steps=self.taken)) if self.taken else tuple(earlier)
+        return Position(self.job.epoch, legs, False, self.shift)
 
 
 class Bookmark:
@@ -43,12 +45,29 @@ class Bookmark:
         self._next, self.data, self._progress, self._user_counts = position, data, None, False
 
     def set_epoch(self, epoch: int) -> None:
-        epoch, self._progress = whole_number("epoch", epoch, 0), None
-        if self._next.at_last_batch and epoch == self._next.epoch - 1:
-            _warn_of_finished(epoch)
-        elif epoch != self._next.epoch:
+        epoch, due = whole_number("epoch", epoch, 0), self._next
+        self._progress, self._user_counts = None, True
+        if epoch + due.shift == due.epoch:
+            return
+        if due.at_last_batch and epoch + due.shift == due.epoch - 1:
+            self._run_ahead(due.epoch)
+        elif epoch == due.epoch:
+            self._next = replace(due, shift=0)
+        else:
+            if due.legs:
+                warn(
+                    f"set_epoch({epoch}) gives up the restored position, which is in epoch {due.epoch}. To keep it, "
+                    'count your epochs from state["epoch"].'
+                )
             self._next = Position(epoch)
-        self._user_counts = True
+
+    def _run_ahead(self, epoch: int) -> None:
+        """The user asks for a finished epoch. Theirs now lag ours, or their next `set_epoch` would repeat one."""
+        warn(
+            f"set_epoch names the restored epoch, which has no step left, so the next loop runs epoch {epoch}, and "
+            'later calls count on from there. To run no extra epoch, count your epochs from state["epoch"].'
+        )
+        self._next = Position(epoch, shift=self._next.shift + 1)
 
     def next_job(self, fresh: Job, supply: Supply) -> Job:
         """The job of the next loop, on the topology of `fresh`. `supply` is prepared."""
@@ -68,13 +87,13 @@ class Bookmark:
     def pass_over(self, job: Job) -> None:
         """A resumed epoch has no step left on this topology."""
         if self._user_counts:
-            _warn_of_finished(job.epoch)
-        self._next, self._user_counts = Position(job.epoch + 1), False
+            self._run_ahead(job.epoch + 1)
+        self._next, self._user_counts = Position(job.epoch + 1, shift=self._next.shift), False
 
     def count(self, job: Job, steps: int | None, lists: Iterable[list[Any]]) -> Generator[Any, None, int]:
         """Hand out an epoch's items, and return how many there were."""
-        progress = self._progress = _Progress(job, steps, job.legs[-1].steps)
-        self._next = Position(job.epoch + 1)
+        progress = self._progress = _Progress(job, steps, job.legs[-1].steps, self._next.shift)
+        self._next = Position(job.epoch + 1, shift=progress.shift)
         for items in lists if steps is not None else _finding_end(lists, progress):
             for item in items:
                 progress.taken += 1
@@ -92,10 +111,3 @@ def _finding_end(lists: Iterable[list[Any]], progress: _Progress) -> Generator[l
         held = items
     progress.steps = progress.taken + len(held)
     yield held
-
-
-def _warn_of_finished(epoch: int) -> None:
-    warn(
-        f"set_epoch({epoch}) names the restored epoch, which has no step left, so the next loop runs {epoch + 1}. "
-        'Leave set_epoch out, or count on from state["epoch"]: a later set_epoch with that number would repeat it.'
-    )

@@ -122,6 +122,7 @@ class Loader:
             with closing(self._item_lists(job)) as lists:
                 count = yield from bookmark.count(job, steps, lists)
         except Exception:
+            self._iteration = _no_iteration
             self._stop_workers()
             raise
         if not count and any(leg.steps for leg in job.legs):  # only a stream finds that out so late
@@ -152,7 +153,7 @@ def _unless_replaced(loader: Loader, iteration: object) -> Iterator[Any]:
     """An iterator that was closed for a newer one must not look like an epoch that has ended."""
     if loader._iteration is not iteration:
         raise RuntimeError(
-            "This iterator was ended by a newer one, close() or load_state_dict(). A loader serves one at a time."
+            "This iterator was ended by an error, a newer one, close() or load_state_dict(). Start a new loop."
         )
     yield from ()
 

@@ -64,12 +64,22 @@ class ReadingService:
 
     def state_dict(self) -> dict[str, Any]:
         """The position after the last batch that was taken: small, plain data that is the same on every rank."""
+        self._refuse_original("state_dict()")
+        return self._bookmark.state()
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """The same as `state=`, for checkpointing tools that fill objects in place."""
+        self._refuse_original("load_state_dict(state)")
+        if self._loader is not None:
+            return self._loader.load_state_dict(state)
+        self._bookmark.load(state)
+        self._resumes = True
+
+    def _refuse_original(self, call: str) -> None:
         if self._original and self._copied and self._loader is None:
             raise RuntimeError(
-                "DataLoader2 works on a copy of this service, so this one has no position. "
-                "Call loader.reading_service.state_dict()."
+                f"DataLoader2 works on a copy of this service, so this one is idle. Call loader.reading_service.{call}."
             )
-        return self._bookmark.state()
 
     def initialize(self, datapipe: IterDataPipe[Any]) -> IterDataPipe[Any]:
         """Called by DataLoader2."""
@@ -88,7 +98,7 @@ class ReadingService:
     def restore(self, datapipe: IterDataPipe[Any], serialized_state: bytes) -> IterDataPipe[Any]:
         """Called by DataLoader2, with the pipe out of its own state."""
         state = json.loads(serialized_state)
-        self._resumes = state["data"] is not None or state["epoch"] > 0
+        self._resumes = state != Bookmark().state()
         self._bookmark.load(state)
         if self._epoch is not None:
             self._bookmark.set_epoch(self._epoch)

@@ -12,7 +12,7 @@ from datapipes.errors import DataError, listed
 from datapipes.plan.dealing import Leg
 
 FORMAT, VERSION = "datapipes-loader", 1
-_FIELDS = ("format", "version", "data", "epoch", "legs", "at_last_batch")
+_FIELDS = ("format", "version", "data", "epoch", "legs", "at_last_batch", "shift")
 _AFRESH = "To go on without it, call set_epoch on a new loader."
 # Parts of the data's identity that are hashes, whose values would tell the user nothing.
 _HASHED = {
@@ -29,13 +29,16 @@ class Position:
     epoch: int = 0
     legs: tuple[Leg, ...] = ()  # each with at least one step
     at_last_batch: bool = False  # of the epoch before, whose loop the user had not left yet
+    shift: int = 0  # how far our epoch numbers are ahead of those that the user gives to `set_epoch`
 
 
 def to_state(position: Position, data: Mapping[str, Any] | None) -> dict[str, Any]:
     """`data` is the identity of the data and the settings. It is unknown before DataLoader2's first epoch."""
     legs = [list(astuple(leg)) for leg in position.legs]
-    state = dict(zip(_FIELDS, (FORMAT, VERSION, data, position.epoch, legs, position.at_last_batch), strict=True))
-    return {**json.loads(json.dumps(state)), "checksum": _checksum(state)}
+    # As text, since torch.distributed.checkpoint needs the same keys in the state that it saves and the one it fills.
+    values = (FORMAT, VERSION, json.dumps(data), position.epoch, legs, position.at_last_batch, position.shift)
+    state = dict(zip(_FIELDS, values, strict=True))
+    return {**state, "checksum": _checksum(state)}
 
 
 def from_state(state: Any) -> tuple[Position, dict[str, Any] | None]:
@@ -61,7 +64,7 @@ def from_state(state: Any) -> tuple[Position, dict[str, Any] | None]:
     if not intact:
         raise _damaged("its values do not match its checksum")
     legs = tuple(Leg(*leg) for leg in state["legs"])
-    return Position(state["epoch"], legs, state["at_last_batch"]), json.loads(json.dumps(state["data"]))
+    return Position(state["epoch"], legs, state["at_last_batch"], state["shift"]), json.loads(state["data"])
 
 
 def check_same(saved: Mapping[str, Any], here: Mapping[str, Any]) -> None:

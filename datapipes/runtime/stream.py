@@ -12,6 +12,7 @@ from torch.utils.data import IterDataPipe
 
 from datapipes.chunk.chunk import Chunk, chunk_from_rows, slice_chunk
 from datapipes.errors import DataError, warn
+from datapipes.index.cache import digest
 from datapipes.plan.dealing import Leg, batch_sizes
 from datapipes.plan.hashing import Use, key
 from datapipes.plan.windows import Shuffle
@@ -64,7 +65,7 @@ class Stream:
         shuffle = next((stage._shuffle for stage in _ours(stages) if hasattr(stage, "_shuffle")), Shuffle())
         sources = [stage._source.index().fingerprint for stage in _ours(stages) if getattr(stage, "_source", None)]
         self._identity = {"stages": key(*"/".join(map(stage_name, stages)).encode()) >> 32, "seed": shuffle.seed}
-        self._identity |= {"contents": "".join(sources)[:48], "window_bytes": shuffle.window_bytes}
+        self._identity |= {"contents": digest(sources) if sources else "", "window_bytes": shuffle.window_bytes}
 
     def identity(self) -> dict[str, Any]:
         return dict(self._identity)
@@ -79,11 +80,12 @@ class Stream:
         if not rows.fill(1):
             raise DataError(f"There are no rows at all in {self._pipe!r}. Check its source and its filters.")
         for done in earlier:
-            for sizes in islice(_step_sizes(rows, done), done.steps):
-                rows.take(sum(sizes))
-        for step, sizes in enumerate(_step_sizes(rows, leg)):
+            _replay(rows, _step_sizes(rows, done), done.steps)
+        steps = _step_sizes(rows, leg)
+        _replay(rows, steps, leg.steps)
+        for step, sizes in enumerate(steps, leg.steps):
             before, count = sum(sizes[: job.rank]), sizes[job.rank]
-            if step < leg.steps or step % leg.workers != worker:
+            if step % leg.workers != worker:
                 rows.take(sum(sizes))
                 continue
             spare = rows.take(before)
@@ -107,6 +109,16 @@ class Stream:
 
 def _ours(stages: list[Any]) -> list[Any]:
     return [stage for stage in stages if hasattr(type(stage), "_recipe")]
+
+
+def _replay(rows: _Rows, steps: Iterator[list[int]], count: int) -> None:
+    for step in range(count):
+        if (sizes := next(steps, None)) is None:
+            raise DataError(
+                f"The state was saved with other data: it has taken {count:,} steps, and this pipe ends after "
+                f"{step:,}. Resume with the same data, or call set_epoch on a new loader."
+            )
+        rows.take(sum(sizes))
 
 
 def _step_sizes(rows: _Rows, leg: Leg) -> Iterator[list[int]]:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from torch.utils.data.datapipes.iter import IterableWrapper
 
 import datapipes as dp
 from tests.runtime.loaders import flat, indexed, played, streamed
@@ -234,3 +235,54 @@ def test_stateful_dataloader_says_that_it_cannot_resume(shards):
     again.load_state_dict(loader.state_dict())
     with pytest.raises(ValueError, match="StatefulDataLoader cannot resume"):
         next(iter(again))
+
+
+def _small(folder):
+    return dp.shard_files(write_shards(folder, [40])).batched_parse_csv().chunk_shuffle().distribute_even(4)
+
+
+def test_a_loop_that_counts_from_a_finished_epoch_repeats_none(tmp_path):
+    unbroken, stopped, resumed, again = (dp.Loader(_small(tmp_path / name)) for name in "abcd")
+    epochs = [ids_of(unbroken) for _ in range(3)]
+    list(islice(stopped, 10))
+    resumed.load_state_dict(stopped.state_dict())
+    with pytest.warns(UserWarning, match="no step left"):
+        resumed.set_epoch(0)
+    assert ids_of(resumed) == epochs[1]
+    resumed.set_epoch(1)
+    assert ids_of(islice(resumed, 3)) == epochs[2][:3]
+    again.load_state_dict(resumed.state_dict())
+    again.set_epoch(1)
+    assert ids_of(again) == epochs[2][3:]
+    again.load_state_dict(resumed.state_dict())
+    with pytest.warns(UserWarning, match="gives up the restored position"):
+        again.set_epoch(0)
+
+
+def test_a_stream_that_ends_before_the_saved_step_is_refused():
+    long, short = (dp.Loader(IterableWrapper(range(rows)).distribute_even(4)) for rows in (40, 12))
+    list(islice(long, 6))
+    short.load_state_dict(long.state_dict())
+    with pytest.raises(dp.DataError, match="has taken 6 steps, and this pipe ends after 3"):
+        list(short)
+
+
+def test_an_iterator_that_has_failed_does_not_look_finished(tmp_path):
+    batches = iter(dp.Loader(_small(tmp_path).map(lambda batch: batch["absent"])))
+    with pytest.raises(KeyError):
+        next(batches)
+    with pytest.raises(RuntimeError, match="ended by an error"):
+        next(batches)
+
+
+@pytest.mark.filterwarnings("ignore:torch.distributed is")
+def test_distributed_checkpoint_fills_a_service_that_has_not_started(tmp_path):
+    from torch.distributed import checkpoint
+
+    dataloader2 = pytest.importorskip("torchdata.dataloader2").DataLoader2
+    first, second = (dataloader2(_small(tmp_path / name), reading_service=dp.ReadingService()) for name in "ab")
+    batches = iter(first)
+    list(islice(batches, 3))
+    checkpoint.save({"loader": first.reading_service}, checkpoint_id=tmp_path / "saved")
+    checkpoint.load({"loader": second.reading_service}, checkpoint_id=tmp_path / "saved")
+    assert ids_of(second) == [batch["id"].tolist() for batch in iter(lambda: next(batches, None), None)]
