@@ -67,7 +67,11 @@ class Format(ABC):
 
     name: str
     suffixes: tuple[str, ...] = ()
+    files_per_task = 1  # more where a file is one row, so that the cache holds no entry for each
     thread_safe = True  # whether several threads may scan and fetch at once
+
+    def for_files(self, files: Sequence[File]) -> Format:
+        return self
 
     def for_columns(self, columns: Sequence[str] | None) -> Format:
         """The format to scan and settle with, where an option applies to just the columns asked for."""

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import os
+import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import fields
 from functools import partial
+from itertools import pairwise
 
 from datapipes.errors import DataError, listed
 from datapipes.formats import base
@@ -25,18 +28,31 @@ def scan_files(files: Sequence[File], format: Format, strict: bool) -> list[Scan
     """Each file's scan. Only new and changed files are read."""
     key = format_key(format)
 
-    def work(file: File, advance: Callable[[int], None]) -> bytes:
-        return cache.pack(vars(format.scan(file, strict, advance)))
+    def work(group: Sequence[File], advance: Callable[[int], None]) -> bytes:
+        return cache.pack([vars(format.scan(file, strict, advance)) for file in group])
 
-    def shared_name(file: File) -> str:
-        return cache.digest(key, file.name, file.size, file.sample())
+    def shared_name(group: Sequence[File]) -> str:
+        return cache.digest(key, [(file.name, file.size, file.sample()) for file in group])
 
     tasks = [
-        Task(cache.digest(key, f.location), f"{f.size} {f.stamp}", partial(shared_name, f), partial(work, f), f.size)
-        for f in files
+        Task(
+            cache.digest(key, [file.location for file in group]),
+            repr([(file.size, file.stamp) for file in group]),
+            partial(shared_name, group),
+            partial(work, group),
+            sum(file.size for file in group),
+        )
+        for group in _groups(files, format.files_per_task)
     ]
     threads = 16 if any(file.remote for file in files) else min(cores(), 16)
-    return [Scan(**cache.unpack(result)) for result in share(tasks, "Indexing", threads if format.thread_safe else 0)]
+    results = share(tasks, "Indexing", threads if format.thread_safe else 0)
+    return [Scan(**scan) for result in results for scan in cache.unpack(result)]
+
+
+def _groups(files: Sequence[File], size: int) -> list[Sequence[File]]:
+    """Names decide where groups end, so that a new file changes only its own group."""
+    starts = [n for n, file in enumerate(files) if not n or zlib.crc32(os.fsencode(file.name)) % size == 0]
+    return [files[start:stop] for start, stop in pairwise([*starts, len(files)])]
 
 
 def settle(files: Sequence[File], scans: Sequence[Scan], format: Format, columns: Sequence[str] | None) -> Index:

@@ -6,6 +6,7 @@ import threading
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
@@ -16,6 +17,7 @@ from datapipes.errors import DataError, listed, warn
 from datapipes.formats.base import Format, Part
 from datapipes.formats.cursors import Cursors
 from datapipes.formats.file import File
+from datapipes.formats.registry import BySuffix
 from datapipes.index.build import load_index
 from datapipes.index.index import Index
 from datapipes.index.listing import Paths
@@ -30,7 +32,7 @@ class Source:
     """Lists and indexes its files on first use, and then stays with them."""
 
     paths: Paths
-    format: Format
+    choice: Format | BySuffix
     columns: Sequence[str] | None = None
     strict: bool = True
     origin: bool = False
@@ -39,8 +41,12 @@ class Source:
 
     def files(self) -> list[File]:
         if self._files is None:
-            self._files = self.paths.files(self.format.suffixes)
+            self._files = self.paths.files(self.choice.suffixes)
         return self._files
+
+    @cached_property
+    def format(self) -> Format:
+        return self.choice.for_files(self.files())
 
     def index(self) -> Index:
         if self._index is None:

@@ -32,13 +32,14 @@ class _Scanned(Source):
 
 def parse_item(item: Any, like: Source) -> Iterator[Chunk]:
     """The chunks of one path or (name, stream) pair, read with the options of `like`. Types are settled per file."""
-    format = like.format.for_columns(like.columns)
     with _as_files(item) as files:
         for file in files:
+            chosen = like.choice.for_files([file])
+            format = chosen.for_columns(like.columns)
             scan = format.scan(file, like.strict, lambda _: check_cancelled())
             if scan.rows or scan.fault:
                 index = settle([file], [scan], format, like.columns)
-                source = _Scanned(like.paths, like.format, like.columns, like.strict, like.origin, ready=index)
+                source = _Scanned(like.paths, chosen, like.columns, like.strict, like.origin, [file], ready=index)
                 with closing(SourceReader(source, 0)) as reader:
                     yield from (chunk for _, chunk in reader.pieces(np.arange(len(scan.blocks))))
 

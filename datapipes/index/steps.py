@@ -2,38 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
-import cloudpickle
 import numpy as np
 import pyarrow as pa
 
 from datapipes.chunk.chunk import Chunk, chunk_of, column_of, columns_of, own_columns, take_chunk
 from datapipes.chunk.convert import as_column
+from datapipes.functions.portable import Portable
 from datapipes.plan.hashing import key
-from datapipes.threads import user_code
-
-
-class Portable:
-    """A function that survives pickling even if it is a lambda, or was defined in a notebook."""
-
-    def __init__(self, function: Callable[..., Any], role: str = "fn") -> None:
-        if not callable(function):
-            raise TypeError(f"{role} must be a function, got {function!r:.80}.")
-        self.function = function
-        self.name = getattr(function, "__name__", type(function).__name__)
-
-    def __call__(self, *arguments: Any, **options: Any) -> Any:
-        with user_code():
-            return self.function(*arguments, **options)
-
-    def __getstate__(self) -> bytes:
-        return bytes(cloudpickle.dumps(self.function))
-
-    def __setstate__(self, state: bytes) -> None:
-        Portable.__init__(self, cloudpickle.loads(state))
 
 
 @dataclass(frozen=True)

@@ -1,21 +1,29 @@
-"""The stage behind every `batched_parse_<format>`."""
+"""`batched_parse`, and the stage behind every `batched_parse_<format>`."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from torch.utils.data import IterDataPipe
+from torch.utils.data import IterDataPipe, functional_datapipe
 
 from datapipes.chunk import Chunk
 from datapipes.errors import column_names, one_of
 from datapipes.formats.base import Format
+from datapipes.formats.registry import BySuffix
 from datapipes.index.listing import Paths
 from datapipes.index.source import Source
 from datapipes.index.spool import parse_item
 from datapipes.pipes.shard_files import ShardFiles
 from datapipes.pipes.stage import Stage, describe
 from datapipes.runtime.recipe import Feed, Recipe
+
+COMMON_ARGUMENTS = """
+    Every parser also takes:
+        columns: The columns to read. By default all.
+        on_error: "raise", or "skip" to leave bad rows out and report them.
+        origin: Add the columns `file` and `row`.
+"""
 
 
 class Parse(Stage):
@@ -24,7 +32,7 @@ class Parse(Stage):
     def __init__(
         self,
         source_datapipe: IterDataPipe[Any],
-        format: Format,
+        format: Format | BySuffix,
         columns: str | Sequence[str] | None,
         on_error: str,
         origin: bool,
@@ -44,7 +52,7 @@ class Parse(Stage):
 
     def __repr__(self) -> str:
         options = self._options
-        name = f"batched_parse_{options.format.name}".removesuffix("_")
+        name = f"batched_parse_{options.choice.name}".removesuffix("_")
         return describe(self.source_datapipe, name, columns=options.columns and list(options.columns))
 
     def _recipe(self) -> Recipe | None:
@@ -53,3 +61,23 @@ class Parse(Stage):
     def _stream(self, seed: int) -> Iterator[Chunk]:
         for item in self.source_datapipe:
             yield from parse_item(item, self._options)
+
+
+@functional_datapipe("batched_parse")
+class ParseBySuffix(Parse):
+    """Parse files with the parser that is registered for their suffix. It gets the other options.
+
+    Example:
+        >>> dp.shard_files("data/").batched_parse(columns=["sequence", "label"])
+    """
+
+    def __init__(
+        self,
+        source_datapipe: IterDataPipe[Any],
+        columns: str | Sequence[str] | None = None,
+        *,
+        on_error: str = "raise",
+        origin: bool = False,
+        **options: Any,
+    ) -> None:
+        super().__init__(source_datapipe, BySuffix(options), columns, on_error, origin)

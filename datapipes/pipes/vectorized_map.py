@@ -9,7 +9,8 @@ from torch.utils.data import IterDataPipe, functional_datapipe
 
 from datapipes.chunk import Chunk
 from datapipes.errors import column_names
-from datapipes.index.steps import Map, Portable
+from datapipes.functions.portable import Portable
+from datapipes.index.steps import Map
 from datapipes.pipes.stepwise import Stepwise
 
 

@@ -19,6 +19,7 @@ from datapipes.plan.hashing import Use, key
 from datapipes.plan.order import Sizes
 from datapipes.plan.rows import RowLayout, whole_strand
 from datapipes.plan.windows import Layout, Visit
+from datapipes.runtime.advice import warn_of_runs
 from datapipes.runtime.arranging import WIDE_ROW_BYTES, Arranger
 from datapipes.runtime.batches import Group
 from datapipes.runtime.job import Job
@@ -32,6 +33,7 @@ class Dataset:
     def __init__(self, recipe: Recipe) -> None:
         self.recipe = recipe
         self.sizes: list[Sizes] = []
+        self._advised: set[int] = set()
         self._identity: dict[str, Any] = {}
 
     def listing(self) -> list[tuple[str, int]]:
@@ -61,6 +63,13 @@ class Dataset:
         if len(job.legs) > 1 or leg.steps:
             return self.plan(job).steps
         return batch_sizes(self._identity["rows"], leg.ranks, leg.batch_size, leg.uneven).steps
+
+    def advise(self, job: Job) -> None:
+        lanes = job.legs[-1].lanes
+        for feed, sizes in zip(self.recipe.feeds, self.sizes, strict=True):
+            if lanes not in self._advised and sizes.joined.any():
+                warn_of_runs(feed.source.index(), self.recipe.shuffle, lanes)
+        self._advised.add(lanes)
 
     def plan(self, job: Job) -> EpochPlan:
         return EpochPlan(self._layout(job), job.legs)

@@ -153,6 +153,8 @@ class Sink(IterDataPipe[Batch]):
             job = choose_job()
             steps, leg = supply.steps(job), job.legs[-1]
             jobs.append((job, steps))
+            if isinstance(supply, Dataset) and ranks.rank == 0:
+                supply.advise(job)
             if steps == 0:
                 warn(f'uneven="drop" leaves no step: the rows do not fill one batch on each of {ranks.count} ranks.')
             own = {"num_workers": leg.workers, "batch_size": leg.batch_size, "uneven": leg.uneven, "step": leg.steps}

@@ -26,7 +26,19 @@ _NUMBER = re.compile(r"[+-]?\d+([.,]\d+)?([eE][+-]?\d+)?")
 
 
 class CsvFormat(LineFormat):
-    """Tables with a separator between cells. The options are those of `batched_parse_csv`."""
+    """Parse CSV files into chunks. Each column has one type over all files.
+
+    Args:
+        types: A type for some columns, such as `{"zip": str, "x": "float32"}`, or one for all. Others are inferred.
+        delimiter: By default found in each file, among comma, semicolon, tab and bar.
+        names: The column names, for files without a header.
+        skip_rows: Lines to pass over at the top of each file.
+        decimal: "." or ",".
+        encoding: The files' encoding.
+
+    Example:
+        >>> dp.shard_files("proteins/*.csv").batched_parse_csv(columns=["sequence", "label"])
+    """
 
     name = "csv"
     suffixes = (".csv", ".tsv", ".tab")

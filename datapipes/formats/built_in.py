@@ -1,0 +1,24 @@
+"""The formats that come with the package."""
+
+from datapipes.formats.base import Format
+from datapipes.formats.csv import CsvFormat
+from datapipes.formats.fasta import FastaFormat
+from datapipes.formats.hdf5 import Hdf5Format
+from datapipes.formats.image import ImageFormat
+from datapipes.formats.jsonl import JsonlFormat
+from datapipes.formats.numpy import NumpyFormat
+from datapipes.formats.parquet import ParquetFormat
+from datapipes.formats.pickle import PickleFormat
+from datapipes.formats.text import TextFormat
+
+BUILT_IN: tuple[type[Format], ...] = (
+    CsvFormat,
+    FastaFormat,
+    Hdf5Format,
+    ImageFormat,
+    JsonlFormat,
+    NumpyFormat,
+    ParquetFormat,
+    PickleFormat,
+    TextFormat,
+)

@@ -1,0 +1,5 @@
+from datapipes.formats.base import Format
+
+
+class Hdf5Format(Format):
+    name = "hdf5"

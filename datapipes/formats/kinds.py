@@ -1,0 +1,196 @@
+"""Give each column one kind over all files, for the formats whose values carry their own types."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from datapipes.chunk.chunk import Chunk, chunk_of, columns_of
+from datapipes.chunk.columns import nulls_like
+from datapipes.chunk.convert import EXACT_IN_FLOAT, Column, is_bytes, is_text, objects, to_numpy
+from datapipes.chunk.ragged import Ragged
+from datapipes.errors import DataError
+from datapipes.formats.base import Schema, find_column, match_columns, union_of_names
+from datapipes.formats.file import File
+
+# Plain data. "form" is null, numbers, text, bytes, arrow or objects. Numbers also have "dtype", "shape" (of a row,
+# with None for an axis that varies), "lists" (ragged even if all rows are equally long), "nulls" and "huge" (holds a
+# whole number that a float would round). Arrow's other types have "type", as a serialized schema in hex.
+Kind = dict[str, Any]
+NULL: Kind = {"form": "null"}
+
+
+def numbers(dtype: Any, shape: Sequence[int | None] = (), **marks: bool) -> Kind:
+    kind = {"form": "numbers", "dtype": np.dtype(dtype).name, "shape": list(shape)}
+    return {**kind, "lists": False, "nulls": False, "huge": False, **marks}
+
+
+def kind_of(column: Column, lists: bool = True) -> Kind:
+    """Without `lists`, ragged rows that all have one shape count as arrays of that shape."""
+    if isinstance(column, Ragged):
+        shapes = column.all_shapes() if column.missing is None else column.all_shapes()[~column.missing]
+        shape = [int(axis[0]) if len(axis) and (axis == axis[0]).all() else None for axis in shapes.T]
+        marks = {"lists": lists, "nulls": column.missing is not None, "huge": _huge(column.values)}
+        return {**numbers(column.dtype, shape, **marks), "empty": not len(column.values)}
+    if isinstance(column, np.ndarray):
+        objects = column.dtype == object
+        return {"form": "objects"} if objects else numbers(column.dtype, column.shape[1:], huge=_huge(column))
+    return arrow_kind(column.type)
+
+
+def arrow_kind(kind: pa.DataType) -> Kind:
+    """For a type that stays in Arrow."""
+    if pa.types.is_null(kind) or is_text(kind) or is_bytes(kind):
+        return {"form": "null" if pa.types.is_null(kind) else "text" if is_text(kind) else "bytes"}
+    return {"form": "arrow", "type": pa.schema([("", kind)]).serialize().to_pybytes().hex()}
+
+
+def _arrow_type(kind: Kind) -> pa.DataType:
+    if kind["form"] != "arrow":
+        return {"null": pa.null(), "text": pa.string(), "bytes": pa.binary()}[kind["form"]]
+    return pa.ipc.read_schema(pa.py_buffer(bytes.fromhex(kind["type"]))).field(0).type
+
+
+def _huge(values: np.ndarray) -> bool:
+    if values.dtype.kind not in "iu" or values.itemsize < 8 or not values.size:
+        return False
+    return bool(values.max() > EXACT_IN_FLOAT or values.min() < -EXACT_IN_FLOAT)
+
+
+def merge(first: Kind, second: Kind) -> Kind | None:
+    """The kind that holds both without loss, if there is one."""
+    for one, other in ((first, second), (second, first)):
+        if one == other or (one["form"] == "null" and other["form"] != "numbers"):
+            return other
+        if one["form"] == "null":
+            return {**other, "nulls": True} if other["shape"] else merge(other, numbers(_with_nan(other["dtype"])))
+        if one.get("empty") and other["form"] == "arrow" and hasattr(_arrow_type(other), "value_type"):
+            return other
+        if one.get("empty") and other.get("shape") and not other.get("empty"):  # [] fits rows of any type and axes
+            tail = one["shape"][1:] if len(one["shape"]) == len(other["shape"]) else other["shape"][1:]
+            fitted = {**one, "dtype": other["dtype"], "shape": [one["shape"][0], *tail], "empty": False}
+            return merge(fitted, other)
+    if first["form"] == second["form"] == "arrow":
+        try:
+            schemas = [pa.schema([("", _arrow_type(kind))]) for kind in (first, second)]
+            return arrow_kind(pa.unify_schemas(schemas, promote_options="permissive").field(0).type)
+        except pa.ArrowException:
+            return None
+    if not (first["form"] == second["form"] == "numbers" and len(first["shape"]) == len(second["shape"])):
+        return None
+    dtype = np.result_type(first["dtype"], second["dtype"])
+    marks = {mark: first[mark] or second[mark] for mark in ("lists", "nulls", "huge")}
+    if marks["huge"] and dtype.kind not in "iu":
+        return None
+    shape = [one if one == other else None for one, other in zip(first["shape"], second["shape"], strict=True)]
+    return {**numbers(dtype, shape, **marks), "empty": bool(first.get("empty") and second.get("empty"))}
+
+
+def _with_nan(dtype: str) -> str:
+    return dtype if np.dtype(dtype).kind in "fc" else "float64"
+
+
+def in_words(kind: Kind) -> str:
+    if kind["form"] != "numbers":
+        return f"{_arrow_type(kind)} values" if kind["form"] == "arrow" else kind["form"].replace("null", "nulls")
+    huge = " that a float cannot hold" * kind["huge"]
+    return (
+        f"{kind['dtype']} arrays with {len(kind['shape'])} axes{huge}"
+        if kind["shape"]
+        else f"{kind['dtype']} numbers{huge}"
+    )
+
+
+class FileKinds:
+    """Gathers the kinds of one file's columns from its chunks. A column that some chunks lack is null there."""
+
+    def __init__(self, lists: bool = True) -> None:
+        self.kinds: dict[str, Kind] = {}
+        self._lists, self._started = lists, False
+
+    def add(self, chunk: Chunk) -> None:
+        found = {name: kind_of(column, self._lists) for name, column in columns_of(chunk).items()}
+        for name in {**self.kinds, **found}:
+            kind = found.get(name, NULL)
+            self.kinds[name] = merge(self.kinds.get(name, NULL) if self._started else kind, kind) or {"form": "objects"}
+        self._started = True
+
+
+def settle_kinds(
+    files: Sequence[File],
+    kinds: Sequence[Mapping[str, Kind]],
+    columns: Sequence[str] | None,
+    *,
+    may_lack: bool = False,
+    may_mix: bool = False,
+) -> Schema:
+    """Each file's detail is its own spelling of the columns.
+
+    With `may_lack`, a column is null in a file that lacks it. With `may_mix`, kinds that do not fit become objects.
+    """
+    every_name = union_of_names([list(each) for each in kinds])
+    wanted = list(columns or every_name)
+    match_columns(wanted, every_name, files[0].path)
+    settled: dict[str, Kind] = {}
+    details: list[list[str | None]] = []
+    for number, (file, own) in enumerate(zip(files, kinds, strict=True)):
+        if number and own == kinds[number - 1]:
+            details.append(details[-1])
+            continue
+        names = list(own)
+        places = [find_column(name, names) for name in wanted] if may_lack else match_columns(wanted, names, file.path)
+        details.append([None if place is None else names[place] for place in places])
+        for name, spelt in zip(wanted, details[-1], strict=True):
+            kind = NULL if spelt is None else own[spelt]
+            merged = merge(settled.get(name, kind), kind)
+            if merged is None and not may_mix:
+                raise DataError(
+                    f"{file.path}: column {name!r} holds {in_words(kind)}, but in the files from {files[0].path} on it "
+                    f"holds {in_words(settled[name])}. Save it with one type, or leave it out with columns=."
+                )
+            settled[name] = merged or {"form": "objects"}
+    return Schema(settled, details)
+
+
+def conformed(chunk: Chunk, spelt: Sequence[str | None], columns: Mapping[str, Kind]) -> Chunk:
+    """A file's chunk with the settled names and kinds. `spelt` is the file's detail."""
+    found, rows = columns_of(chunk), len(chunk)
+    named = zip(columns.items(), spelt, strict=True)
+    return chunk_of(
+        {n: conform(found[own] if own in found else pa.nulls(rows), kind) for (n, kind), own in named}, rows
+    )
+
+
+def conform(column: Column, kind: Kind) -> Column:
+    if kind["form"] == "objects":
+        return (
+            objects(column.tolist() if column.ndim == 1 else list(column)) if _is_numbers(column) else to_numpy(column)
+        )
+    if kind["form"] != "numbers":
+        if isinstance(column, Ragged):  # rows that are all empty or null
+            return pa.array([None if row is None else [] for row in column], _arrow_type(kind))
+        return column.cast(_arrow_type(kind)) if kind["form"] == "arrow" or pa.types.is_null(column.type) else column
+    dtype, shape = np.dtype(kind["dtype"]), kind["shape"]
+    ragged = bool(shape) and (kind["lists"] or kind["nulls"] or None in shape)
+    if not ragged:
+        if isinstance(column, pa.NullArray):
+            return np.full(len(column), np.nan, dtype)
+        dense = column.values.reshape(len(column), *shape) if isinstance(column, Ragged) else column
+        return dense.astype(dtype, copy=False)
+    like = Ragged(np.zeros((0, *(size or 0 for size in shape[1:])), dtype), np.zeros(1, np.int64), dtype)
+    if isinstance(column, pa.NullArray):
+        column = nulls_like(like, len(column))
+    column = column if isinstance(column, Ragged) else Ragged.from_dense(column)
+    if column.axes != len(shape):  # rows that are all empty
+        column = replace(column, values=like.values, shapes=None)
+    if None in shape[1:]:
+        column = column.flattened(len(shape))
+    return replace(column, values=column.values.astype(dtype, copy=False), dtype=dtype)
+
+
+def _is_numbers(column: Column) -> bool:
+    return isinstance(column, np.ndarray) and column.dtype != object

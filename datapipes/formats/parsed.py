@@ -1,0 +1,104 @@
+"""Formats that can only be read from a file's start, by a function that yields chunks."""
+
+from __future__ import annotations
+
+import zlib
+from abc import abstractmethod
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from datapipes.chunk.chunk import Chunk, columns_of, concat_chunks, slice_chunk
+from datapipes.chunk.columns import size_in_bytes
+from datapipes.chunk.convert import is_bytes, is_text
+from datapipes.chunk.ragged import Ragged, bytes_of
+from datapipes.formats import base
+from datapipes.formats.base import NBYTES, Format, Part, Scan, Schema, block_table
+from datapipes.formats.cursors import Cursor, Cursors
+from datapipes.formats.file import File
+from datapipes.formats.kinds import FileKinds, conformed, settle_kinds
+from datapipes.formats.streams import open_stream
+
+
+class ParsedFormat(Format):
+    """A file is one run of blocks, whose START and STOP count rows. So a huge file still fills many windows."""
+
+    lists = True  # false where arrays that all have one shape make a column of that shape
+    may_lack = False  # true where a file may lack a column
+
+    @abstractmethod
+    def parse(self, stream: BinaryIO, file: File) -> Iterator[Chunk]:
+        """The rows of a file, whose bytes come decompressed."""
+
+    def scan(self, file: File, strict: bool, advance: Callable[[int], None]) -> Scan:
+        kinds = FileKinds(self.lists)
+        blocks = run_of_blocks(self._weighed(self._chunks(file), kinds, advance))
+        if 0 < (nbytes := int(blocks[:, NBYTES].sum())) < file.size:  # Python objects weigh more than they show
+            blocks[:, NBYTES] = blocks[:, NBYTES] * (file.size * 16 // nbytes) // 16
+        return Scan(blocks, checksum_of(file), kinds.kinds)
+
+    def settle(self, files: Sequence[File], scans: Sequence[Scan], columns: Sequence[str] | None) -> Schema:
+        return settle_kinds(files, [scan.facts for scan in scans], columns, may_lack=self.may_lack, may_mix=True)
+
+    def fetch(self, part: Part, columns: dict[str, Any], cursors: Cursors) -> list[Chunk]:
+        def cursor() -> Cursor:
+            return Cursor((conformed(chunk, part.detail, columns) for chunk in self._chunks(part.file)), slice_chunk)
+
+        found = cursors.read(part.run, part.start, part.stop, part.continues, cursor)
+        part.file.check()
+        return found
+
+    def decode(self, parts: Sequence[Part], fetched: Sequence[list[Chunk]], columns: dict[str, Any]) -> Chunk:
+        return concat_chunks([chunk for chunks in fetched for chunk in chunks] or [Chunk({})])
+
+    def _chunks(self, file: File) -> Generator[Chunk, None, None]:
+        with file.blamed(self.name), open_stream(file) as stream:
+            yield from filter(len, self.parse(stream, file) if file.size else ())
+
+    @staticmethod
+    def _weighed(
+        chunks: Iterable[Chunk], kinds: FileKinds, advance: Callable[[int], None]
+    ) -> Iterator[tuple[int, int]]:
+        for chunk in chunks:
+            kinds.add(chunk)
+            advance(nbytes := weight(chunk))
+            yield len(chunk), nbytes
+
+
+def run_of_blocks(stretches: Iterable[tuple[int, int]]) -> np.ndarray:
+    """Joined blocks of about the usual size, from the (rows, bytes) of one stretch after another."""
+    blocks: list[list[int]] = []
+    start = 0
+    for rows, nbytes in stretches:
+        count = min(max(nbytes // base.BLOCK_BYTES, 1), rows)
+        for number in range(count):
+            own = rows * (number + 1) // count - rows * number // count
+            if not blocks or blocks[-1][NBYTES] >= base.BLOCK_BYTES:
+                blocks.append([start, start, 0, 0, bool(blocks)])
+            start += own
+            first, _, held, size, joined = blocks[-1]
+            blocks[-1] = [first, start, held + own, size + max(nbytes * own // rows, 1), joined]
+    return block_table(blocks)
+
+
+def weight(chunk: Chunk) -> int:
+    """A chunk's bytes, in a measure that saved states can rest on: it does not depend on how Arrow lays them out."""
+    total = 0
+    for column in columns_of(chunk).values():
+        if isinstance(column, np.ndarray | Ragged):
+            total += size_in_bytes(column)
+        else:
+            total += 8 * len(column) + (
+                len(bytes_of(column)[0]) if is_text(column.type) or is_bytes(column.type) else 0
+            )
+    return total
+
+
+def checksum_of(file: File) -> int:
+    checksum = 0
+    with file.open() as stream:
+        while data := stream.read(1 << 20):
+            checksum = zlib.crc32(data, checksum)
+    file.check()
+    return checksum

@@ -1,0 +1,5 @@
+from datapipes.formats.base import Format
+
+
+class PickleFormat(Format):
+    name = "pickle"

@@ -1,0 +1,72 @@
+"""The formats by name, ours and the user's alike, and the choice among them by suffix."""
+
+from __future__ import annotations
+
+import difflib
+import inspect
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from datapipes.errors import DataError, listed
+from datapipes.formats.base import Format
+from datapipes.formats.file import File
+from datapipes.formats.streams import plain_name
+
+
+@dataclass(frozen=True)
+class Entry:
+    name: str
+    suffixes: tuple[str, ...]
+    make: Callable[..., Format]  # takes the user's options
+    doc: str
+
+    def format(self, options: dict[str, Any]) -> Format:
+        parameters = inspect.signature(self.make).parameters
+        known = ["columns", *parameters, "on_error", "origin"]
+        if not any(each.kind == each.VAR_KEYWORD for each in parameters.values()):
+            for name in options.keys() - known:
+                close = "".join(f" Did you mean {word}?" for word in difflib.get_close_matches(name, known, 1))
+                raise TypeError(f"batched_parse_{self.name} has no option {name!r}.{close} It takes {listed(known)}.")
+        return self.make(**options)
+
+
+ENTRIES: dict[str, Entry] = {}
+
+
+def register(entry: Entry) -> None:
+    """A later entry takes over an earlier one's name and suffixes, as a notebook cell that is run again needs."""
+    ENTRIES.pop(entry.name, None)
+    ENTRIES[entry.name] = entry
+
+
+class BySuffix:
+    """Stands for the format that the files' suffix names, among those registered so far."""
+
+    name = ""
+
+    def __init__(self, options: dict[str, Any]) -> None:
+        self._options = options
+        self._entries = {suffix: entry for entry in ENTRIES.values() for suffix in entry.suffixes}
+        self.suffixes = tuple(sorted(self._entries, key=len, reverse=True))
+
+    def for_files(self, files: Sequence[File]) -> Format:
+        found: dict[str, tuple[Entry, File]] = {}
+        for file in files:
+            name = plain_name(file.name)
+            entry = next((self._entries[suffix] for suffix in self.suffixes if name.endswith(suffix)), None)
+            if entry is None:
+                raise DataError(
+                    f"{file.path}: no parser is registered for this suffix. The known ones are "
+                    f"{listed(sorted(self.suffixes), 40)}. Name a parser, as in .batched_parse_csv(), or add your own "
+                    "with @dp.register_parser."
+                )
+            found.setdefault(entry.name, (entry, file))
+        if len(found) > 1:
+            examples = listed(f"{file.path} is {name}" for name, (_, file) in found.items())
+            raise DataError(
+                f"The files have several formats: {examples}. "
+                "Pick one kind with a glob, or give each kind a pipe of its own."
+            )
+        ((entry, _),) = found.values()
+        return entry.format(self._options)

@@ -1,0 +1,132 @@
+"""A hash of what a function does, which is the same in every process.
+
+It covers the code, and the values that the code names: defaults, closures, globals, and the user's other functions and
+classes in depth. Installed libraries count by name and version. Files that the function reads are not seen.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import io
+import logging
+import sys
+import sysconfig
+from collections.abc import Iterator
+from contextlib import suppress
+from types import CodeType, FunctionType, MethodType, ModuleType
+from typing import Any
+
+import numpy as np
+
+from datapipes.functions.portable import Portable
+
+_PLAIN = {type(None), bool, int, float, complex, str, bytes, type(...)}
+_STANDARD_LIBRARY = sysconfig.get_path("stdlib")
+_NOT_BEHAVIOUR = {"__dict__", "__weakref__", "__doc__", "__module__", "__firstlineno__", "__slotnames__", "_abc_impl"}
+_DEEPEST = 60
+
+
+def fingerprint(*values: Any) -> str:
+    return _Walk().hash_of(values, 0).hex()[:24]
+
+
+class _Walk:
+    def __init__(self) -> None:
+        self._seen: dict[int, tuple[Any, bytes]] = {}  # holds each value, so that its id is not used again
+
+    def hash_of(self, value: Any, depth: int) -> bytes:
+        if type(value) in _PLAIN:
+            return hashlib.sha256(b"b" + value if isinstance(value, bytes) else ascii(value).encode()).digest()
+        if id(value) not in self._seen:
+            self._seen[id(value)] = value, b"a cycle"
+            hasher = hashlib.sha256(type(value).__qualname__.encode())
+            for part in self._parts(value, depth) if depth < _DEEPEST else ():
+                hasher.update(self.hash_of(part, depth + 1))
+            self._seen[id(value)] = value, hasher.digest()
+        return self._seen[id(value)][1]
+
+    def _parts(self, value: Any, depth: int) -> Iterator[Any]:
+        if type(value) in (list, tuple):
+            yield from [ascii(value)] if set(map(type, value)) <= _PLAIN else value
+        elif type(value) is dict:
+            yield from (list(value), list(value.values()))
+        elif isinstance(value, set | frozenset):  # whose order differs between processes
+            yield from sorted(self.hash_of(item, depth + 1) for item in value)
+        elif isinstance(value, CodeType):
+            yield from (value.co_code, value.co_consts, value.co_names, getattr(value, "co_exceptiontable", b""))
+            yield value.co_varnames[: value.co_argcount + value.co_kwonlyargcount]
+        elif isinstance(value, FunctionType):
+            yield from _function_parts(value)
+        elif isinstance(value, Portable):
+            yield value.function
+        elif isinstance(value, MethodType):
+            yield from (value.__func__, value.__self__)
+        elif isinstance(value, staticmethod | classmethod | property):
+            yield value.fget if isinstance(value, property) else value.__func__
+        elif isinstance(value, ModuleType):
+            yield _library(value.__name__)
+        elif isinstance(value, type):
+            yield value.__qualname__
+            yield _library(value.__module__) or [value.__bases__, _behaviour(value)]
+        else:
+            yield type(value)
+            yield from _object_parts(value)
+
+
+def _behaviour(kind: type) -> dict[str, Any]:
+    members = vars(kind).items()
+    return {n: m for n, m in sorted(members) if n not in _NOT_BEHAVIOUR and (callable(m) or not n.startswith("__"))}
+
+
+def _function_parts(function: FunctionType) -> Iterator[Any]:
+    cells = []
+    for cell in function.__closure__ or ():
+        with suppress(ValueError):  # not yet assigned
+            cells.append(cell.cell_contents)
+    yield cells  # a library's decorator holds the user's function here
+    if library := _library(function.__globals__.get("__name__")):
+        yield from (library, function.__qualname__)
+        return
+    yield from (function.__code__, function.__defaults__, function.__kwdefaults__)
+    names = sorted(_names(function.__code__))
+    named = [function.__globals__[name] for name in names if name in function.__globals__]
+    modules = [value for value in named + cells if isinstance(value, ModuleType)]
+    for module in modules:  # the list grows: `package.module.function`
+        members = [] if _library(module.__name__) else [vars(module)[name] for name in names if name in vars(module)]
+        named += members
+        modules += [member for member in members if isinstance(member, ModuleType) and member not in modules]
+    yield named
+
+
+def _names(code: CodeType) -> set[str]:
+    return set(code.co_names).union(*(_names(inner) for inner in code.co_consts if isinstance(inner, CodeType)))
+
+
+def _object_parts(value: Any) -> Iterator[Any]:
+    torch = sys.modules.get("torch")
+    if torch is not None and isinstance(value, torch.Tensor) and value.layout == torch.strided and not value.is_meta:
+        yield str(value.dtype), tuple(value.shape)
+        value = value.detach().cpu().contiguous().reshape(-1).view(torch.uint8).numpy()
+    if isinstance(value, np.ndarray) and not value.dtype.hasobject:
+        yield str(value.dtype), value.shape
+        yield hashlib.sha256(np.ascontiguousarray(value).reshape(-1).view(np.uint8).data).digest()
+    elif not isinstance(value, io.IOBase | logging.Logger):
+        yield getattr(value, "__dict__", {}).get("__wrapped__")  # as under lru_cache
+        try:
+            reduced = value.__reduce_ex__(4)
+        except Exception:  # what cannot be pickled, such as a lock, counts by its type and its attributes
+            yield getattr(value, "__dict__", None) or getattr(value, "pattern", None)
+            return
+        for part in [reduced] if isinstance(reduced, str) else reduced:
+            yield list(part) if isinstance(part, Iterator) else part
+
+
+def _library(module: str | None) -> str:
+    """The name and version of an installed module. Empty for the user's own."""
+    package = sys.modules.get((module or "").partition(".")[0])
+    path = getattr(package, "__file__", None) or ""
+    name = getattr(package, "__name__", "")
+    installed = "site-packages" in path or "dist-packages" in path or path.startswith(_STANDARD_LIBRARY)
+    if module == "__main__" or not (installed or name == "datapipes" or name in sys.builtin_module_names):
+        return ""
+    return f"{module} {vars(package).get('__version__', '')}"

@@ -1,0 +1,30 @@
+"""A function that survives pickling even if it is a lambda, or was defined in a notebook."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import cloudpickle
+
+from datapipes.threads import user_code
+
+
+class Portable:
+    """`role` is the name of the argument that it came in."""
+
+    def __init__(self, function: Callable[..., Any], role: str = "fn") -> None:
+        if not callable(function):
+            raise TypeError(f"{role} must be a function, got {function!r:.80}.")
+        self.function = function
+        self.name = getattr(function, "__name__", type(function).__name__)
+
+    def __call__(self, *arguments: Any, **options: Any) -> Any:
+        with user_code():
+            return self.function(*arguments, **options)
+
+    def __getstate__(self) -> bytes:
+        return bytes(cloudpickle.dumps(self.function))
+
+    def __setstate__(self, state: bytes) -> None:
+        Portable.__init__(self, cloudpickle.loads(state))
