@@ -60,7 +60,6 @@ class Contender:
     imports: tuple[str, ...] = ()  # Loaded before the memory baseline is taken.
     conversion: Conversion | None = None
     outside: bool = False  # Runs under --peers-python.
-    warm_up: bool = True
     resumable: Resumable | None = None
 
 
@@ -75,6 +74,7 @@ class Job:
     make: Callable[[Path, int], None]  # Writes this many rows into the folder.
     contenders: tuple[Contender, ...]
     file_of: Callable[[Batch], np.ndarray] | None = None  # The file number of each row, for shuffle quality.
+    by_row: Callable[[Batch], Batch] = dict  # For the check: undoes a collation that merges rows.
     version: int = 1  # Raise it when `make` or a conversion changes, so that old data is not reused.
 
 
@@ -91,8 +91,8 @@ class Epochs:
 
 
 def job_names() -> list[str]:
-    return sorted(module.name for module in pkgutil.iter_modules(jobs.__path__))
+    return sorted(module.name.replace("_", "-") for module in pkgutil.iter_modules(jobs.__path__))
 
 
 def load_job(name: str) -> Job:
-    return importlib.import_module(f"{jobs.__name__}.{name}").JOB
+    return importlib.import_module(f"{jobs.__name__}.{name.replace('-', '_')}").JOB

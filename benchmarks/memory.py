@@ -16,11 +16,22 @@ def resident_bytes() -> int:
     return _bytes(status, "VmRSS") - _bytes(status, "RssFile")
 
 
+def reset_peaks() -> None:
+    """Lower the marks of this process and its descendants to what they hold now."""
+    for pid in _family(os.getpid(), _statuses()):
+        with suppress(FileNotFoundError, ProcessLookupError):
+            Path(f"/proc/{pid}/clear_refs").write_text("5")
+
+
 def peaks_above(baseline: int) -> list[int]:
     """The peak of this process, then of each living descendant. Empty where the system does not tell."""
-    statuses = {int(path.name): _status(int(path.name)) for path in Path("/proc").glob("[0-9]*")}
+    statuses = _statuses()
     family = [statuses.get(pid, {}) for pid in _family(os.getpid(), statuses)]
     return [max(0, _bytes(one, "VmHWM") - _bytes(one, "RssFile") - baseline) for one in family if "VmHWM" in one]
+
+
+def _statuses() -> dict[int, dict[str, str]]:
+    return {int(path.name): _status(int(path.name)) for path in Path("/proc").glob("[0-9]*")}
 
 
 def _family(pid: int, statuses: dict[int, dict[str, str]]) -> Iterator[int]:

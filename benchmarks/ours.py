@@ -8,7 +8,14 @@ from typing import Any
 from benchmarks.job import Contender, Conversion, Data, Resumable
 
 
-def ours(name: str, make_pipe: Callable[[Data], Any], *, workers: int = 0, dataloader2: bool = False) -> Contender:
+def ours(
+    name: str,
+    make_pipe: Callable[[Data], Any],
+    *,
+    workers: int = 0,
+    dataloader2: bool = False,
+    imports: tuple[str, ...] = (),
+) -> Contender:
     """The pipe under `dp.Loader`, or under DataLoader2 with `dp.ReadingService`."""
 
     def indexed_pipe(data: Data, cache: Path) -> Any:
@@ -38,6 +45,6 @@ def ours(name: str, make_pipe: Callable[[Data], Any], *, workers: int = 0, datal
     def state_of(loader: Any) -> Any:
         return (loader.reading_service if dataloader2 else loader).state_dict()
 
-    imports = ("datapipes", "torchdata.dataloader2") if dataloader2 else ("datapipes",)
+    imports += ("datapipes", "torchdata.dataloader2") if dataloader2 else ("datapipes",)
     resumable = Resumable(prepare, open_loader, state_of)
     return Contender(name, lambda data: open_loader(prepare(data)), imports, index, resumable=resumable)

@@ -108,4 +108,4 @@ def mosaic(read_rows: ReadRows, encodings: dict[str, str], collate: CollateRows,
         dataset = LocalDataset(str(data.converted(conversion.name)))
         return DataLoader(dataset, batch_size=batch_size, shuffle=True, collate_fn=collate)
 
-    return Contender("mosaic", open_loader, ("benchmarks.mosaic",), conversion, outside=True, warm_up=False)
+    return Contender("mosaic", open_loader, ("benchmarks.mosaic",), conversion, outside=True)

@@ -5,12 +5,12 @@ import time
 from typing import Any
 
 from benchmarks.digest import batch_digest
-from benchmarks.job import Data, Resumable
+from benchmarks.job import Data, Job, Resumable
 
 STOP_AT = 0.9
 
 
-def stop(contender: Resumable, data: Data) -> dict[str, tuple[Any, int]]:
+def stop(job: Job, contender: Resumable, data: Data) -> dict[str, tuple[Any, int]]:
     """For each kind of start, its state and the digest of the batch that an unbroken run gives next."""
     starts = {}
     prepared = contender.prepare(data)
@@ -19,16 +19,16 @@ def stop(contender: Resumable, data: Data) -> dict[str, tuple[Any, int]]:
         state = None
         for step, batch in enumerate(loader):
             if step == 0:
-                starts["fresh"] = (None, batch_digest(batch))
+                starts["fresh"] = (None, batch_digest(job.by_row(batch)))
             if step == late:
-                starts["resumed"] = (state, batch_digest(batch))
+                starts["resumed"] = (state, batch_digest(job.by_row(batch)))
                 break
             if step == late - 1:
                 state = contender.state_of(loader)
     return starts
 
 
-def first_batch(contender: Resumable, data: Data, state: Any) -> tuple[float, int]:
+def first_batch(job: Job, contender: Resumable, data: Data, state: Any) -> tuple[float, int]:
     """The seconds from building a loader until its first batch, and that batch's digest."""
     prepared = contender.prepare(data)
     gc.collect()  # The last turn's garbage is not this one's cost.
@@ -36,4 +36,4 @@ def first_batch(contender: Resumable, data: Data, state: Any) -> tuple[float, in
     with contender.open(prepared, state) as loader:
         batches = iter(loader)  # Held, so that stopping it is not timed.
         batch = next(batches)
-        return time.perf_counter() - start, batch_digest(batch)
+        return time.perf_counter() - start, batch_digest(job.by_row(batch))

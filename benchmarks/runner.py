@@ -1,20 +1,20 @@
-"""Makes a job's data and runs its contenders, interleaved, each trial in a process of its own."""
+"""Makes a job's data and runs its contenders, interleaved, each in a process of its own."""
 
 import json
 import os
 import shutil
-import subprocess
 import sys
-import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from benchmarks.job import Contender, Conversion, Data, Job, load_job
-from benchmarks.peers import offline_environment
+from benchmarks.process import TrialError, TrialProcess, started
 from benchmarks.resume import STOP_AT, first_batch, stop
+from benchmarks.trial import convert
 
 
 @dataclass(frozen=True)
@@ -47,10 +47,6 @@ class Results:
     conversions: dict[str, dict[str, Any]] = field(default_factory=dict)
 
 
-class TrialError(Exception):
-    """A contender crashed, or delivered the wrong rows."""
-
-
 class Runner:
     """Runs one job. A contender that fails drops out, and the others go on."""
 
@@ -58,6 +54,7 @@ class Runner:
         job = load_job(name)
         rows = max(1, round(job.rows * settings.scale))
         baseline = job.contenders[0]
+        self._job = job
         self._settings = settings
         self._data = Data(settings.data / f"{name}-v{job.version}-{rows}")
         self._contenders = [
@@ -71,21 +68,30 @@ class Runner:
         for contender in self._contenders:
             if contender.outside and not self._settings.peers_python:
                 self._results.outcomes[contender.name].skipped = "needs --peers-python"
+        with ExitStack() as stack:
+            processes = {one.name: stack.enter_context(self._start(one)) for one in self._remaining()}
+            # They import side by side, and all have finished before anything is timed.
+            for contender in self._remaining():
+                with self._turn(contender, "imports"):
+                    processes[contender.name].wait_until_ready()
+            self._check(processes)
+            for number in range(1, self._settings.rounds + 1):
+                for contender in self._remaining():
+                    with self._turn(contender, f"round {number}") as outcome:
+                        outcome.rounds.append(self._epoch("speed", processes[contender.name]))
+        return self._results
+
+    def _check(self, processes: dict[str, TrialProcess]) -> None:
         for contender in self._remaining():
             with self._turn(contender, "check") as outcome:
                 if contender.conversion:
-                    self._convert(contender, contender.conversion)
-                outcome.check = self._epoch("check", contender)
+                    self._convert(contender.conversion, partial(processes[contender.name].ask, "convert"))
+                outcome.check = self._epoch("check", processes[contender.name])
                 expected = self._results.outcomes[self._results.baseline].check
                 if expected is None:
                     raise TrialError(f"cannot be checked, because {self._results.baseline} failed")
                 if outcome.check["digest"] != expected["digest"]:
                     raise TrialError(f"delivered other values than {self._results.baseline}")
-        for number in range(1, self._settings.rounds + 1):
-            for contender in self._remaining():
-                with self._turn(contender, f"round {number}") as outcome:
-                    outcome.rounds.append(self._epoch("speed", contender))
-        return self._results
 
     def run_resumes(self) -> Results:
         """All in this process: the waits are far shorter than the start of a new one."""
@@ -95,15 +101,15 @@ class Runner:
         for contender in self._remaining():
             with self._turn(contender, f"reading {STOP_AT:.0%} of an epoch"):
                 if contender.conversion:
-                    self._convert(contender, contender.conversion)
-                starts[contender.name] = stop(contender.resumable, self._data)
+                    self._convert(contender.conversion, partial(convert, contender.conversion, self._data))
+                starts[contender.name] = stop(self._job, contender.resumable, self._data)
         for number in range(1, self._settings.rounds + 1):
             for contender in self._remaining():
                 with self._turn(contender, f"round {number}") as outcome:
                     seconds = {}
                     for kind in ("fresh", "resumed") if number % 2 else ("resumed", "fresh"):
                         state, expected = starts[contender.name][kind]
-                        seconds[kind], digest = first_batch(contender.resumable, self._data, state)
+                        seconds[kind], digest = first_batch(self._job, contender.resumable, self._data, state)
                         if digest != expected:
                             raise TrialError(f"its {kind} loader began with another batch than an unbroken run")
                     outcome.resumes.append(seconds)
@@ -122,7 +128,7 @@ class Runner:
         except TrialError as error:
             outcome.error = str(error)
 
-    def _convert(self, contender: Contender, conversion: Conversion) -> None:
+    def _convert(self, conversion: Conversion, write: Callable[[], dict[str, Any]]) -> None:
         if conversion.name in self._results.conversions:
             return
         folder = self._data.converted(conversion.name)
@@ -131,33 +137,18 @@ class Runner:
             receipt.unlink(missing_ok=True)
             shutil.rmtree(folder, ignore_errors=True)
             folder.mkdir(parents=True)
-            receipt.write_text(json.dumps(self._trial("convert", contender)))
+            receipt.write_text(json.dumps(write()))
         self._results.conversions[conversion.name] = json.loads(receipt.read_text())
 
-    def _epoch(self, action: str, contender: Contender) -> dict[str, Any]:
-        result = self._trial(action, contender)
+    def _epoch(self, action: str, process: TrialProcess) -> dict[str, Any]:
+        result = process.ask(action)
         if result["rows"] != self._results.rows:
             raise TrialError(f"delivered {result['rows']:,} rows, expected {self._results.rows:,}")
         return result
 
-    def _trial(self, action: str, contender: Contender) -> dict[str, Any]:
+    def _start(self, contender: Contender) -> AbstractContextManager[TrialProcess]:
         python = self._settings.peers_python if contender.outside else sys.executable
-        with tempfile.TemporaryDirectory() as scratch:
-            # The log is a file because a pipe would stay open for as long as any stray worker lives.
-            result, log = Path(scratch, "result.json"), Path(scratch, "log")
-            arguments = [action, self._results.job, contender.name, str(self._data.root), str(result)]
-            with log.open("wb") as output:
-                status = subprocess.call(
-                    [str(python), "-m", "benchmarks.trial", *arguments],
-                    cwd=Path(__file__).parent.parent,
-                    env=os.environ | offline_environment(Path(scratch)),
-                    stdout=output,
-                    stderr=output,
-                )
-            if status or not result.exists():
-                print(*log.read_text(errors="replace").splitlines()[-30:], sep="\n", file=sys.stderr)
-                raise TrialError(f"its {action} trial ended with status {status}")
-            return json.loads(result.read_text())
+        return started(str(python), self._results.job, contender.name, self._data.root)
 
 
 def _make_once(job: Job, data: Data, rows: int) -> None:

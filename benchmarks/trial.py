@@ -1,11 +1,13 @@
-"""One measurement of one contender. The runner starts a fresh process on this module for each."""
+"""The process of one contender. It keeps its loader open, and makes each measurement when the runner asks."""
 
 import importlib
 import json
+import multiprocessing
 import sys
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
@@ -13,46 +15,40 @@ import pyarrow as pa
 
 from benchmarks import memory
 from benchmarks.digest import batch_digest
-from benchmarks.job import Batch, Contender, Data, Job, load_job
+from benchmarks.job import Batch, Contender, Conversion, Data, Job, load_job
 from benchmarks.shuffle_quality import FileMix
 
 
-def convert(job: Job, contender: Contender, data: Data) -> dict[str, Any]:
-    assert contender.conversion is not None
-    folder = data.converted(contender.conversion.name)
+def convert(conversion: Conversion, data: Data) -> dict[str, Any]:
+    folder = data.converted(conversion.name)
     start = time.perf_counter()
-    contender.conversion.write(data, folder)
+    conversion.write(data, folder)
     seconds = time.perf_counter() - start
     return {"seconds": seconds, "bytes": sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())}
 
 
-def check(job: Job, contender: Contender, data: Data) -> dict[str, Any]:
-    """An untimed epoch that looks at every value."""
+def check(job: Job, loader: Iterable[Batch]) -> dict[str, Any]:
+    """An untimed epoch that looks at every value. It is also the warm-up."""
     rows, digest, mix = 0, 0, FileMix()
-    with _opened(contender, data) as loader:
-        for batch in loader:
-            rows += _rows(batch)
-            digest += batch_digest(batch)
-            if job.file_of:
-                mix.add(job.file_of(batch))
+    for batch in loader:
+        rows += _rows(batch)
+        digest += batch_digest(job.by_row(batch))
+        if job.file_of:
+            mix.add(job.file_of(batch))
     files_per_batch = mix.summary() if job.file_of and rows else None
     return {"rows": rows, "digest": f"{digest % 2**64:016x}", "files_per_batch": files_per_batch}
 
 
-def speed(job: Job, contender: Contender, data: Data) -> dict[str, Any]:
+def speed(loader: Iterable[Batch], baseline_bytes: int) -> dict[str, Any]:
     """A whole epoch, from asking for the iterator until it is exhausted."""
-    baseline = memory.resident_bytes()
-    with _opened(contender, data) as loader:
-        if contender.warm_up:
-            for _ in loader:
-                pass
-        start = time.perf_counter()
-        batches = iter(loader)
-        rows = _rows(next(batches))
-        first_batch = time.perf_counter() - start
-        rows += sum(map(_rows, batches))
-        seconds = time.perf_counter() - start
-        peaks = memory.peaks_above(baseline)
+    memory.reset_peaks()
+    start = time.perf_counter()
+    batches = iter(loader)
+    rows = _rows(next(batches))
+    first_batch = time.perf_counter() - start
+    rows += sum(map(_rows, batches))
+    seconds = time.perf_counter() - start
+    peaks = memory.peaks_above(baseline_bytes)
     return {"rows": rows, "seconds": seconds, "first_batch_seconds": first_batch, "peak_bytes": peaks}
 
 
@@ -70,14 +66,33 @@ def _rows(batch: Batch) -> int:
     return len(next(iter(batch.values())))
 
 
-def main(action: str, job_name: str, contender_name: str, root: str, result: str) -> None:
+def main(job_name: str, contender_name: str, root: str, descriptor: str) -> None:
     job = load_job(job_name)
     (contender,) = (one for one in job.contenders if one.name == contender_name)
     for module in contender.imports:
         importlib.import_module(module)
     pa.array([0])  # Arrow imports pandas on first use, if it is installed. That belongs with the imports.
-    measure = {"convert": convert, "check": check, "speed": speed}[action]
-    Path(result).write_text(json.dumps(measure(job, contender, Data(Path(root)))))
+    data, runner, baseline_bytes = Data(Path(root)), Connection(int(descriptor)), memory.resident_bytes()
+
+    def reply(result: dict[str, Any]) -> None:
+        runner.send_bytes(json.dumps(result).encode())
+
+    reply({})
+    with ExitStack() as stack:
+        while (action := runner.recv_bytes().decode()) != "stop":
+            if action == "convert":
+                # In a child, so that the memory it leaves behind does not count as the loader's.
+                fork = multiprocessing.get_context("fork")
+                child = fork.Process(target=lambda: reply(convert(contender.conversion, data)))
+                child.start()
+                child.join()
+                if child.exitcode:
+                    sys.exit(child.exitcode)
+            elif action == "check":
+                loader = stack.enter_context(_opened(contender, data))
+                reply(check(job, loader))
+            else:
+                reply(speed(loader, baseline_bytes))
 
 
 if __name__ == "__main__":

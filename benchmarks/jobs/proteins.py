@@ -3,7 +3,7 @@
 Every contender delivers the tensors `id`, `label`, `tokens` and `tokens_length`.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -23,6 +23,7 @@ BATCH_SIZE = 256
 FILES = 64
 IDS_PER_FILE = 10**8
 SHORTEST, LONGEST = 20, 1024
+SCHEMA = pa.schema({"id": pa.int64(), "sequence": pa.binary(), "label": pa.int64()})
 
 # Letters count from 1, any other byte is one more than the last letter, and 0 stays 0 for padding.
 TO_IDS = bytes([0, *(ALPHABET.find(chr(byte)) + 1 or len(ALPHABET) + 1 for byte in range(1, 256))])
@@ -30,7 +31,7 @@ PADDING_LENGTHS = np.arange(LONGEST + 1, dtype=np.int32)
 PADDING = bytes(int(PADDING_LENGTHS.sum()))
 
 
-def make(folder: Path, rows: int) -> None:
+def make(write: Callable[[pa.Table, Path], None], suffix: str, folder: Path, rows: int) -> None:
     rng = np.random.default_rng(0)
     alphabet = np.frombuffer(ALPHABET.encode(), np.uint8)
     for file, count in enumerate(rng.multinomial(rows, rng.dirichlet(np.ones(FILES)))):
@@ -43,22 +44,20 @@ def make(folder: Path, rows: int) -> None:
             "sequence": _binary_array(letters, lengths).cast(pa.string()),
             "label": rng.integers(10, size=count),
         }
-        with open(folder / f"part-{file:04}.csv", "wb") as output:
-            output.write(",".join(columns).encode() + b"\n")
-            csv.write_csv(pa.table(columns), output, csv.WriteOptions(include_header=False, quoting_style="none"))
+        write(pa.table(columns), folder / f"part-{file:04}.{suffix}")
 
 
 def file_of(batch: Batch) -> np.ndarray:
     return batch["id"].numpy() // IDS_PER_FILE
 
 
-def hand_loop(data: Data) -> Iterable[Batch]:
+def hand_loop(read: Callable[[str], pa.Table], data: Data) -> Iterable[Batch]:
     """The fastest plain loop that we know. It mixes no files, and has no evenness, resume or checks."""
 
     def batches(epoch: int) -> Iterator[Batch]:
         rng = np.random.default_rng(epoch)
         for file in rng.permutation(data.files):
-            yield from _file_batches(_read_table(str(file)), rng)
+            yield from _file_batches(read(str(file)), rng)
 
     return Epochs(batches)
 
@@ -94,21 +93,33 @@ def torchdata_rows(data: Data, workers: int) -> Iterable[Batch]:
     )
 
 
-def our_pipe(data: Data, dtype: str = "uint8", batch_size: int = BATCH_SIZE) -> Any:
+def our_pipe(data: Data, suffix: str = "csv", dtype: str = "uint8", batch_size: int = BATCH_SIZE) -> Any:
     import datapipes as dp
 
+    parse = getattr(dp.shard_files(data.files), f"batched_parse_{suffix}")
     return (
-        dp.shard_files(data.files)
-        .batched_parse_csv()
+        parse()
         .vectorized_map(dp.encode_chars("sequence", ALPHABET, into="tokens", dtype=dtype), drop=["sequence"])
         .chunk_shuffle(seed=0)
         .distribute_even(batch_size=batch_size)
     )
 
 
+def in_format(suffix: str, rows: int, write: Callable[[pa.Table, Path], None], read: Callable[[str], pa.Table]) -> Job:
+    """The same rows and hand loop in another format."""
+    pipe = partial(our_pipe, suffix=suffix)
+    contenders = Contender("hand-loop", partial(hand_loop, read)), ours("ours", pipe), ours("ours-2w", pipe, workers=2)
+    return Job(rows, partial(make, write, suffix), contenders, file_of)
+
+
+def _write_table(table: pa.Table, file: Path) -> None:
+    with file.open("wb") as output:
+        output.write(",".join(table.column_names).encode() + b"\n")
+        csv.write_csv(table, output, csv.WriteOptions(include_header=False, quoting_style="none"))
+
+
 def _read_table(file: str) -> pa.Table:
-    types = {"id": pa.int64(), "sequence": pa.binary(), "label": pa.int64()}
-    return csv.read_csv(file, csv.ReadOptions(use_threads=False), None, csv.ConvertOptions(column_types=types))
+    return csv.read_csv(file, csv.ReadOptions(use_threads=False), None, csv.ConvertOptions(column_types=SCHEMA))
 
 
 def _read_rows(file: str) -> Iterator[peers.Row]:
@@ -149,10 +160,10 @@ def _collate_table(table: pa.Table) -> Batch:
 
 JOB = Job(
     rows=1_000_000,
-    make=make,
+    make=partial(make, _write_table, "csv"),
     file_of=file_of,
     contenders=(
-        Contender("hand-loop", hand_loop),
+        Contender("hand-loop", partial(hand_loop, _read_table)),
         Contender("torchdata", partial(torchdata_rows, workers=0), ("torchdata.datapipes.iter",)),
         Contender("torchdata-2w", partial(torchdata_rows, workers=2), ("torchdata.datapipes.iter",)),
         ours("ours", our_pipe),

@@ -1,0 +1,82 @@
+"""Token shards in HDF5, in the Cerebras layout: shuffle and batch.
+
+Every contender delivers the int32 tensors `input_ids`, `attention_mask` and `labels`.
+"""
+
+from collections.abc import Iterable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from torch.utils.data import DataLoader, IterableDataset, get_worker_info
+
+from benchmarks.job import Batch, Contender, Data, Job
+from benchmarks.ours import ours
+
+BATCH_SIZE = 32
+FILES = 16
+LENGTH = 2048
+VOCABULARY = 50_257
+
+
+def make(compression: str | None, folder: Path, rows: int) -> None:
+    import h5py
+
+    rng = np.random.default_rng(0)
+    for file, count in enumerate(rng.multinomial(rows, np.full(FILES, 1 / FILES))):
+        if count == 0:
+            continue  # At tiny scales.
+        # Log-uniform ids follow Zipf's law, so they compress about as words do.
+        tokens = (VOCABULARY ** rng.random((count, LENGTH + 1), np.float32)).astype(np.int32)
+        tokens[:, 0] = file
+        examples = np.stack([tokens[:, :-1], np.ones((count, LENGTH), np.int32), tokens[:, 1:]], axis=1)
+        with h5py.File(folder / f"shard-{file:04}.h5", "w") as shard:
+            shard.attrs["n_examples"] = count
+            shard.create_dataset("data", data=examples, chunks=(1, *examples.shape[1:]), compression=compression)
+
+
+def file_of(batch: Batch) -> np.ndarray:
+    return batch["input_ids"][:, 0].numpy()
+
+
+class Slices(IterableDataset):
+    """Shuffles the files, and the batch-sized slices of each. Neighbouring rows stay together."""
+
+    def __init__(self, files: list[str]) -> None:
+        self._files = files
+        self._rng = np.random.default_rng(0)
+
+    def __iter__(self) -> Iterator[dict[str, np.ndarray]]:
+        import h5py
+
+        worker = get_worker_info()
+        for file in self._rng.permutation(self._files[worker.id :: worker.num_workers] if worker else self._files):
+            with h5py.File(file) as shard:
+                examples = shard["data"]
+                for start in self._rng.permutation(range(0, len(examples), BATCH_SIZE)):
+                    for row in examples[start : start + BATCH_SIZE]:
+                        yield {"input_ids": row[0], "attention_mask": row[1], "labels": row[2]}
+
+
+def h5py_rows(data: Data, workers: int) -> Iterable[Batch]:
+    return DataLoader(Slices(data.files), BATCH_SIZE, num_workers=workers, persistent_workers=workers > 0)
+
+
+def our_pipe(data: Data) -> Any:
+    import datapipes as dp
+
+    return dp.shard_files(data.files).batched_parse_hdf5().chunk_shuffle(seed=0).distribute_even(batch_size=BATCH_SIZE)
+
+
+def job(rows: int, compression: str | None) -> Job:
+    contenders = (
+        Contender("h5py", partial(h5py_rows, workers=0), ("h5py",)),
+        Contender("h5py-2w", partial(h5py_rows, workers=2), ("h5py",)),
+        ours("ours", our_pipe, imports=("h5py",)),
+        ours("ours-2w", our_pipe, workers=2, imports=("h5py",)),
+    )
+    return Job(rows, partial(make, compression), contenders, file_of)
+
+
+JOB = job(40_000, None)
