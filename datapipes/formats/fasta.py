@@ -1,5 +1,138 @@
-from datapipes.formats.base import Format
+"""FASTA: a row a record, which runs from one header line to the next."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from datapipes.chunk.chunk import Chunk, chunk_of
+from datapipes.chunk.ragged import bytes_of, offsets_of
+from datapipes.formats.base import Part, Scan, Schema, match_columns
+from datapipes.formats.file import File
+from datapipes.formats.lines import NOT_UTF8, LineFormat, Piece, Scanner, as_text, join_lines, line_ends
+
+_COLUMNS = ("id", "description", "sequence")
+_FASTQ = 'the line starts with "@", as in FASTQ, which this parser does not read. Convert it, as with `seqtk seq -A`'
+_NO_HEADER = 'text stands before the first header. Start each record with a line like ">id", and comments with ";"'
+_FAULTS = {  # by the pattern that finds them in a line of a sequence
+    r"^@": _FASTQ,
+    r">": 'a ">" stands inside a sequence, as when a file with no final line end is joined to another. Break the line',
+    r"\d[ \t]|[ \t]\d": "the sequence holds numbers set off by spaces, such as positions or qualities. Remove them",
+    r"[^\t -~]": "the sequence holds a character that is not printable ASCII. Remove it",
+}
 
 
-class FastaFormat(Format):
+class FastaFormat(LineFormat):
+    """Parse FASTA files into chunks with the columns `id`, `description` and `sequence`.
+
+    `id` is the header's first word, and `description` the rest of it.
+
+    Args:
+        encoding: The files' encoding.
+
+    Example:
+        >>> dp.shard_files("uniref50.fasta").batched_parse_fasta(columns=["id", "sequence"])
+    """
+
     name = "fasta"
+    suffixes = (".fasta", ".fa", ".faa", ".fna", ".ffn", ".frn", ".fas", ".fsa", ".mpfa")
+
+    def __init__(self, *, encoding: str = "utf-8") -> None:
+        super().__init__(encoding)
+
+    def identity(self) -> Any:
+        return self.encoding
+
+    def survey(self, scanner: Scanner) -> None:
+        _Survey(scanner).run()
+
+    def settle(self, files: Sequence[File], scans: Sequence[Scan], columns: Sequence[str] | None) -> Schema:
+        wanted = columns or _COLUMNS
+        places = match_columns(wanted, _COLUMNS, files[0].path)
+        return Schema({name: _COLUMNS[place] for name, place in zip(wanted, places, strict=True)}, [None] * len(files))
+
+    def decode(self, parts: Sequence[Part], fetched: Sequence[bytes], columns: dict[str, Any]) -> Chunk:
+        data = join_lines(fetched).tobytes()
+        lines = _Lines(data, line_ends(data, True))
+        found = {"sequence": lines.sequences()} if "sequence" in columns.values() else {}
+        if set(columns.values()) != {"sequence"}:
+            found["id"], found["description"] = lines.titles()
+        return chunk_of({name: found[own] for name, own in columns.items()}, int(np.count_nonzero(lines.header)))
+
+
+class _Lines:
+    """Lines without the spaces around them. Each is a header, part of a sequence (`body`), blank or a comment."""
+
+    def __init__(self, data: bytes, ends: np.ndarray) -> None:
+        self.edges = np.concatenate([[0], ends])
+        text = as_text(np.frombuffer(data, np.uint8), self.edges)
+        if b"\xef" in data:  # files that were joined with `cat` have a BOM at each seam
+            text = pc.replace_substring(text, "\ufeff", "")
+        self.text = pc.ascii_trim_whitespace(text)
+        values, offsets = bytes_of(self.text)
+        filled = np.diff(offsets) > 0
+        self.first = np.zeros(len(ends), np.uint8)
+        self.first[filled] = values[offsets[:-1][filled]]
+        self.header = self.first == ord(">")
+        self.body = filled & ~self.header & (self.first != ord(";")) & (self.first != ord("#"))
+
+    def sequences(self) -> pa.Array:
+        values, offsets = bytes_of(self.text.filter(self.body))
+        joined = as_text(values, np.append(offsets[offsets_of(self.body)[:-1][self.header]], len(values)))
+        if values.min(initial=255) <= ord(" "):
+            joined = pc.replace_substring(pc.replace_substring(joined, " ", ""), "\t", "")
+        return joined
+
+    def titles(self) -> tuple[pa.Array, pa.Array]:
+        titles = pc.ascii_ltrim_whitespace(pc.binary_replace_slice(self.text.filter(self.header), 0, 1, ""))
+        spaced = pc.binary_join_element_wise(titles, "", " ")  # so that every title splits in two
+        halves = pc.ascii_split_whitespace(spaced, max_splits=1)
+        return pc.list_element(halves, 0), pc.ascii_rtrim_whitespace(pc.list_element(halves, 1))
+
+    def faults(self) -> Iterator[tuple[np.ndarray, str]]:
+        """The numbers of the lines that no sequence can hold, for each cause."""
+        body = self.text.filter(self.body)
+        values, _ = bytes_of(body)
+        plain = values.min(initial=255) > ord(" ") and values.max(initial=0) <= ord("~")
+        if plain and not (values == ord(">")).any() and not (self.first == ord("@")).any():
+            return
+        for pattern, found in _FAULTS.items():
+            hits = pc.match_substring_regex(body.view(pa.binary()), pattern).to_numpy(zero_copy_only=False)
+            yield np.flatnonzero(self.body)[hits], found
+
+
+class _Survey:
+    """One pass over a file. What stands before its first header is a row of its own, either empty or bad."""
+
+    def __init__(self, scanner: Scanner) -> None:
+        self._scanner = scanner
+
+    def run(self) -> None:
+        for piece in self._scanner.pieces(self._record_ends):
+            lines = self._lines
+            bad, empty = piece.undecodable(), np.zeros(len(piece), bool)
+            if not lines.header[0]:
+                bad[0] = lines.body[lines.edges[:-1] < piece.edges[1]].any()
+                empty[0] = not bad[0]
+            faults = [(piece.line_of(int(bad.argmax())), NOT_UTF8)] if bad.any() else []
+            for numbers, found in lines.faults():
+                numbers = numbers[lines.edges[numbers] < piece.edges[-1]]
+                bad[np.searchsorted(piece.edges, lines.edges[numbers], "right") - 1] = True
+                faults += [(piece.first_line + int(number), found) for number in numbers[:1]]
+            if faults:
+                self._scanner.reject(*min(faults))
+            self._scanner.add(piece, empty, bad, empty | bad)
+
+    def _record_ends(self, piece: Piece, final: bool) -> np.ndarray:
+        unended = final and len(piece.data) > piece.edges[-1]
+        self._lines = lines = _Lines(piece.data, np.append(piece.breaks, len(piece.data)) if unended else piece.breaks)
+        for number in np.flatnonzero(lines.header | lines.body)[:1].tolist():
+            if lines.first[number] == ord("@"):  # no row can be saved: a line of qualities may start with ">"
+                raise self._scanner.error(piece.first_line + number, _FASTQ)
+            if lines.body[number]:
+                self._scanner.reject(piece.first_line + number, _NO_HEADER)
+        return lines.edges[1:-1][lines.header[1:]]

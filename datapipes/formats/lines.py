@@ -10,6 +10,7 @@ from itertools import pairwise
 from typing import Any, BinaryIO
 
 import numpy as np
+import pyarrow as pa
 
 from datapipes.chunk.ragged import allocate
 from datapipes.errors import DataError
@@ -49,6 +50,12 @@ def join_lines(pieces: Sequence[bytes]) -> np.ndarray:
     ended = [each for piece in pieces for each in ((piece,) if piece.endswith(b"\n") else (piece, b"\n"))]
     joined = allocate((sum(map(len, ended)),), np.dtype(np.uint8))
     return np.concatenate([np.frombuffer(piece, np.uint8) for piece in ended], out=joined)
+
+
+def as_text(array: np.ndarray, edges: np.ndarray) -> pa.Array:
+    """View the stretches between `edges` as Arrow text, with no check that they are UTF-8."""
+    buffers = [None, pa.py_buffer(edges.astype(np.int32)), pa.py_buffer(array)]
+    return pa.Array.from_buffers(pa.string(), len(edges) - 1, buffers)
 
 
 def line_ends(data: bytes, final: bool) -> np.ndarray:
@@ -174,8 +181,10 @@ class Scanner:
             if len(data) > MAX_ROW_BYTES:
                 sizes = np.diff(piece.edges, append=len(data))
                 if sizes.max() > MAX_ROW_BYTES:
+                    row = int(sizes.argmax())
                     found = f"the row is longer than the limit of {MAX_ROW_BYTES >> 20} MiB. Split it"
-                    raise self.error(piece.line_of(int(sizes.argmax())), f"{found}, or close the quote that it opens")
+                    quoted = data.find(b'"', int(piece.edges[row])) >= 0
+                    raise self.error(piece.line_of(row), found + ", or close the quote that it opens" * quoted)
             if used:
                 yield piece
             if final:
