@@ -1,5 +1,0 @@
-from datapipes.formats.base import Format
-
-
-class JsonlFormat(Format):
-    name = "jsonl"
