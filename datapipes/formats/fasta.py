@@ -88,10 +88,10 @@ class _Lines:
         return joined
 
     def titles(self) -> tuple[pa.Array, pa.Array]:
-        titles = pc.ascii_ltrim_whitespace(pc.binary_replace_slice(self.text.filter(self.header), 0, 1, ""))
+        titles = pc.utf8_ltrim_whitespace(pc.binary_replace_slice(self.text.filter(self.header), 0, 1, ""))
         spaced = pc.binary_join_element_wise(titles, "", " ")  # so that every title splits in two
-        halves = pc.ascii_split_whitespace(spaced, max_splits=1)
-        return pc.list_element(halves, 0), pc.ascii_rtrim_whitespace(pc.list_element(halves, 1))
+        halves = pc.utf8_split_whitespace(spaced, max_splits=1)
+        return pc.list_element(halves, 0), pc.utf8_rtrim_whitespace(pc.list_element(halves, 1))
 
     def faults(self) -> Iterator[tuple[np.ndarray, str]]:
         """The numbers of the lines that no sequence can hold, for each cause."""

@@ -37,6 +37,7 @@ def test_records_are_whole_across_blocks_and_reads(tmp_path, tiny_blocks, monkey
     ("content", "expected"),
     [
         (">a", [("a", "", "")]),
+        (">a\xa0b\xa0c\xa0\nMK\n", [("a", "b\xa0c", "MK")]),
         (">\nNA\n>b", [("", "", "NA"), ("b", "", "")]),
         ("> a\tx y \n MK VL\tA \n  >b\n0110 \n", [("a", "x y", "MKVLA"), ("b", "", "0110")]),
         ("\ufeff>a\nMK\n\ufeff>b\nGA\n", [("a", "", "MK"), ("b", "", "GA")]),

@@ -41,6 +41,28 @@ def test_16_bit_png_keeps_all_its_bits(tmp_path, channels):
     assert batch["path"] == [str(path)]
 
 
+@pytest.mark.parametrize("dtype", ["<u2", ">u2", "int32", "float32"])
+def test_deep_grey_tiff_keeps_its_values(tmp_path, dtype):
+    pixels = noise(3, 4, dtype=np.uint16).astype(dtype)
+    Image.fromarray(pixels).save(tmp_path / "a.tif")
+    (found,) = images(tmp_path)
+    assert found.dtype == pixels.dtype.name
+    assert np.array_equal(found, pixels)
+    if pixels.itemsize == 4:
+        with pytest.raises(dp.DataError, match="no set range"):
+            images(tmp_path, mode="L")
+
+
+def test_16_bit_colour_tiff_loses_no_bits_unasked(tmp_path):
+    tags = {256: 1, 257: 1, 258: 16, 262: 2, 273: 8, 277: 3, 279: 6}  # one RGB pixel, right after the header
+    entries = b"".join(struct.pack("<HHIHH", tag, 3, 1, value, 0) for tag, value in tags.items())
+    start = struct.pack("<2sHI3HH", b"II", 42, 14, 0x1122, 0x3344, 0x5566, len(tags))
+    write(tmp_path / "a.tif", start + entries + bytes(4))
+    with pytest.raises(dp.DataError, match="16-bit colour TIFF"):
+        images(tmp_path)
+    assert images(tmp_path, mode="RGB")[0].tolist() == [[[0x11, 0x33, 0x55]]]
+
+
 @pytest.mark.parametrize("odd", [(6, 8), (9, 8), (6, 3)])
 def test_every_batch_has_the_same_form(tmp_path, monkeypatch, odd):
     monkeypatch.setattr("datapipes.index.source.PIECE_BYTES", 300)
