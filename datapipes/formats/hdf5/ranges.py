@@ -1,0 +1,81 @@
+"""Read a dataset by its byte ranges, since h5py holds a global lock and is slow to open a file."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from datapipes.formats.file import File
+
+_DEFLATE = 1  # HDF5's number for the filter
+_GAP_BYTES = 64 << 10  # reading through a gap this wide costs less than another read
+
+
+def find_ranges(h5py: Any, dataset: Any, edges: np.ndarray) -> dict[str, Any] | None:
+    """Where the rows lie, or None if it takes h5py to read them. Blocks start and stop at `edges`.
+
+    Chunks that follow each other in the file make one range, so that there is no entry for each row.
+    """
+    dtype, settings = dataset.dtype, dataset.id.get_create_plist()
+    plain = dtype.kind in "biufcS" and dataset.id.get_type() == h5py.h5t.py_create(dtype, logical=True)
+    if not plain or not dataset.size or dataset.file.userblock_size:  # releases differ on counting a user block
+        return None
+    filters = [settings.get_filter(number)[0] for number in range(settings.get_nfilters())]
+    if dataset.chunks is None:
+        address = dataset.id.get_offset()
+        if address is None:
+            return None
+        rows, starts, stops = np.array([[0, len(dataset)], [address, 0], [address + dataset.nbytes, 0]])
+    else:
+        if dataset.chunks[1:] != dataset.shape[1:] or filters not in ([], [_DEFLATE]):
+            return None
+        step = dataset.chunks[0]
+        found: list[tuple[int, ...]] = []
+        dataset.id.chunk_iter(lambda c: found.append((c.chunk_offset[0], c.byte_offset, c.size, c.filter_mask)))
+        firsts, addresses, sizes, unfiltered = np.array(sorted(found), np.int64).reshape(-1, 4).T
+        if unfiltered.any() or not np.array_equal(firsts, np.arange(0, len(dataset), step)):
+            return None
+        cuts = np.concatenate([[True], addresses[1:] != (addresses + sizes)[:-1], [True]])
+        if filters:  # a deflated range can only be read whole
+            cuts[edges // step] = cuts[-(-edges // step)] = True
+        places = np.flatnonzero(cuts)
+        rows, starts, stops = places * step, addresses[places[:-1]], (addresses + sizes)[places[1:] - 1]
+    return {"rows": rows, "starts": starts, "stops": stops, "deflated": bool(filters)}
+
+
+def fetch_ranges(file: File, stored: dict[str, Any], start: int, stop: int) -> tuple[Any, int, int]:
+    """The stored bytes that cover some rows, and the first row and the number of rows that they hold."""
+    ranges = stored["ranges"]
+    rows = ranges["rows"]
+    first, last = rows.searchsorted((start + 1, stop)).tolist()
+    starts, stops = ranges["starts"][first - 1 : last].tolist(), ranges["stops"][first - 1 : last].tolist()
+    low, high = int(rows[first - 1]), int(rows[last])
+    if not ranges["deflated"]:
+        width = row_bytes(stored)
+        starts[0] += (start - low) * width
+        stops[-1] -= (high - stop) * width
+        low, high = start, stop
+    if len(starts) == 1:
+        return file.read(starts[0], stops[0]), low, high - low
+    pieces, begin = [], 0
+    for end in range(1, len(starts) + 1):
+        if end == len(starts) or not 0 <= starts[end] - stops[end - 1] <= _GAP_BYTES:
+            offset = starts[begin]
+            data = memoryview(file.read(offset, stops[end - 1]))
+            pieces += [data[a - offset : b - offset] for a, b in zip(starts[begin:end], stops[begin:end], strict=True)]
+            begin = end
+    return b"".join(pieces), low, high - low
+
+
+def decode_ranges(fetched: tuple[Any, int, int], stored: dict[str, Any], start: int, stop: int) -> np.ndarray:
+    data, first, rows = fetched
+    if stored["ranges"]["deflated"]:  # Arrow inflates all the chunks' zlib streams in one call, without the GIL
+        data = pa.decompress(data, rows * row_bytes(stored), "gzip")
+    return np.frombuffer(data, stored["dtype"]).reshape(rows, *stored["shape"])[start - first : stop - first]
+
+
+def row_bytes(stored: dict[str, Any]) -> int:
+    return int(np.dtype(stored["dtype"]).itemsize * math.prod(stored["shape"]))

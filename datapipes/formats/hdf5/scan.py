@@ -1,0 +1,118 @@
+"""Cut an HDF5 file into blocks, and note what its columns hold and where."""
+
+from __future__ import annotations
+
+import math
+import zlib
+from collections.abc import Mapping, Sequence
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from datapipes.chunk.chunk import chunk_of
+from datapipes.chunk.convert import NUMERIC
+from datapipes.formats import base
+from datapipes.formats.base import Scan, block_table
+from datapipes.formats.file import File
+from datapipes.formats.hdf5.datasets import Found, choose, library, opened
+from datapipes.formats.hdf5.ranges import find_ranges
+from datapipes.formats.hdf5.values import as_values, item_dtype, picked, undecodable
+from datapipes.formats.kinds import FileKinds, Kind, numbers
+
+_STEP_BYTES = 4 << 20
+_STEP_ROWS = 256  # of variable-length values, whose size is not known before they are read
+
+
+def scan_file(file: File, columns: Sequence[str] | None, features: Sequence[str] | None, encoding: str) -> Scan:
+    with opened(file) as root:
+        found, rows, notices = choose(root, file, columns, features)
+        if not rows:
+            return Scan(block_table([]), 0)
+        kinds: dict[str, Kind] = {}
+        widths: dict[str, float] = {}
+        sizes, faults = {}, {}
+        items = {name: item_dtype(_dtype(each)) for name, each in found.items()}
+        for name, each in found.items():
+            dtype = _dtype(each)
+            shape = (*each.dataset.shape[2 if isinstance(each.pick, int) else 1 :], *dtype.shape)
+            if dtype.base.kind in NUMERIC:
+                tokens = isinstance(each.pick, int) and dtype.kind != "f"
+                kinds[name] = numbers("int32" if tokens else dtype.base, shape)
+                widths[name] = dtype.base.itemsize * math.prod(shape)
+            else:
+                kinds[name], sizes[name], bad = _survey(each, rows, items[name], encoding)
+                widths[name] = sizes[name].sum() / rows
+                faults |= dict.fromkeys(bad, name)
+        fixed = int(sum(width for name, width in widths.items() if name not in sizes))
+        varying = np.concatenate([[0], np.cumsum(sum(sizes.values()))]) if sizes else None
+        edges = _edges(found, widths, rows, fixed, varying)
+        datasets = {each.path: each.dataset for each in found.values()}
+        stored = {
+            path: {"dtype": each.dtype.str, "shape": each.shape[1:], "ranges": find_ranges(library(), each, edges)}
+            for path, each in datasets.items()
+        }
+    skipped = np.array(sorted(faults), np.int64)
+    counts = np.diff(edges - skipped.searchsorted(edges))
+    nbytes = np.diff(edges) * fixed + (0 if varying is None else np.diff(varying[edges]))
+    blocks = np.stack([edges[:-1], edges[1:], counts, np.maximum(nbytes, 1), np.zeros_like(counts)], axis=1)
+    sources = {name: [each.path, each.pick, items[name]] for name, each in found.items()}
+    facts = {"kinds": kinds, "sources": sources, "stored": stored, "notices": notices, "skipped": skipped}
+    fault = None
+    if faults:
+        row = min(faults)
+        fault = (
+            f"row {row:,} of {faults[row]!r}: the text is not {encoding}. If it has another encoding, pass encoding="
+        )
+    return Scan(block_table(blocks[counts > 0]), _checksum(file), facts, skipped=skipped, fault=fault)
+
+
+def _dtype(found: Found) -> Any:
+    return found.dataset.dtype[found.pick] if isinstance(found.pick, str) else found.dataset.dtype
+
+
+def _survey(found: Found, rows: int, item: str | None, encoding: str) -> tuple[Kind, np.ndarray, list[int]]:
+    """Read text or variable-length arrays through, for their kind, each row's bytes, and the bad rows."""
+    kinds, sizes, bad = FileKinds(), [], []
+    start, step = 0, _STEP_ROWS
+    while start < rows:
+        array = picked(found.dataset[start : min(start + step, rows)], found.pick)
+        try:
+            column = as_values(array, None if item is None else np.dtype(item), encoding)
+        except UnicodeError:
+            wrong = undecodable(array, encoding)
+            bad += [start + row for row in wrong]
+            column = as_values(np.delete(array, wrong, axis=0), None, encoding)
+        kinds.add(chunk_of({"": column}, len(column)))
+        if array.dtype == object:
+            lengths = np.fromiter(map(len, array.flat), np.int64, array.size).reshape(len(array), -1).sum(axis=1)
+            sizes.append(8 + lengths * np.dtype(item or "u1").itemsize)
+        else:
+            sizes.append(np.full(len(array), array[:1].nbytes))
+        start, step = start + len(array), max(_STEP_BYTES * len(array) // int(sizes[-1].sum() + 1), 1)
+    kind = kinds.kinds[""]
+    return {**kind, "empty": False} if item else kind, np.concatenate(sizes), bad
+
+
+def _edges(
+    found: Mapping[str, Found], widths: Mapping[str, float], rows: int, fixed: int, varying: np.ndarray | None
+) -> np.ndarray:
+    """Blocks end on the chunk edges of the widest dataset, and of the others as far as that keeps them small."""
+    width = max(sum(widths.values()), 1)
+    step = 0
+    for name in sorted(found, key=widths.__getitem__, reverse=True):
+        own = (found[name].dataset.chunks or (1,))[0]
+        if not step or math.lcm(step, own) * width <= 4 * base.BLOCK_BYTES:
+            step = math.lcm(step or 1, own)
+    if varying is None:
+        return np.append(np.arange(0, rows, step * max(base.BLOCK_BYTES // int(step * width), 1)), rows)
+    starts = np.arange(0, rows, step)
+    return np.append(starts[np.diff((starts * fixed + varying[starts]) // base.BLOCK_BYTES, prepend=-1) > 0], rows)
+
+
+def _checksum(file: File) -> int:
+    """Both ends can be all metadata and padding, so some places between them count too."""
+    checksum = file.sample()
+    for start, stop in pairwise(file.size * number // 5 for number in range(1, 6)):
+        checksum = zlib.crc32(file.read(start, min(start + (64 << 10), stop)), checksum)
+    return checksum

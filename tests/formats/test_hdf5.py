@@ -1,0 +1,186 @@
+import gzip
+import os
+
+import h5py
+import numpy as np
+import pytest
+import torch
+
+import datapipes as dp
+from datapipes.formats.base import START
+from tests.formats.reading import columns_of, write
+
+FEATURES = ["input_ids", "attention_mask", "labels"]
+
+
+def save(path, datasets, attrs=(), **options):
+    path.parent.mkdir(exist_ok=True)
+    with h5py.File(path, "w") as root:
+        root.attrs.update(attrs)
+        for name, values in datasets.items():
+            root.create_dataset(name, data=values, **options)
+    return path
+
+
+def parse(paths, **options):
+    return dp.shard_files(paths).batched_parse_hdf5(**options)
+
+
+def read(paths, **options):
+    return columns_of(parse(paths, **options))
+
+
+def tokens(rows, seed=0, dtype="i4"):
+    return np.random.default_rng(seed).integers(0, 30_000, (rows, 3, 8)).astype(dtype)
+
+
+@pytest.mark.parametrize("dtype", ["<i4", ">i4", "u2", ">i8"])
+@pytest.mark.parametrize(
+    ("options", "direct"),
+    [
+        ({}, True),
+        ({"chunks": (1, 3, 8)}, True),
+        ({"chunks": (7, 3, 8)}, True),
+        ({"chunks": (1, 3, 8), "compression": "gzip"}, True),
+        ({"chunks": (7, 3, 8), "compression": "gzip"}, True),
+        ({"chunks": (7, 1, 4), "compression": "gzip"}, False),
+        ({"chunks": (7, 3, 8), "compression": "gzip", "shuffle": True}, False),
+        ({"chunks": (7, 3, 8), "compression": "lzf"}, False),
+        ({"chunks": (7, 3, 8), "fletcher32": True}, False),
+    ],
+)
+def test_token_shards_give_int32_features_in_every_layout(tmp_path, tiny_blocks, monkeypatch, options, direct, dtype):
+    data = tokens(150, dtype=dtype)
+    pipe = parse(save(tmp_path / "a.h5", {"data": data}, {"n_examples": 150}, **options))
+    starts = pipe._source.index().blocks[START]
+    assert len(starts) > 10 and not (starts % options.get("chunks", [1])[0]).any()
+    if direct:
+        monkeypatch.delattr(h5py, "File")
+    (batch,) = pipe.distribute_even(150)
+    assert list(batch) == FEATURES
+    for place, name in enumerate(FEATURES):
+        assert batch[name].dtype == torch.int32 and batch[name].tolist() == data[:, place].tolist()
+
+
+def test_workers_read_several_folders_once_while_the_parent_holds_a_file_open(tmp_path, tiny_blocks):
+    shards = [tokens(40, seed) for seed in range(3)]
+    for number, options in enumerate([{}, {"compression": "lzf"}, {"compression": "gzip", "chunks": (1, 3, 8)}]):
+        save(tmp_path / f"{number}" / "a.hdf5", {"data": shards[number]}, {"n_examples": 40}, **options)
+    pipe = dp.shard_files([tmp_path / name for name in "012"]).batched_parse().chunk_shuffle().distribute_even(16)
+    with h5py.File(tmp_path / "1" / "a.hdf5"):
+        rows = [row for batch in dp.Loader(pipe, num_workers=2) for row in batch["labels"].tolist()]
+    assert sorted(rows) == sorted(np.concatenate(shards)[:, 2].tolist())
+
+
+@pytest.mark.parametrize("compression", [None, "gzip"])
+def test_datasets_that_grew_side_by_side_with_unlike_chunks_keep_their_rows(tmp_path, tiny_blocks, compression):
+    x, y = np.arange(4000.0).reshape(500, 8), np.arange(500)
+    with h5py.File(tmp_path / "a.h5", "w") as root:
+        root.create_dataset("g/x", x.shape, x.dtype, chunks=(3, 8), compression=compression)
+        root.create_dataset("y", y.shape, y.dtype, chunks=(37,), compression=compression)
+        for start in np.random.default_rng(0).permutation(50) * 10:
+            root["g/x"][start : start + 10], root["y"][start : start + 10] = x[start:][:10], y[start:][:10]
+            root.flush()
+        root.create_dataset("sparse", (500,), "i2", chunks=(10,), fillvalue=7)[20:30] = 1
+        root.create_dataset("unwritten", (500,), "f4", fillvalue=2)
+        expected = {name: root[name][:].tolist() for name in ("g/x", "y", "sparse", "unwritten")}
+    assert read(tmp_path / "a.h5") == expected
+
+
+@pytest.mark.parametrize("userblock", [0, 512])
+def test_strings_ragged_rows_and_compound_fields(tmp_path, tiny_blocks, userblock):
+    words = [f"é{'x' * (row % 5)}" if row % 7 else "" for row in range(60)]
+    lists = [list(range(row % 4)) for row in range(60)]
+    with h5py.File(tmp_path / "a.h5", "w", userblock_size=userblock) as root:
+        root["text"], root["fixed"] = words, np.array([word.encode() for word in words])
+        root["pairs"], root["flag"] = [[word, "b"] for word in words], np.arange(60) % 2 == 0
+        root["table"] = np.array([(row, b"NA") for row in range(60)], [("n", ">i2"), ("s", "S4")])
+        for name, dtype in {"little": "<i4", "big": ">i4"}.items():
+            dataset = root.create_dataset(name, (60,), h5py.vlen_dtype(np.dtype(dtype)))
+            for row, values in enumerate(lists):
+                dataset[row] = np.array(values, dtype)
+    assert read(tmp_path / "a.h5") == {
+        **{"text": words, "fixed": words, "pairs": [[word, "b"] for word in words], "little": lists, "big": lists},
+        **{"flag": [True, False] * 30, "table/n": list(range(60)), "table/s": ["NA"] * 60},
+    }
+
+
+def test_text_in_another_encoding_is_refused_decoded_or_skipped(tmp_path):
+    path = save(tmp_path / "a.h5", {"s": np.array([b"a", b"\xe9", b"c"]), "n": [0, 1, 2]})
+    with pytest.raises(dp.DataError, match=r"a\.h5, row 1 of 's'.*encoding="):
+        read(path)
+    assert read(path, encoding="latin-1")["s"] == ["a", "é", "c"]
+    with pytest.warns(UserWarning, match="leaves out 1 bad row"):
+        found = read(path, on_error="skip", origin=True)
+    assert (found["s"], found["n"], found["row"]) == (["a", "c"], [0, 2], [0, 2])
+
+
+def test_other_datasets_are_never_dropped_without_a_word(tmp_path):
+    path = save(tmp_path / "a.h5", {"x": [1, 2, 3], "y": [4, 5, 6], "mean": [0.5], "version": 2})
+    with h5py.File(path, "a") as root:
+        root["far"], root["loop"] = h5py.ExternalLink("b.h5", "x"), h5py.SoftLink("/")
+    with pytest.warns(UserWarning, match=r"a\.h5: left out far .*version .*mean \(1 rows, not 3\)"):
+        assert read(path) == {"x": [1, 2, 3], "y": [4, 5, 6]}
+    assert read(path, columns=["MEAN"]) == {"MEAN": [0.5]}
+    for columns, message in [(["x", "mean"], "x has 3 rows, mean has 1"), (["far"], "link"), (["z"], "no column 'z'")]:
+        with pytest.raises(dp.DataError, match=message):
+            read(path, columns=columns)
+    with pytest.raises(dp.DataError, match=r"test/x has 1 rows, train/x has 2 rows.*columns="):
+        read(save(tmp_path / "b.h5", {"train/x": [1, 2], "test/x": [3]}))
+
+
+def test_features_and_n_examples_are_checked(tmp_path):
+    data = tokens(5)
+    two = save(tmp_path / "two.h5", {"data": data[:, :2]}, {"n_examples": 5})
+    with pytest.raises(dp.DataError, match="features= with 2 names"):
+        read(two)
+    assert read(two, features=["a", "b"], columns=["b"]) == {"b": data[:, 1].tolist()}
+    assert read(save(tmp_path / "plain.h5", {"data": data})) == {"data": data.tolist()}
+    with pytest.warns(UserWarning, match="n_examples is 3, but 'data' has 5"):
+        assert read(save(tmp_path / "few.h5", {"data": data}, {"n_examples": 3}))["labels"] == data[:3, 2].tolist()
+    with pytest.raises(dp.DataError, match="n_examples is 6"):
+        read(save(tmp_path / "many.h5", {"data": data}, {"n_examples": 6}))
+    with pytest.raises(dp.DataError, match="does not fit int32"):
+        read(save(tmp_path / "wide.h5", {"data": data.astype("i8") + 2**31}, {"n_examples": 5}))
+
+
+def test_a_column_has_one_kind_over_all_files(tmp_path):
+    whole, half = save(tmp_path / "a.h5", {"x": [1, 2]}), save(tmp_path / "b.h5", {"x": [0.5]})
+    empty = [save(tmp_path / "c.h5", {"x": np.zeros(0)}), save(tmp_path / "d.h5", {}), write(tmp_path / "e.h5", b"")]
+    batches = list(parse([whole, *empty, half]).distribute_even(1))
+    assert [(batch["x"].item(), batch["x"].dtype) for batch in batches] == [(x, torch.float64) for x in (1, 2, 0.5)]
+    for datasets, message in [
+        ({"x": [2**60 + 1]}, "float cannot hold"),
+        ({"x": ["a"]}, "text"),
+        ({"y": [1]}, "no col"),
+    ]:
+        with pytest.raises(dp.DataError, match=message):
+            read([half, save(tmp_path / f"{message}.h5", datasets)])
+
+
+def test_cut_damaged_compressed_and_rewritten_files_are_named(tmp_path):
+    path = save(tmp_path / "a.h5", {"x": tokens(500)}, chunks=(1, 3, 8), compression="gzip")
+    data = path.read_bytes()
+    with h5py.File(path) as root:
+        place = root["x"].id.get_chunk_info(250).byte_offset + 20
+    contents = {"cut.h5": data[:-50], "bad.h5": data[:place] + b"\xff" * 8 + data[place + 8 :]}
+    for name, content in contents.items():
+        with pytest.raises(dp.DataError, match=f"{name}: cannot be read as HDF5"):
+            read(write(tmp_path / name, content))
+    with pytest.raises(dp.DataError, match=r"a\.h5\.gz.*Decompress"):
+        read(write(tmp_path / "a.h5.gz", gzip.compress(data)))
+    pipe = parse(path).distribute_even(100)
+    assert len(pipe) == 5
+    os.utime(path, (1, 1))
+    with pytest.raises(dp.DataError, match="changed"):
+        list(pipe)
+
+
+@pytest.mark.parametrize("rows", [[[1, 2]], [[1, 2], [3, 4]], [[]], [[7]], [[]] * 300 + [[5]]])
+def test_variable_length_rows_stay_ragged_when_alike_alone_or_empty(tmp_path, rows):
+    with h5py.File(tmp_path / "a.h5", "w") as root:
+        dataset = root.create_dataset("x", (len(rows),), h5py.vlen_dtype("i2"))
+        for number, row in enumerate(rows):
+            dataset[number] = row
+    (batch,) = parse(tmp_path / "a.h5").distribute_even(len(rows), pad_value=None)
+    assert [(row.tolist(), row.dtype) for row in batch["x"]] == [(row, torch.int16) for row in rows]
