@@ -171,3 +171,10 @@ def test_other_encodings_name_the_option_that_reads_them(pipe, encoding):
     data = '{"a": "é"}\n'.encode(encoding)
     refused(pipe(data), "line 1: .*encoding=")
     assert columns_of(pipe(data, encoding=encoding)) == {"a": ["é"]}
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"), [("```json", "fence"), ("// a", "comment"), ('{"a": 1,}', "trailing comma")]
+)
+def test_common_slips_are_called_by_name(pipe, line, cause):
+    refused(pipe(f'{line}\n{{"a": 1}}'), f"line 1: .*{cause}")

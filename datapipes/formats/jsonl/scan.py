@@ -24,6 +24,11 @@ _NOT_LINES = {
     re.compile(rb"\s*\[[ \t]*[{\r\n]"): "the file is one JSON array, and not JSON Lines. Convert it: jq -c '.[]'",
     re.compile(rb"\s*\{[ \t]*[\r\n]"): "the file is pretty-printed JSON, and not JSON Lines. Convert it: jq -c .",
 }
+_CAUSES = {
+    r"^```": "is a Markdown code fence",
+    r"^(#|//|/\*)": "is a comment",
+    r",\s*[]}]+$|^\{.*\},$": "has a trailing comma",
+}
 
 
 class JsonlScan:
@@ -114,6 +119,9 @@ class JsonlScan:
         except RecursionError:
             return "the row is nested too deeply"
         except json.JSONDecodeError as error:
+            for pattern, cause in _CAUSES.items():
+                if re.search(pattern, error.doc.strip()):
+                    return f"the line {cause}, which JSON Lines does not allow"
             place = f"{error.msg.removesuffix(' at')} at character {error.pos + 1:,}"
             near = error.doc[max(error.pos - 30, 0) : error.pos + 30]
             return f"the line is not one whole JSON object ({place}, near {near!r})"
