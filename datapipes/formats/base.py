@@ -118,18 +118,23 @@ def match_columns(wanted: Sequence[str], names: Sequence[str], where: str, hint:
     for name in wanted:
         place = exact[name] if name in exact else find_column(name, names)
         if place is None:
-            raise DataError(
-                f"{where}: there is no column {name!r}, or more than one fits. The columns are {listed(names)}. "
-                f"Pass columns= with names that every file has{hint}."
-            )
+            raise no_column(name, names, where, hint)
         places.append(place)
     return places
+
+
+def no_column(name: str, names: Sequence[str], where: str, hint: str = "") -> DataError:
+    return DataError(
+        f"{where}: there is no column {name!r}, or more than one fits. The columns are {listed(names)}. "
+        f"Pass columns= with names that every file has{hint}."
+    )
 
 
 def union_of_names(name_lists: Sequence[Sequence[str]]) -> list[str]:
     """Every column that any file has, spelt as where it first occurs."""
     union: list[str] = []
     for names in dict.fromkeys(map(tuple, name_lists)):
-        earlier, known = list(union), set(union)
+        known, own = set(union), set(names)
+        earlier = [name for name in union if name not in own]  # a file with both "x" and "X" has two columns
         union += [name for name in names if name not in known and find_column(name, earlier) is None]
     return union

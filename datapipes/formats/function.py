@@ -2,22 +2,25 @@
 
 from __future__ import annotations
 
+import copy
 import inspect
 import io
-from collections.abc import Callable, Iterator, Mapping
-from itertools import pairwise
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import closing, suppress
+from itertools import islice, pairwise
 from typing import Any, BinaryIO
 
 import numpy as np
 import pyarrow as pa
 
-from datapipes.chunk.chunk import Chunk, own_columns
+from datapipes.chunk.chunk import Chunk, columns_of, own_columns, slice_chunk
+from datapipes.chunk.convert import to_numpy
 from datapipes.errors import DataError
 from datapipes.formats import base
 from datapipes.formats.base import Part, Scan, block_table
 from datapipes.formats.cursors import Cursors
 from datapipes.formats.file import File
-from datapipes.formats.kinds import FileKinds, conformed
+from datapipes.formats.kinds import NULL, FileKinds, conformed, in_words, kind_of, merge
 from datapipes.formats.parsed import ParsedFormat, checksum_of, weight
 from datapipes.formats.streams import compression_of
 from datapipes.functions.fingerprint import fingerprint
@@ -25,6 +28,8 @@ from datapipes.functions.portable import Portable
 from datapipes.threads import user_code
 
 _END = object()
+_COMPARED_ROWS = 64
+_SAME_ROWS = "A parser must give the same rows each time. Leave chance to chunk_shuffle and to chunk.rng in a map."
 
 
 class FunctionFormat(ParsedFormat):
@@ -44,10 +49,16 @@ class FunctionFormat(ParsedFormat):
         self.name, self.suffixes = name, suffixes
         self._parse, self._split = parse, split
         self._options = Portable(lambda: options)  # they may hold lambdas too
-        self._identity = ""
+        self._identity, self._compared = "", False
+
+    def for_columns(self, columns: Sequence[str] | None) -> FunctionFormat:
+        fresh = copy.copy(self)  # a helper may have been mended since an attempt that failed
+        fresh._identity = ""
+        return fresh
 
     def identity(self) -> Any:
-        self._identity = self._identity or fingerprint(self._parse, self._split, self._options.function())
+        options = sorted(self._options.function().items())
+        self._identity = self._identity or fingerprint(self._parse, self._split, options)
         return self._identity
 
     def parse(self, stream: BinaryIO, file: File) -> Iterator[Chunk]:
@@ -62,8 +73,11 @@ class FunctionFormat(ParsedFormat):
 
     def scan(self, file: File, strict: bool, advance: Callable[[int], None]) -> Scan:
         if not self._splits(file):
+            self._compare(file, lambda: self._first_chunk(file))
             return super().scan(file, strict, advance)
         kinds, blocks, edges = FileKinds(), [], self._edges(file)
+        self._check_header(file, edges[0])
+        self._compare(file, lambda: self._block(file, edges[0], edges[0], edges[1]))
         for start, stop in pairwise(edges):
             chunks = self._block(file, edges[0], start, stop)
             for chunk in chunks:
@@ -77,7 +91,40 @@ class FunctionFormat(ParsedFormat):
         if not self._splits(part.file):
             return super().fetch(part, columns, cursors)
         chunks = self._block(part.file, int(part.holes[1]), part.start, part.stop)
-        return [conformed(chunk, part.detail, columns) for chunk in chunks]
+        return [self._settled(chunk, part, columns) for chunk in chunks]
+
+    def _settled(self, chunk: Chunk, part: Part, columns: dict[str, Any]) -> Chunk:
+        found = columns_of(chunk)
+        for (name, kind), spelt in zip(columns.items(), part.detail, strict=True):
+            own = kind_of(found[spelt]) if spelt in found else NULL
+            if kind["form"] != "objects" and merge(kind, own) != kind:
+                raise DataError(
+                    f"{part.file.path}: the parser {self._parse.name} now gives {in_words(own)} in column {name!r}, "
+                    f"unlike the {in_words(kind)} when the file was indexed. {_SAME_ROWS}"
+                )
+        return conformed(chunk, part.detail, columns)
+
+    def _first_chunk(self, file: File) -> list[Chunk]:
+        with closing(self._chunks(file)) as chunks:
+            return list(islice(chunks, 1))
+
+    def _compare(self, file: File, read: Callable[[], list[Chunk]]) -> None:
+        """Parse the first rows of one file twice. Were they to differ, workers would lose some and repeat others."""
+        if self._compared or not (first := _sample(read())):
+            return
+        if first != _sample(read()):
+            raise DataError(f"{file.path}: the parser {self._parse.name} gave other rows the second time. {_SAME_ROWS}")
+        self._compared = True
+
+    def _check_header(self, file: File, header: int) -> None:
+        rows = 0
+        with suppress(DataError):  # a parser need not cope with a header alone
+            rows = sum(map(len, self._block(file, 0, 0, header))) if header else 0
+        if rows:
+            raise DataError(
+                f"{file.path}: split gave {header:,} as its first offset, but there are rows before it, which every "
+                "block would repeat. Give the offset of the first row too: 0 if there is no header."
+            )
 
     def _splits(self, file: File) -> bool:
         return self._split is not None and file.size > 0 and not compression_of(file.name)
@@ -117,11 +164,19 @@ class FunctionFormat(ParsedFormat):
             if not _is_table(item):
                 raise TypeError(f"It gave {type(item).__name__}.")
             return Chunk(own_columns(item))
-        except (TypeError, DataError) as error:
+        except (TypeError, ValueError) as error:
             raise DataError(
                 f"{file.path}: the parser {self._parse.name} must yield dicts of columns, each with one value a row, "
                 f'such as {{"x": [1, 2, 3]}}. {error}'
             ) from None
+
+
+def _sample(chunks: list[Chunk]) -> str:
+    """A hash of the first rows. Objects are left out, since equal ones need not look alike inside."""
+    if not chunks:
+        return ""
+    columns = columns_of(slice_chunk(chunks[0], 0, _COMPARED_ROWS))
+    return fingerprint({n: to_numpy(c) for n, c in sorted(columns.items()) if kind_of(c)["form"] != "objects"})
 
 
 def _is_table(value: Any) -> bool:

@@ -11,22 +11,23 @@ import pyarrow as pa
 
 from datapipes.chunk.chunk import Chunk, chunk_of, columns_of
 from datapipes.chunk.columns import nulls_like
-from datapipes.chunk.convert import EXACT_IN_FLOAT, Column, is_bytes, is_text, objects, to_numpy
+from datapipes.chunk.convert import EXACT_IN_FLOAT, Column, as_column, is_bytes, is_text, objects, to_numpy
 from datapipes.chunk.ragged import Ragged
 from datapipes.errors import DataError
-from datapipes.formats.base import Schema, find_column, match_columns, union_of_names
+from datapipes.formats.base import Schema, find_column, match_columns, no_column, union_of_names
 from datapipes.formats.file import File
 
 # Plain data. "form" is null, numbers, text, bytes, arrow or objects. Numbers also have "dtype", "shape" (of a row,
-# with None for an axis that varies), "lists" (ragged even if all rows are equally long), "nulls" and "huge" (holds a
-# whole number that a float would round). Arrow's other types have "type", as a serialized schema in hex.
+# with None for an axis that varies), "lists" (ragged even if all rows are equally long), "nulls", "empty" (no row
+# has items) and "huge" (holds a whole number that a float would round). Arrow's other types have "type", as a
+# serialized schema in hex.
 Kind = dict[str, Any]
 NULL: Kind = {"form": "null"}
 
 
 def numbers(dtype: Any, shape: Sequence[int | None] = (), **marks: bool) -> Kind:
     kind = {"form": "numbers", "dtype": np.dtype(dtype).name, "shape": list(shape)}
-    return {**kind, "lists": False, "nulls": False, "huge": False, **marks}
+    return {**kind, "lists": False, "nulls": False, "huge": False, "empty": False, **marks}
 
 
 def kind_of(column: Column, lists: bool = True) -> Kind:
@@ -68,11 +69,14 @@ def merge(first: Kind, second: Kind) -> Kind | None:
             return other
         if one["form"] == "null":
             return {**other, "nulls": True} if other["shape"] else merge(other, numbers(_with_nan(other["dtype"])))
-        if one.get("empty") and other["form"] == "arrow" and hasattr(_arrow_type(other), "value_type"):
+        if one.get("empty") and _item_type(other) is not None:
             return other
-        if one.get("empty") and other.get("shape") and not other.get("empty"):  # [] fits rows of any type and axes
+        if _item_type(one) == pa.null() and len(other.get("shape", ())) == 1 and not other.get("empty"):  # [None]
+            return merge(numbers(_with_nan(other["dtype"]), [None], lists=True), other)
+        more_axes = len(other.get("shape", ())) > len(one.get("shape", ()))
+        if one.get("empty") and other.get("shape") and (more_axes or not other.get("empty")):  # [] fits any rows
             tail = one["shape"][1:] if len(one["shape"]) == len(other["shape"]) else other["shape"][1:]
-            fitted = {**one, "dtype": other["dtype"], "shape": [one["shape"][0], *tail], "empty": False}
+            fitted = {**one, "dtype": other["dtype"], "shape": [one["shape"][0], *tail], "empty": other.get("empty")}
             return merge(fitted, other)
     if first["form"] == second["form"] == "arrow":
         try:
@@ -83,11 +87,20 @@ def merge(first: Kind, second: Kind) -> Kind | None:
     if not (first["form"] == second["form"] == "numbers" and len(first["shape"]) == len(second["shape"])):
         return None
     dtype = np.result_type(first["dtype"], second["dtype"])
+    for one, other in ((first, second), (second, first)):
+        if one["dtype"] == "uint64" and not one["huge"] and np.dtype(other["dtype"]).kind == "i":
+            dtype = np.dtype(np.int64)  # where NumPy would choose floats
     marks = {mark: first[mark] or second[mark] for mark in ("lists", "nulls", "huge")}
     if marks["huge"] and dtype.kind not in "iu":
         return None
     shape = [one if one == other else None for one, other in zip(first["shape"], second["shape"], strict=True)]
     return {**numbers(dtype, shape, **marks), "empty": bool(first.get("empty") and second.get("empty"))}
+
+
+def _item_type(kind: Kind) -> pa.DataType | None:
+    """For Arrow's lists of any length."""
+    found = _arrow_type(kind) if kind["form"] == "arrow" else None
+    return found.value_type if isinstance(found, pa.ListType | pa.LargeListType) else None
 
 
 def _with_nan(dtype: str) -> str:
@@ -134,16 +147,15 @@ def settle_kinds(
     """
     every_name = union_of_names([list(each) for each in kinds])
     wanted = list(columns or every_name)
-    match_columns(wanted, every_name, files[0].path)
+    meant = [every_name[place] for place in match_columns(wanted, every_name, files[0].path)]
+    known = set(every_name)
     settled: dict[str, Kind] = {}
     details: list[list[str | None]] = []
     for number, (file, own) in enumerate(zip(files, kinds, strict=True)):
         if number and own == kinds[number - 1]:
             details.append(details[-1])
             continue
-        names = list(own)
-        places = [find_column(name, names) for name in wanted] if may_lack else match_columns(wanted, names, file.path)
-        details.append([None if place is None else names[place] for place in places])
+        details.append([_spelling(name, own, known, file, may_lack) for name in meant])
         for name, spelt in zip(wanted, details[-1], strict=True):
             kind = NULL if spelt is None else own[spelt]
             merged = merge(settled.get(name, kind), kind)
@@ -154,6 +166,18 @@ def settle_kinds(
                 )
             settled[name] = merged or {"form": "objects"}
     return Schema(settled, details)
+
+
+def _spelling(name: str, own: Mapping[str, Kind], known: set[str], file: File, may_lack: bool) -> str | None:
+    """A file's name for a column. A name that is a column in its own right stands for no other."""
+    if name in own:
+        return name
+    others = [each for each in own if each not in known]
+    if (place := find_column(name, others)) is not None:
+        return others[place]
+    if may_lack and all(find_column(name, [each]) is None for each in others):
+        return None
+    raise no_column(name, list(own), file.path)
 
 
 def conformed(chunk: Chunk, spelt: Sequence[str | None], columns: Mapping[str, Kind]) -> Chunk:
@@ -167,13 +191,13 @@ def conformed(chunk: Chunk, spelt: Sequence[str | None], columns: Mapping[str, K
 
 def conform(column: Column, kind: Kind) -> Column:
     if kind["form"] == "objects":
-        return (
-            objects(column.tolist() if column.ndim == 1 else list(column)) if _is_numbers(column) else to_numpy(column)
-        )
+        if _is_numbers(column):
+            return objects(column.tolist() if column.ndim == 1 else list(column))
+        return objects(column.to_pylist()) if isinstance(column, pa.Array) else to_numpy(column)
     if kind["form"] != "numbers":
         if isinstance(column, Ragged):  # rows that are all empty or null
             return pa.array([None if row is None else [] for row in column], _arrow_type(kind))
-        return column.cast(_arrow_type(kind)) if kind["form"] == "arrow" or pa.types.is_null(column.type) else column
+        return _cast(column, _arrow_type(kind)) if kind["form"] == "arrow" or pa.types.is_null(column.type) else column
     dtype, shape = np.dtype(kind["dtype"]), kind["shape"]
     ragged = bool(shape) and (kind["lists"] or kind["nulls"] or None in shape)
     if not ragged:
@@ -184,12 +208,25 @@ def conform(column: Column, kind: Kind) -> Column:
     like = Ragged(np.zeros((0, *(size or 0 for size in shape[1:])), dtype), np.zeros(1, np.int64), dtype)
     if isinstance(column, pa.NullArray):
         column = nulls_like(like, len(column))
+    elif isinstance(column, pa.Array):  # lists of nothing but nulls
+        column = as_column(column.cast(pa.large_list(pa.float64())))
     column = column if isinstance(column, Ragged) else Ragged.from_dense(column)
     if column.axes != len(shape):  # rows that are all empty
         column = replace(column, values=like.values, shapes=None)
     if None in shape[1:]:
         column = column.flattened(len(shape))
     return replace(column, values=column.values.astype(dtype, copy=False), dtype=dtype)
+
+
+def _cast(column: pa.Array, kind: pa.DataType) -> pa.Array:
+    if column.type == kind:
+        return column
+    cast = column.cast(kind)
+    try:
+        cast.validate()
+    except pa.ArrowInvalid:  # Arrow gives nulls inside lists the wrong length when it casts them to nulls
+        return pa.array(column.to_pylist(), kind)
+    return cast
 
 
 def _is_numbers(column: Column) -> bool:

@@ -8,10 +8,11 @@ from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from typing import Any, BinaryIO
 
 import numpy as np
+import pyarrow as pa
 
 from datapipes.chunk.chunk import Chunk, columns_of, concat_chunks, slice_chunk
 from datapipes.chunk.columns import size_in_bytes
-from datapipes.chunk.convert import is_bytes, is_text
+from datapipes.chunk.convert import is_bytes, is_list, is_text
 from datapipes.chunk.ragged import Ragged, bytes_of
 from datapipes.formats import base
 from datapipes.formats.base import NBYTES, Format, Part, Scan, Schema, block_table
@@ -43,14 +44,18 @@ class ParsedFormat(Format):
 
     def fetch(self, part: Part, columns: dict[str, Any], cursors: Cursors) -> list[Chunk]:
         def cursor() -> Cursor:
-            return Cursor((conformed(chunk, part.detail, columns) for chunk in self._chunks(part.file)), slice_chunk)
+            return Cursor((self._settled(chunk, part, columns) for chunk in self._chunks(part.file)), slice_chunk)
 
-        found = cursors.read(part.run, part.start, part.stop, part.continues, cursor)
+        stop = part.stop + (not part.continues)  # so that rows past the indexed end are noticed
+        found = cursors.read(part.run, part.start, stop, part.continues, cursor)
         part.file.check()
         return found
 
     def decode(self, parts: Sequence[Part], fetched: Sequence[list[Chunk]], columns: dict[str, Any]) -> Chunk:
         return concat_chunks([chunk for chunks in fetched for chunk in chunks] or [Chunk({})])
+
+    def _settled(self, chunk: Chunk, part: Part, columns: dict[str, Any]) -> Chunk:
+        return conformed(chunk, part.detail, columns)
 
     def _chunks(self, file: File) -> Generator[Chunk, None, None]:
         with file.blamed(self.name), open_stream(file) as stream:
@@ -84,15 +89,17 @@ def run_of_blocks(stretches: Iterable[tuple[int, int]]) -> np.ndarray:
 
 def weight(chunk: Chunk) -> int:
     """A chunk's bytes, in a measure that saved states can rest on: it does not depend on how Arrow lays them out."""
-    total = 0
-    for column in columns_of(chunk).values():
-        if isinstance(column, np.ndarray | Ragged):
-            total += size_in_bytes(column)
-        else:
-            total += 8 * len(column) + (
-                len(bytes_of(column)[0]) if is_text(column.type) or is_bytes(column.type) else 0
-            )
-    return total
+    return sum(map(_column_weight, columns_of(chunk).values()))
+
+
+def _column_weight(column: Any) -> int:
+    if isinstance(column, np.ndarray | Ragged):
+        return size_in_bytes(column)
+    if pa.types.is_struct(column.type):
+        return sum(map(_column_weight, column.flatten()))
+    if is_list(column.type):
+        return 8 * len(column) + _column_weight(column.flatten())
+    return 8 * len(column) + (len(bytes_of(column)[0]) if is_text(column.type) or is_bytes(column.type) else 0)
 
 
 def checksum_of(file: File) -> int:

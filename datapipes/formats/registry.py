@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import difflib
 import inspect
+import pickle
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -49,6 +51,15 @@ class BySuffix:
         self._options = options
         self._entries = {suffix: entry for entry in ENTRIES.values() for suffix in entry.suffixes}
         self.suffixes = tuple(sorted(self._entries, key=len, reverse=True))
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A parser that cannot be pickled must not keep the pipes of other formats from spawned workers."""
+        entries = {}
+        for suffix, entry in self._entries.items():
+            with suppress(TypeError, pickle.PicklingError):
+                pickle.dumps(entry)
+                entries[suffix] = entry
+        return {**vars(self), "_entries": entries, "suffixes": tuple(each for each in self.suffixes if each in entries)}
 
     def for_files(self, files: Sequence[File]) -> Format:
         found: dict[str, tuple[Entry, File]] = {}

@@ -1,19 +1,25 @@
 """A hash of what a function does, which is the same in every process.
 
 It covers the code, and the values that the code names: defaults, closures, globals, and the user's other functions and
-classes in depth. Installed libraries count by name and version. Files that the function reads are not seen.
+classes in depth. Installed libraries count by name, version and the named module's source. Files that the function
+reads are not seen.
 """
 
 from __future__ import annotations
 
+import copyreg
+import dis
 import hashlib
+import importlib
 import io
 import logging
 import sys
 import sysconfig
+import zlib
 from collections.abc import Iterator
 from contextlib import suppress
-from types import CodeType, FunctionType, MethodType, ModuleType
+from pathlib import Path
+from types import CodeType, FunctionType, MappingProxyType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -48,7 +54,7 @@ class _Walk:
     def _parts(self, value: Any, depth: int) -> Iterator[Any]:
         if type(value) in (list, tuple):
             yield from [ascii(value)] if set(map(type, value)) <= _PLAIN else value
-        elif type(value) is dict:
+        elif type(value) in (dict, MappingProxyType):
             yield from (list(value), list(value.values()))
         elif isinstance(value, set | frozenset):  # whose order differs between processes
             yield from sorted(self.hash_of(item, depth + 1) for item in value)
@@ -87,10 +93,12 @@ def _function_parts(function: FunctionType) -> Iterator[Any]:
     if library := _library(function.__globals__.get("__name__")):
         yield from (library, function.__qualname__)
         return
-    yield from (function.__code__, function.__defaults__, function.__kwdefaults__)
+    yield from (function.__code__, function.__defaults__, function.__kwdefaults__, vars(function))
     names = sorted(_names(function.__code__))
     named = [function.__globals__[name] for name in names if name in function.__globals__]
-    modules = [value for value in named + cells if isinstance(value, ModuleType)]
+    named += _imported(function.__code__, function.__globals__.get("__package__"))
+    defaults = [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
+    modules = [value for value in named + cells + defaults if isinstance(value, ModuleType)]
     for module in modules:  # the list grows: `package.module.function`
         members = [] if _library(module.__name__) else [vars(module)[name] for name in names if name in vars(module)]
         named += members
@@ -100,6 +108,19 @@ def _function_parts(function: FunctionType) -> Iterator[Any]:
 
 def _names(code: CodeType) -> set[str]:
     return set(code.co_names).union(*(_names(inner) for inner in code.co_consts if isinstance(inner, CodeType)))
+
+
+def _imported(code: CodeType, package: str | None) -> Iterator[ModuleType]:
+    """The modules that a function imports in its body. They are imported now, so that a first call changes nothing."""
+    steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
+    for level, members, step in zip(steps, steps[1:], steps[2:], strict=False):
+        if step.opname == "IMPORT_NAME":
+            with suppress(ImportError):  # an optional one
+                importlib.__import__(step.argval, {"__package__": package}, None, members.argval or (), level.argval)
+                yield importlib.import_module("." * level.argval + step.argval, package)
+    for inner in code.co_consts:
+        if isinstance(inner, CodeType):
+            yield from _imported(inner, package)
 
 
 def _object_parts(value: Any) -> Iterator[Any]:
@@ -113,9 +134,10 @@ def _object_parts(value: Any) -> Iterator[Any]:
     elif not isinstance(value, io.IOBase | logging.Logger):
         yield getattr(value, "__dict__", {}).get("__wrapped__")  # as under lru_cache
         try:
-            reduced = value.__reduce_ex__(4)
+            reducer = copyreg.dispatch_table.get(type(value))  # as for compiled patterns
+            reduced = reducer(value) if reducer else value.__reduce_ex__(4)
         except Exception:  # what cannot be pickled, such as a lock, counts by its type and its attributes
-            yield getattr(value, "__dict__", None) or getattr(value, "pattern", None)
+            yield getattr(value, "__dict__", None)
             return
         for part in [reduced] if isinstance(reduced, str) else reduced:
             yield list(part) if isinstance(part, Iterator) else part
@@ -129,4 +151,7 @@ def _library(module: str | None) -> str:
     installed = "site-packages" in path or "dist-packages" in path or path.startswith(_STANDARD_LIBRARY)
     if module == "__main__" or not (installed or name == "datapipes" or name in sys.builtin_module_names):
         return ""
-    return f"{module} {vars(package).get('__version__', '')}"
+    # The user's own package may be installed again with edits and the same version.
+    source = Path(getattr(sys.modules.get(module or ""), "__file__", None) or "")
+    checksum = zlib.crc32(source.read_bytes()) if source.suffix == ".py" and source.is_file() else 0
+    return f"{module} {vars(package).get('__version__', '')} {checksum}"

@@ -11,6 +11,7 @@ from torch.utils.data import IterDataPipe
 from datapipes.formats.built_in import BUILT_IN
 from datapipes.formats.function import FunctionFormat
 from datapipes.formats.registry import Entry, register
+from datapipes.formats.streams import plain_name
 from datapipes.functions.portable import Portable
 from datapipes.pipes.batched_parse import COMMON_ARGUMENTS, Parse
 
@@ -42,7 +43,8 @@ def register_parser(
         raise ValueError(
             f'name must fit into batched_parse_<name>, as in @dp.register_parser("sdf"), got {name!r:.80}.'
         )
-    endings = tuple("." + each.lower().lstrip("*.") for each in ([suffixes] if isinstance(suffixes, str) else suffixes))
+    given = [suffixes] if isinstance(suffixes, str) else suffixes
+    endings = tuple(dict.fromkeys(filter(None, (plain_name("." + each.lstrip("*.")) for each in given))))
 
     def decorate(parse: F) -> F:
         make = partial(FunctionFormat, name, endings, Portable(parse, "The parser"), split and Portable(split, "split"))

@@ -7,13 +7,15 @@ import numpy as np
 from datapipes.errors import warn
 from datapipes.index.index import Index
 from datapipes.plan.costs import run_costs
-from datapipes.plan.windows import Shuffle
+from datapipes.plan.windows import SHARED_BYTES, Shuffle
 
 _MOST_REPEATED_WORK = 1.5
 _FEWEST_RUNS_PER_WINDOW = 4
 
 
 def warn_of_runs(index: Index, shuffle: Shuffle, lanes: int) -> None:
+    if index.sizes.nbytes.sum() <= min(SHARED_BYTES, shuffle.window_bytes):  # read in a moment, whatever the factor
+        return
     costs, found = run_costs(index.sizes, shuffle, lanes), []
     if costs.repeated_work > _MOST_REPEATED_WORK:
         found.append(f"the {lanes} readers do {costs.repeated_work:.1f} times the work")
