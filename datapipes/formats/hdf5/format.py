@@ -5,13 +5,16 @@ from __future__ import annotations
 import copy
 import hashlib
 import pickle
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from typing import Any
 
 import numpy as np
 
-from datapipes.chunk.chunk import Chunk, chunk_of, concat_chunks
+from datapipes.chunk.chunk import Chunk, chunk_of
+from datapipes.chunk.columns import concat
+from datapipes.chunk.convert import Column
+from datapipes.chunk.ragged import allocate, offsets_of
 from datapipes.errors import DataError, column_names
 from datapipes.formats.base import START, STOP, Format, Part, Scan, Schema, block_table
 from datapipes.formats.cursors import Cursors
@@ -81,34 +84,33 @@ class Hdf5Format(Format):
         ]
         return Schema(schema.columns, details, ["\n".join(words)] if words else [])
 
-    def fetch(self, part: Part, columns: dict[str, Any], cursors: Cursors) -> dict[str, Any]:
-        stored = part.detail["stored"].items()
-        return {path: fetch_ranges(part.file, each, part.start, part.stop) for path, each in stored if each["ranges"]}
+    def fetch(self, part: Part, columns: dict[str, Any], cursors: Cursors) -> dict[str, Any] | None:
+        # Local bytes are read in `decode`, a part at a time: holding them all costs a page fault for every page.
+        return _fetched(part) if part.file.remote else None
 
-    def decode(self, parts: Sequence[Part], fetched: Sequence[dict[str, Any]], columns: dict[str, Any]) -> Chunk:
-        by_file: dict[File, list[int]] = {}
-        for number, part in enumerate(parts):
-            by_file.setdefault(part.file, []).append(number)
-        chunks = {}
-        for file, numbers in by_file.items():
-            stored = parts[numbers[0]].detail["stored"]
-            others = [path for path, each in stored.items() if not each["ranges"]]
-            with file.blamed("HDF5"), ExitStack() as stack:
-                root = stack.enter_context(opened(file)) if others else {}
-                datasets = {path: root[path] for path in others}
-                for number in numbers:
-                    part = parts[number]
-                    arrays = {path: dataset[part.start : part.stop] for path, dataset in datasets.items()}
-                    for path, data in fetched[number].items():
-                        arrays[path] = decode_ranges(data, stored[path], part.start, part.stop)
-                    chunks[number] = self._chunk(part, arrays, columns)
-        return concat_chunks([chunks[number] for number in range(len(parts))])
+    def decode(self, parts: Sequence[Part], fetched: Sequence[Any], columns: dict[str, Any]) -> Chunk:
+        edges = offsets_of([part.rows for part in parts]).tolist()
+        dense = {
+            name: allocate((edges[-1], *kind["shape"]), np.dtype(kind["dtype"]))
+            for name, kind in columns.items()
+            if kind["form"] == "numbers" and not kind["lists"] and None not in kind["shape"]
+        }
+        others: dict[str, list[Column]] = {name: [None] * len(parts) for name in columns if name not in dense}
+        for number, arrays in _arrays(parts, fetched):
+            for name, column in self._columns_of(parts[number], arrays, columns):
+                if name in dense:
+                    dense[name][edges[number] : edges[number + 1]] = column
+                else:
+                    others[name][number] = conform(column, columns[name])
+        found = {name: dense[name] if name in dense else concat(name, others[name]) for name in columns}
+        return chunk_of(found, edges[-1])
 
-    def _chunk(self, part: Part, arrays: dict[str, np.ndarray], columns: dict[str, Any]) -> Chunk:
+    def _columns_of(
+        self, part: Part, arrays: dict[str, np.ndarray], columns: dict[str, Any]
+    ) -> Iterator[tuple[str, Column]]:
         if part.rows < part.stop - part.start:
             kept = np.isin(np.arange(part.start, part.stop), part.detail["skipped"], invert=True)
             arrays = {path: array[kept] for path, array in arrays.items()}
-        found = {}
         for (name, kind), (path, pick, item) in zip(columns.items(), part.detail["sources"], strict=True):
             array = picked(arrays[path], pick)
             if isinstance(pick, int) and not np.can_cast(array.dtype, kind["dtype"]):
@@ -118,11 +120,31 @@ class Hdf5Format(Format):
                         f"{part.file.path}, row {part.start + wrong[0, 0]:,} of {name!r}: "
                         f"{array[tuple(wrong[0])]} does not fit int32, the type of tokens. Correct the file."
                     )
-            column = as_values(array, None if item is None else np.dtype(item), self._encoding)
-            if isinstance(column, np.ndarray):
-                column = column.astype(kind["dtype"], copy=False)
-            found[name] = conform(column, kind)
-        return chunk_of(found, part.rows)
+            yield name, as_values(array, None if item is None else np.dtype(item), self._encoding)
+
+
+def _fetched(part: Part) -> dict[str, Any]:
+    stored = part.detail["stored"].items()
+    return {path: fetch_ranges(part.file, each, part.start, part.stop) for path, each in stored if each["ranges"]}
+
+
+def _arrays(parts: Sequence[Part], fetched: Sequence[Any]) -> Iterator[tuple[int, dict[str, np.ndarray]]]:
+    """Each part's number and its rows of every dataset, file by file, so that h5py opens a file once at most."""
+    by_file: dict[File, list[int]] = {}
+    for number, part in enumerate(parts):
+        by_file.setdefault(part.file, []).append(number)
+    for file, numbers in by_file.items():
+        stored = parts[numbers[0]].detail["stored"]
+        others = [path for path, each in stored.items() if not each["ranges"]]
+        with file.blamed("HDF5"), ExitStack() as stack:
+            root = stack.enter_context(opened(file)) if others else {}
+            datasets = {path: root[path] for path in others}
+            for number in numbers:
+                part = parts[number]
+                arrays = {path: dataset[part.start : part.stop] for path, dataset in datasets.items()}
+                for path, data in (fetched[number] or _fetched(part)).items():
+                    arrays[path] = decode_ranges(data, stored[path], part.start, part.stop)
+                yield number, arrays
 
 
 def _check_fits_float(file: File, scan: Scan, name: str) -> None:

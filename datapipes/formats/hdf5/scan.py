@@ -31,7 +31,8 @@ def scan_file(file: File, columns: Sequence[str] | None, features: Sequence[str]
             return Scan(block_table([]), 0)
         kinds: dict[str, Kind] = {}
         widths: dict[str, float] = {}
-        sizes, faults = {}, {}
+        sizes: dict[str, np.ndarray] = {}
+        faults: dict[int, str] = {}
         items = {name: item_dtype(_dtype(each)) for name, each in found.items()}
         for name, each in found.items():
             dtype = _dtype(each)
