@@ -1,5 +1,0 @@
-from datapipes.formats.base import Format
-
-
-class ParquetFormat(Format):
-    name = "parquet"

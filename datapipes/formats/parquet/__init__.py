@@ -1,0 +1,5 @@
+"""Parquet, by row group."""
+
+from datapipes.formats.parquet.format import ParquetFormat
+
+__all__ = ["ParquetFormat"]

@@ -1,0 +1,85 @@
+"""What a Parquet file's footer says: its columns, its row groups, and where their bytes lie."""
+
+from __future__ import annotations
+
+import zlib
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+from itertools import accumulate
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from datapipes.errors import DataError
+from datapipes.formats.file import File
+from datapipes.formats.streams import compression_of
+
+_TAIL_BYTES = 64 << 10  # holds most footers, which then cost one read
+_WIDTHS = {"BOOLEAN": 1, "INT32": 4, "FLOAT": 4, "INT64": 8, "DOUBLE": 8, "INT96": 8}
+
+
+class Footer:
+    """Parquet stores a column as one or more leaves: a struct has one for each field."""
+
+    def __init__(self, data: bytes) -> None:
+        reader = pq.ParquetReader()
+        reader.open(pa.BufferReader(data))
+        self.checksum = zlib.crc32(data)
+        self.metadata, self.schema = reader.metadata, reader.schema_arrow
+        self.groups = [self.metadata.row_group(group) for group in range(self.metadata.num_row_groups)]
+        self.edges = [0, *accumulate(group.num_rows for group in self.groups)]  # each group's first row
+        self._leaves: dict[str, list[int]] = {}
+        for leaf, path in enumerate(reader.column_paths):  # by path, since a name may hold dots
+            self._leaves.setdefault(path[0], []).append(leaf)
+
+    def leaves(self, names: Iterable[str]) -> list[int]:
+        return sorted({leaf for name in names for leaf in self._leaves[name]})
+
+    def stored(self, groups: Iterable[int], leaves: Sequence[int]) -> list[Any]:
+        """The metadata of these leaves in those of the row groups that have rows."""
+        return [self.groups[group].column(leaf) for group in groups if self.groups[group].num_rows for leaf in leaves]
+
+    def ranges(self, groups: Iterable[int], leaves: Sequence[int]) -> list[tuple[int, int]]:
+        """Where in the file these leaves of these row groups lie."""
+        found = []
+        for stored in self.stored(groups, leaves):
+            start = min(stored.data_page_offset, stored.dictionary_page_offset or stored.data_page_offset)
+            found.append((start, start + stored.total_compressed_size))
+        return sorted(found)
+
+    def weight(self, group: int, leaves: Sequence[int]) -> int:
+        """About how many bytes these leaves of a row group take once decoded."""
+        return max(sum(map(_weight, self.stored([group], leaves))), 1)
+
+
+def _weight(stored: Any) -> int:
+    values, size = int(stored.num_values), int(stored.total_uncompressed_size)
+    if stored.physical_type in _WIDTHS:
+        return values * _WIDTHS[stored.physical_type]
+    known = stored.statistics if stored.has_dictionary_page else None
+    if known is not None and known.has_min_max:  # a dictionary holds each value once, however often it occurs
+        size = max(size, values * min(len(known.min_raw), len(known.max_raw)))
+    return size + 4 * values
+
+
+def read_footer(file: File) -> Footer:
+    tail = file.read(max(file.size - _TAIL_BYTES, 0), file.size)
+    size = int.from_bytes(tail[-8:-4], "little") + 8
+    if not tail.endswith(b"PAR1") or size + 4 > file.size:
+        raise DataError(f"{file.path}: {_without_footer(file, tail)}.")
+    with file.blamed("Parquet"):
+        return Footer(tail[-size:] if size <= len(tail) else file.read(file.size - size, file.size))
+
+
+recent_footer = lru_cache(32)(read_footer)
+
+
+def _without_footer(file: File, tail: bytes) -> str:
+    if tail.endswith(b"PARE"):
+        return "the file is encrypted. Save it without encryption"
+    if file.read(0, min(4, file.size)) == b"PAR1":
+        return "the Parquet footer is missing, so the file is cut off or still being written. Fetch it again"
+    if suffix := compression_of(file.name):
+        return f"Parquet is read from its end, which a file compressed as {suffix} does not allow. Decompress it"
+    return "this is not a Parquet file, which would start with PAR1. Fetch it again, or use its format's parser"
