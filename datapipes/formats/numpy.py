@@ -1,5 +1,0 @@
-from datapipes.formats.base import Format
-
-
-class NumpyFormat(Format):
-    name = "numpy"

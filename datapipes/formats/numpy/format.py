@@ -1,0 +1,176 @@
+"""The NumPy format: which arrays make up a file's table, and how they become blocks."""
+
+from __future__ import annotations
+
+import copy
+import zlib
+from collections.abc import Callable, Generator, Sequence
+from contextlib import ExitStack, closing
+from typing import Any
+
+import numpy as np
+
+from datapipes.chunk.chunk import Chunk, chunk_of, concat_chunks, slice_chunk
+from datapipes.errors import DataError, listed
+from datapipes.formats import base
+from datapipes.formats.base import Format, Part, Scan, Schema, block_table, match_columns
+from datapipes.formats.cursors import Cursor, Cursors
+from datapipes.formats.file import File
+from datapipes.formats.kinds import NULL, Kind, conform, kind_of, settle_kinds
+from datapipes.formats.numpy.columns import column_of, named_fields
+from datapipes.formats.numpy.headers import Array, find_arrays, place_of
+from datapipes.formats.numpy.rows import read_rows, stream_rows
+
+MOST_LOADED_BYTES = 256 << 20
+_BLOCKS_A_STEP = 4  # of a stream
+
+
+class NumpyFormat(Format):
+    """Parse .npy and .npz files into chunks, with a row for each place on the first axis.
+
+    An .npy file gives the column `array`, or a column for each field of a structured array. An .npz file gives a
+    column for each of its arrays. Arrays of Python objects are refused.
+
+    Example:
+        >>> dp.shard_files("tokens/*.npz").batched_parse_numpy(columns=["input_ids", "label"])
+    """
+
+    name = "numpy"
+    suffixes = (".npy", ".npz")
+
+    def __init__(self) -> None:
+        self._columns: list[str] | None = None
+
+    def identity(self) -> Any:
+        return self._columns
+
+    def for_columns(self, columns: Sequence[str] | None) -> NumpyFormat:
+        limited = copy.copy(self)  # only the arrays asked for need share their first axis
+        limited._columns = sorted(columns) if columns else None
+        return limited
+
+    def scan(self, file: File, strict: bool, advance: Callable[[int], None]) -> Scan:
+        arrays, left_out, checksum = find_arrays(file, advance) if file.size else ([], [], 0)
+        every = [(name, array, fields) for array in arrays for name, fields in named_fields(array)]
+        names = [name for name, _, _ in every]
+        if self._columns:
+            wanted = [every[place] for place in match_columns(self._columns, names, file.path)] if every else []
+        else:
+            wanted = [each for each in every if each[1].shape] or every
+            left_out += [name for name, array, _ in every if not array.shape]
+        if left_out and not every:
+            raise DataError(f"{file.path}: the archive holds no arrays, only {listed(left_out, 5)}. Use np.savez.")
+        if repeated := [name for name, _, _ in wanted if names.count(name) > 1]:
+            raise DataError(f"{file.path}: more than one column is named {repeated[0]!r}. Save each name once.")
+        used = {array.member: array for _, array, _ in wanted}
+        if not _rows(file, list(used.values())):
+            return Scan(block_table([]), 0)
+        facts = {
+            "kinds": dict.fromkeys(names if self._columns else (), NULL)
+            | {name: _kind(file, name, array, fields) for name, array, fields in wanted},
+            "sources": {name: [list(array), fields] for name, array, fields in wanted},
+            "left_out": [] if self._columns else left_out,
+        }
+        blocks = _blocks(list(used.values()))
+        # The blocks depend on the columns asked for, and a saved state holds only for the same blocks.
+        return Scan(blocks, zlib.crc32(blocks.astype("<i8").tobytes(), checksum), facts)
+
+    def settle(self, files: Sequence[File], scans: Sequence[Scan], columns: Sequence[str] | None) -> Schema:
+        facts = [scan.facts for scan in scans]
+        schema = settle_kinds(files, [each["kinds"] for each in facts], columns)
+        details = [[each["sources"][own] for own in spelt] for each, spelt in zip(facts, schema.details, strict=True)]
+        first_in = {name: f.path for f, each in zip(files[::-1], facts[::-1], strict=True) for name in each["left_out"]}
+        notice = (
+            f"{next(iter(first_in.values()), '')}: these members have no rows, and are left out: {listed(first_in)}. "
+            "Pass columns= to choose the arrays yourself."
+        )
+        return Schema(schema.columns, details, [notice] if first_in else [])
+
+    def fetch(self, part: Part, columns: dict[str, Any], cursors: Cursors) -> list[Chunk]:
+        file, sources = part.file, [(Array(*array), fields) for array, fields in part.detail]
+        arrays = {array.member: array for array, _ in sources}
+
+        def chunk(rows: Sequence[np.ndarray]) -> Chunk:
+            of_member = dict(zip(arrays, rows, strict=True))
+            found = {
+                name: _conformed(file, name, of_member[array.member], fields, kind)
+                for (name, kind), (array, fields) in zip(columns.items(), sources, strict=True)
+            }
+            return chunk_of(found, len(rows[0]))
+
+        def chunks() -> Generator[Chunk, None, None]:
+            step = _rows_a_block(list(arrays.values())) * _BLOCKS_A_STEP
+            with ExitStack() as stack:
+                streams = [closing(stream_rows(file, array, part.start, step)) for array in arrays.values()]
+                yield from map(chunk, zip(*map(stack.enter_context, streams), strict=True))
+
+        if not any(array.streamed for array in arrays.values()):
+            return [chunk([read_rows(file, array, part.start, part.stop) for array in arrays.values()])]
+        found = cursors.read(
+            part.run, part.start, part.stop, part.continues, lambda: Cursor(chunks(), slice_chunk, part.start)
+        )
+        file.check()
+        return found
+
+    def decode(self, parts: Sequence[Part], fetched: Sequence[list[Chunk]], columns: dict[str, Any]) -> Chunk:
+        return concat_chunks([chunk for chunks in fetched for chunk in chunks] or [Chunk({})])
+
+
+def _rows(file: File, arrays: Sequence[Array]) -> int:
+    """The length that the arrays share, once they have proved fit to be read."""
+    for array in arrays:
+        if array.dtype.hasobject:
+            fault = (
+                "the array holds Python objects, which are saved as a pickle, and loading a pickle runs code. Save "
+                "numbers or fixed-width strings, or pickle the rows and use batched_parse_pickle(trust=True)"
+            )
+        elif not array.shape:
+            fault = "the array is a single value, so it has no rows. Save it with a first axis"
+        elif array.fortran and array.streamed and array.nbytes > MOST_LOADED_BYTES:
+            fault = (
+                f"a compressed array in Fortran order must be loaded whole, and its {array.nbytes:,} bytes are past "
+                f"the limit of {MOST_LOADED_BYTES:,}. Save it uncompressed, or save np.ascontiguousarray(array)"
+            )
+        else:
+            continue
+        raise DataError(f"{place_of(file, array)}: {fault}{', or leave it out with columns=' * bool(array.member)}.")
+    if len({array.shape[0] for array in arrays}) > 1:
+        found = listed(f"{array.member.removesuffix('.npy')} has {array.shape[0]:,}" for array in arrays)
+        raise DataError(
+            f"{file.path}: the arrays differ in their number of rows: {found}. "
+            "Pass columns= with arrays that share their first axis."
+        )
+    return arrays[0].shape[0] if arrays else 0
+
+
+def _kind(file: File, name: str, array: Array, fields: Sequence[str]) -> Kind:
+    try:
+        return kind_of(column_of(np.zeros((0, *array.shape[1:]), array.dtype), fields))
+    except TypeError as error:
+        raise DataError(f"{file.path}: column {name!r} cannot be read ({error}). Save it as another type.") from None
+
+
+def _conformed(file: File, name: str, rows: np.ndarray, fields: Sequence[str], kind: Kind) -> Any:
+    with file.blamed("NumPy arrays"):
+        column = column_of(rows, fields)
+    promoted = isinstance(column, np.ndarray) and column.dtype.name != kind["dtype"]
+    if promoted and kind_of(column)["huge"]:  # a header does not tell how large the values are
+        raise DataError(
+            f"{file.path}: column {name!r} holds whole numbers that a float cannot hold, and other files make it "
+            f"{kind['dtype']}. Save it with one type, or leave it out with columns=."
+        )
+    return conform(column, kind)
+
+
+def _rows_a_block(arrays: Sequence[Array]) -> int:
+    return max(base.BLOCK_BYTES // max(sum(array.row_bytes for array in arrays), 1), 1)
+
+
+def _blocks(arrays: Sequence[Array]) -> np.ndarray:
+    """START and STOP count rows. With a compressed array among them, the blocks are one run."""
+    rows, step = arrays[0].shape[0], _rows_a_block(arrays)
+    starts = np.arange(0, rows, step)
+    counts = np.minimum(rows - starts, step)
+    nbytes = counts * max(sum(array.row_bytes for array in arrays), 1)
+    joined = (starts > 0) & any(array.streamed for array in arrays)
+    return block_table(np.column_stack([starts, starts + counts, counts, nbytes, joined]))

@@ -1,0 +1,149 @@
+"""NumPy files give what np.load reads from them."""
+
+import io
+import zipfile
+
+import numpy as np
+import pytest
+
+import datapipes as dp
+from datapipes.formats.file import File
+from datapipes.formats.numpy import format as numpy_format
+from datapipes.formats.numpy import rows as numpy_rows
+from tests.formats.reading import COMPRESSORS, columns_of, write
+
+CUBE = np.arange(200 * 12).reshape(200, 3, 4)
+
+
+def npy(array):
+    buffer = io.BytesIO()
+    np.save(buffer, array)
+    return buffer.getvalue()
+
+
+def parse(paths, *columns):
+    return dp.shard_files(paths).batched_parse_numpy(list(columns) or None)
+
+
+def refusal(paths, *columns):
+    with pytest.raises(dp.DataError) as caught:
+        next(iter(parse(paths, *columns)))
+    return str(caught.value)
+
+
+@pytest.mark.parametrize("suffix", ["", *COMPRESSORS])
+@pytest.mark.parametrize("order", "CF")
+def test_any_layout_gives_the_same_rows(tmp_path, tiny_blocks, suffix, order):
+    for dtype in ("<i4", ">i4", ">f2", "bool", "complex64"):
+        array = np.array(CUBE, dtype, order=order)
+        path = write(tmp_path / f"{dtype[1:]}{ord(dtype[0])}.npy{suffix}", COMPRESSORS.get(suffix, bytes)(npy(array)))
+        (chunk,) = dp.shard_files(path).batched_parse()
+        np.testing.assert_array_equal(chunk["array"], array.astype(array.dtype.newbyteorder("=")), strict=True)
+
+
+@pytest.mark.parametrize("read_bytes", [1, 5000])
+def test_fortran_order_is_read_without_a_memory_map_where_files_are_remote(
+    tmp_path, tiny_blocks, monkeypatch, read_bytes
+):
+    monkeypatch.setattr(File, "remote", True)
+    monkeypatch.setattr(numpy_rows, "_READ_BYTES", read_bytes)
+    monkeypatch.delattr(np, "memmap")
+    assert columns_of(parse(write(tmp_path / "a.npy", npy(np.asfortranarray(CUBE))))) == {"array": CUBE.tolist()}
+
+
+@pytest.mark.parametrize(
+    "array",
+    [
+        np.array(["", "é", "NA", "long one"], ">U9"),
+        np.array(["a\0b", "c"]),
+        np.array([b"\0\1", b"", b"\xff"]),
+        np.array([b"ab", b"c"]),
+        np.array([b"a\0", b"\0\0"], "V2"),
+        np.array([["a", "bc"], ["d", ""]]),
+        np.array(["2020-01-02", "NaT"], "M8[D]"),
+        np.array(["2020-01-02T03"], ">M8[h]"),
+        np.array([3], "m8[m]"),
+        np.array([2**64 - 1], np.uint64),
+    ],
+    ids=lambda array: str(array.dtype),
+)
+def test_other_types_keep_their_values(tmp_path, array):
+    assert columns_of(parse(write(tmp_path / "a.npy", npy(array)))) == {"array": array.tolist()}
+
+
+@pytest.mark.filterwarnings("ignore:Stored array in format 3.0")
+@pytest.mark.parametrize("align", [False, True])
+def test_fields_become_columns(tmp_path, align):
+    kind = np.dtype([("a", "u1"), ("名", ">f8", (2,)), ("inner", [("s", "U3")])], align=align)
+    path = write(tmp_path / "a.npy", npy(np.array([(1, (2, 3), ("x",)), (4, (5, 6), ("yz",))], kind)))
+    assert columns_of(parse(path)) == {"a": [1, 4], "名": [[2, 3], [5, 6]], "inner.s": ["x", "yz"]}
+    assert columns_of(parse(path, "A")) == {"A": [1, 4]}
+
+
+def test_shuffled_ranks_get_each_row_once_from_stored_and_deflated_members(tmp_path, tiny_blocks):
+    def arrays(first):
+        ids = np.arange(first, first + 200)
+        return {"id": ids, "cube": np.asfortranarray(CUBE + ids[:, None, None]), "text": ids.astype(str)}
+
+    np.savez(tmp_path / "0.npz", **arrays(0))
+    np.savez_compressed(tmp_path / "1.npz", **arrays(200))
+    with zipfile.ZipFile(tmp_path / "2.npz", "w") as archive:
+        for name, array in reversed(arrays(400).items()):
+            archive.writestr(f"{name}.npy", npy(array), zipfile.ZIP_DEFLATED if name == "id" else zipfile.ZIP_STORED)
+    pipe = parse(tmp_path).chunk_shuffle(seed=1)
+    batches = [b for rank in range(4) for b in pipe.distribute_even(10, rank=rank, world_size=4)]
+    ids = np.concatenate([batch["id"] for batch in batches])
+    assert sorted(ids) == list(range(600))
+    assert [text for batch in batches for text in batch["text"]] == list(map(str, ids))
+    np.testing.assert_array_equal(np.concatenate([b["cube"] for b in batches]), CUBE[ids % 200] + ids[:, None, None])
+
+
+def test_members_that_do_not_fit_are_never_dropped_without_a_word(tmp_path):
+    np.savez(tmp_path / "a.npz", x=[1, 2], test=[3], notes=np.array([{}, {}]))
+    assert "member notes.npy: the array holds Python objects" in refusal(tmp_path / "a.npz")
+    assert "test has 1, x has 2" in refusal(tmp_path / "a.npz", "x", "test")
+    assert columns_of(parse(tmp_path / "a.npz", "x")) == {"x": [1, 2]}
+    np.savez(tmp_path / "b.npz", x=[1, 2], version=3)
+    with pytest.warns(UserWarning, match="b.npz: these members have no rows, and are left out: version"):
+        assert columns_of(parse(tmp_path / "b.npz")) == {"x": [1, 2]}
+
+
+def test_files_settle_on_one_type_and_form(tmp_path):
+    write(tmp_path / "0.npy", npy(np.array([[1, 2]], np.int8)))
+    write(tmp_path / "1.npy", npy(np.array([[0.5, 1, 2]])))
+    write(tmp_path / "2.npy", npy(np.zeros(0)))
+    write(tmp_path / "3.npy", b"")
+    assert columns_of(parse(tmp_path)) == {"array": [[1, 2], [0.5, 1, 2]]}
+    write(tmp_path / "4.npy", npy(np.array([[2**53 + 1]])))
+    assert "4.npy: column 'array' holds whole numbers that a float cannot hold" in refusal(tmp_path)
+
+
+def test_faulty_files_are_refused_at_indexing(tmp_path, monkeypatch):
+    monkeypatch.setattr(numpy_format, "MOST_LOADED_BYTES", 1000)
+    np.savez(tmp_path / "whole.npz", x=CUBE)
+    data, archive, gzip = npy(CUBE), (tmp_path / "whole.npz").read_bytes(), COMPRESSORS[".gz"]
+    for name, content, cause in [
+        ("cut.npy", data[:-1], "cut off"),
+        ("header.npy", data[:30], "cut off"),
+        ("cut.npy.gz", gzip(data)[:-9], "cut off"),
+        ("short.npy.gz", gzip(data[:-8]), "cut off"),
+        ("cut.npz", archive[:-30], "cut off"),
+        ("twice.npy", data + data, "several arrays"),
+        ("raw.npy", CUBE.tobytes(), "not an .npy"),
+        ("objects.npy", npy(np.array([{}])), "runs code"),
+        ("scalar.npy", npy(3), "single value"),
+        ("months.npy", npy(np.array([1], "m8[M]")), "no unit"),
+        ("a.npz.gz", gzip(archive), "Decompress it"),
+        ("fortran.npy.gz", gzip(npy(np.asfortranarray(CUBE))), "past the limit"),
+    ]:
+        with pytest.raises(dp.DataError, match=f"{name}: .*{cause}"):
+            len(parse(write(tmp_path / name, content)).distribute_even(2))
+
+
+@pytest.mark.parametrize("order", "CF")
+def test_a_file_rewritten_during_a_run_is_an_error(tmp_path, order):
+    pipe = parse(write(tmp_path / "a.npy", npy(np.array(CUBE, order=order))))
+    assert columns_of(pipe) == {"array": CUBE.tolist()}
+    write(tmp_path / "a.npy", npy(CUBE[:3]))
+    with pytest.raises(dp.DataError, match="changed"):
+        list(pipe)
