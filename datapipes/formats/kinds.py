@@ -72,7 +72,7 @@ def merge(first: Kind, second: Kind) -> Kind | None:
         if one.get("empty") and _item_type(other) is not None:
             return other
         if _item_type(one) == pa.null() and len(other.get("shape", ())) == 1 and not other.get("empty"):  # [None]
-            return merge(numbers(_with_nan(other["dtype"]), [None], lists=True), other)
+            return merge(numbers(_with_nan(other["dtype"]), [None], lists=True, nulls=True), other)
         more_axes = len(other.get("shape", ())) > len(one.get("shape", ()))
         if one.get("empty") and other.get("shape") and (more_axes or not other.get("empty")):  # [] fits any rows
             tail = one["shape"][1:] if len(one["shape"]) == len(other["shape"]) else other["shape"][1:]
