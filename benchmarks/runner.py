@@ -14,7 +14,7 @@ from typing import Any
 from benchmarks.job import Contender, Conversion, Data, Job, load_job
 from benchmarks.process import TrialError, TrialProcess, started
 from benchmarks.resume import STOP_AT, first_batch, stop
-from benchmarks.trial import convert
+from benchmarks.trial import convert, import_for
 
 
 @dataclass(frozen=True)
@@ -100,6 +100,7 @@ class Runner:
         starts = {}
         for contender in self._remaining():
             with self._turn(contender, f"reading {STOP_AT:.0%} of an epoch"):
+                import_for(contender)
                 if contender.conversion:
                     self._convert(contender.conversion, partial(convert, contender.conversion, self._data))
                 starts[contender.name] = stop(self._job, contender.resumable, self._data)

@@ -19,6 +19,12 @@ from benchmarks.job import Batch, Contender, Conversion, Data, Job, load_job
 from benchmarks.shuffle_quality import FileMix
 
 
+def import_for(contender: Contender) -> None:
+    for module in contender.imports:
+        importlib.import_module(module)
+    pa.array([0])  # Arrow imports pandas on first use, if it is installed. That belongs with the imports.
+
+
 def convert(conversion: Conversion, data: Data) -> dict[str, Any]:
     folder = data.converted(conversion.name)
     start = time.perf_counter()
@@ -69,9 +75,7 @@ def _rows(batch: Batch) -> int:
 def main(job_name: str, contender_name: str, root: str, descriptor: str) -> None:
     job = load_job(job_name)
     (contender,) = (one for one in job.contenders if one.name == contender_name)
-    for module in contender.imports:
-        importlib.import_module(module)
-    pa.array([0])  # Arrow imports pandas on first use, if it is installed. That belongs with the imports.
+    import_for(contender)
     data, runner, baseline_bytes = Data(Path(root)), Connection(int(descriptor)), memory.resident_bytes()
 
     def reply(result: dict[str, Any]) -> None:
