@@ -11,6 +11,7 @@ from __future__ import annotations
 import numbers
 import sys
 from collections.abc import Sequence
+from operator import attrgetter
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -119,11 +120,14 @@ def _all_numbers(values: Sequence[Any]) -> bool:
 
 
 def _from_arrays(arrays: Sequence[Any]) -> Column:
-    forms = {(array.ndim, array.dtype.kind in NUMERIC) for array in arrays if array is not None}
+    distinct = set(map(attrgetter("ndim", "dtype.kind"), [array for array in arrays if array is not None]))
+    forms = {(axes, kind in NUMERIC) for axes, kind in distinct}
     axes, numeric = max(forms)
     if axes > 1 and (1, True) in forms:  # an empty row, written as [], has too few axes
         like = next(array for array in arrays if array is not None and array.ndim == axes)
-        arrays = [like[:0] if array is not None and array.shape == (0,) else array for array in arrays]
+        varying = np.ptp([array.shape for array in arrays if array is not None and array.ndim == axes], axis=0) > 0
+        empty = np.take(like, [], axis=int(varying.argmax()))
+        arrays = [empty if array is not None and array.shape == (0,) else array for array in arrays]
         forms = {(array.ndim, array.dtype.kind in NUMERIC) for array in arrays if array is not None}
     if len(forms) > 1 or not numeric:
         return objects(arrays)

@@ -5,11 +5,14 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import pairwise
+from itertools import chain, pairwise
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+
+_SHAPE = attrgetter("shape")
 
 
 def offsets_of(lengths: Any) -> np.ndarray:
@@ -56,16 +59,16 @@ class Ragged:
     def from_arrays(arrays: Sequence[np.ndarray | None]) -> Ragged:
         """Join arrays that have the same number of axes."""
         present = [array for array in arrays if array is not None]
-        filled = [array for array in present if array.size] or present
         missing = np.array([array is None for array in arrays]) if len(present) < len(arrays) else None
-        tails = {array.shape[1:] for array in present}
-        if len(tails) == 1 and 0 not in present[0].shape[1:]:
+        axes = present[0].ndim
+        shapes = np.zeros((len(arrays), axes), np.int64)
+        own = np.fromiter(chain.from_iterable(map(_SHAPE, present)), np.int64, len(present) * axes).reshape(-1, axes)
+        shapes[slice(None) if missing is None else ~missing] = own
+        filled = present if own.all() else [array for array in present if array.size] or present
+        if own[0, 1:].all() and (own[:, 1:] == own[0, 1:]).all():
             values = np.concatenate(filled)
-            lengths = [0 if array is None else len(array) for array in arrays]
-            return Ragged(values, offsets_of(lengths), values.dtype, None, missing)
-        values = np.concatenate(filled, axis=None)
-        empty = (0,) * present[0].ndim
-        shapes = np.array([empty if array is None else array.shape for array in arrays], np.int64)
+            return Ragged(values, offsets_of(shapes[:, 0]), values.dtype, None, missing)
+        values = np.concatenate(list(map(np.ndarray.ravel, filled)))
         return Ragged(values, offsets_of(shapes.prod(axis=1)), values.dtype, shapes, missing)
 
     @staticmethod
@@ -102,7 +105,7 @@ class Ragged:
         values = self.values.astype(self.dtype, copy=False)
         rows: list[Any] = [values[start:stop] for start, stop in pairwise(self.offsets.tolist())]
         if self.shapes is not None:
-            rows = [row.reshape(shape) for row, shape in zip(rows, self.shapes.tolist(), strict=True)]
+            rows = list(map(np.ndarray.reshape, rows, *self.shapes.T.tolist()))  # a list a row would wake the collector
         if self.missing is not None:
             for row in np.flatnonzero(self.missing):
                 rows[row] = None

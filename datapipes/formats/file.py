@@ -5,14 +5,15 @@ from __future__ import annotations
 import os
 import stat
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import BinaryIO, ClassVar, TypeVar
+from typing import Any, BinaryIO, ClassVar, TypeVar
 
 from datapipes.errors import DataError
 
 T = TypeVar("T")
+_MOST_BUFFERS = 1024  # for one system call
 _SAMPLE_BYTES = 1 << 14
 
 
@@ -40,6 +41,22 @@ class File:
             return data
         finally:
             os.close(descriptor)
+
+    def read_into(self, start: int, buffers: Sequence[Any]) -> None:
+        """Fill writable byte buffers, one after the other."""
+        descriptor = self._opened(lambda: os.open(self.location, os.O_RDONLY))
+        try:
+            count = os.preadv(descriptor, buffers, start) if len(buffers) <= _MOST_BUFFERS else 0
+            self._compare(os.fstat(descriptor))
+        finally:
+            os.close(descriptor)
+        if count < sum(map(len, buffers)):
+            self._fill(start, buffers)
+
+    def _fill(self, start: int, buffers: Sequence[Any]) -> None:
+        data = memoryview(self.read(start, start + sum(map(len, buffers))))
+        for buffer in buffers:
+            buffer[:], data = data[: len(buffer)], data[len(buffer) :]
 
     def open(self) -> BinaryIO:
         """The stored bytes. Call `check` after reading and before trusting them."""

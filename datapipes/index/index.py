@@ -42,7 +42,7 @@ class Index:
         distinct: dict[str, tuple[int, Any]] = {}
         detail_of = np.zeros(len(files), np.int64)
         for number, detail in zip(filled, schema.details, strict=True):
-            detail_of[number] = distinct.setdefault(repr(detail), (len(distinct), detail))[0]
+            detail_of[number] = distinct.setdefault(digest(detail), (len(distinct), detail))[0]
         return Index(
             files,
             np.ascontiguousarray(np.concatenate([scan.blocks for scan in scans]).T),

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import copy
-import hashlib
-import pickle
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from typing import Any
@@ -20,11 +18,14 @@ from datapipes.formats.base import START, STOP, Format, Part, Scan, Schema, bloc
 from datapipes.formats.cursors import Cursors
 from datapipes.formats.file import File
 from datapipes.formats.hdf5.datasets import opened
-from datapipes.formats.hdf5.ranges import decode_ranges, fetch_ranges
+from datapipes.formats.hdf5.ranges import decode_ranges, fetch_ranges, read_rows_into, row_bytes
 from datapipes.formats.hdf5.scan import scan_file
 from datapipes.formats.hdf5.values import as_values, picked
 from datapipes.formats.kinds import conform, kind_of, settle_kinds
 from datapipes.formats.streams import checked_encoding
+
+_TOKENS = {np.dtype(code).str for code in ["i1", "i2", "i4", "u1", "u2"]}
+_NATIVE = _TOKENS | {np.dtype(code).str for code in ["i8", "u4", "f2", "f4", "f8", "?"]}
 
 
 class Hdf5Format(Format):
@@ -69,9 +70,7 @@ class Hdf5Format(Format):
         for file, scan, spelt in zip(files, scans, schema.details, strict=True):
             facts = scan.facts
             sources = [facts["sources"][name] for name in spelt]
-            detail = {"sources": sources, "stored": facts["stored"], "skipped": facts["skipped"]}
-            # The index tells details apart by their repr, in which NumPy leaves out the middle of a long array.
-            details.append({**detail, "digest": hashlib.sha256(pickle.dumps(detail)).hexdigest()})
+            details.append({"sources": sources, "stored": facts["stored"], "skipped": facts["skipped"]})
             for name, settled in zip(spelt, schema.columns.values(), strict=True):
                 own = facts["kinds"][name]
                 if own.get("dtype") in ("int64", "uint64") and np.dtype(settled["dtype"]).kind in "fc":
@@ -90,6 +89,10 @@ class Hdf5Format(Format):
 
     def decode(self, parts: Sequence[Part], fetched: Sequence[Any], columns: dict[str, Any]) -> Chunk:
         edges = offsets_of([part.rows for part in parts]).tolist()
+        if not any(fetched) and all(_is_plain(part, parts[0]) for part in parts):
+            arrays = {path: _read_whole(parts, edges, path) for path in parts[0].detail["stored"]}
+            found = {name: conform(own, columns[name]) for name, own in self._columns_of(parts[0], arrays, columns)}
+            return chunk_of(found, edges[-1])
         dense = {
             name: allocate((edges[-1], *kind["shape"]), np.dtype(kind["dtype"]))
             for name, kind in columns.items()
@@ -121,6 +124,31 @@ class Hdf5Format(Format):
                         f"{array[tuple(wrong[0])]} does not fit int32, the type of tokens. Correct the file."
                     )
             yield name, as_values(array, None if item is None else np.dtype(item), self._encoding)
+
+
+def _is_plain(part: Part, like: Part) -> bool:
+    """Whether a part's rows lie in the file as they will in memory, and as those of another part do."""
+    own, other = part.detail, like.detail
+    if part.rows < part.stop - part.start or own["sources"] != other["sources"]:
+        return False
+    if any(isinstance(pick, int) and own["stored"][path]["dtype"] not in _TOKENS for path, pick, _ in own["sources"]):
+        return False  # they are checked part by part, so that an error can name the row
+    return all(
+        each["ranges"]
+        and not each["ranges"]["deflated"]
+        and each["dtype"] in _NATIVE
+        and (each["dtype"], each["shape"]) == (other["stored"][path]["dtype"], other["stored"][path]["shape"])
+        for path, each in own["stored"].items()
+    )
+
+
+def _read_whole(parts: Sequence[Part], edges: list[int], path: str) -> np.ndarray:
+    like = parts[0].detail["stored"][path]
+    array, width = allocate((edges[-1], *like["shape"]), np.dtype(like["dtype"])), row_bytes(like)
+    out = array.reshape(-1).view(np.uint8).data
+    for part, first in zip(parts, edges, strict=False):
+        read_rows_into(part.file, part.detail["stored"][path], part.start, part.stop, out[first * width :])
+    return array
 
 
 def _fetched(part: Part) -> dict[str, Any]:

@@ -46,18 +46,40 @@ def find_ranges(h5py: Any, dataset: Any, edges: np.ndarray) -> dict[str, Any] | 
     return {"rows": rows, "starts": starts, "stops": stops, "deflated": bool(filters)}
 
 
-def fetch_ranges(file: File, stored: dict[str, Any], start: int, stop: int) -> tuple[Any, int, int]:
-    """The stored bytes that cover some rows, and the first row and the number of rows that they hold."""
+def _covering(stored: dict[str, Any], start: int, stop: int) -> tuple[list[int], list[int], int, int]:
+    """The starts and stops of the bytes that cover some rows, and the rows that these hold."""
     ranges = stored["ranges"]
     rows = ranges["rows"]
     first, last = rows.searchsorted((start + 1, stop)).tolist()
     starts, stops = ranges["starts"][first - 1 : last].tolist(), ranges["stops"][first - 1 : last].tolist()
     low, high = int(rows[first - 1]), int(rows[last])
-    if not ranges["deflated"]:
-        width = row_bytes(stored)
-        starts[0] += (start - low) * width
-        stops[-1] -= (high - stop) * width
-        low, high = start, stop
+    if ranges["deflated"]:
+        return starts, stops, low, high
+    width = row_bytes(stored)
+    starts[0] += (start - low) * width
+    stops[-1] -= (high - stop) * width
+    return starts, stops, start, stop
+
+
+def read_rows_into(file: File, stored: dict[str, Any], start: int, stop: int, out: memoryview) -> None:
+    """For rows that are not deflated, with no copy on the way."""
+    starts, stops, _, _ = _covering(stored, start, stop)
+    buffers: list[Any] = []
+    first = position = starts[0]
+    for low, high in zip(starts, stops, strict=True):
+        if not 0 <= low - position <= _GAP_BYTES:
+            file.read_into(first, buffers)
+            buffers, first = [], low
+        elif low > position:
+            buffers.append(bytearray(low - position))
+        buffers.append(out[: high - low])
+        out, position = out[high - low :], high
+    file.read_into(first, buffers)
+
+
+def fetch_ranges(file: File, stored: dict[str, Any], start: int, stop: int) -> tuple[Any, int, int]:
+    """The stored bytes that cover some rows, and the first row and the number of rows that they hold."""
+    starts, stops, low, high = _covering(stored, start, stop)
     if len(starts) == 1:
         return file.read(starts[0], stops[0]), low, high - low
     pieces, begin = [], 0
