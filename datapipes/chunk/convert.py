@@ -56,7 +56,10 @@ def as_column(values: Any) -> Column:
         return _from_sequence(values)
     if hasattr(values, "isna") and values.ndim == 1:
         if not isinstance(values.dtype, np.dtype):
-            return as_column(pa.array(values))  # pandas' own types, whose nulls NumPy cannot hold
+            held = getattr(values.dtype, "categories", values).dtype
+            if not held.name.startswith("period"):  # of which Arrow would keep only the ordinals
+                return as_column(pa.array(values))  # pandas' own types, whose nulls NumPy cannot hold
+            return objects([None if gone else each for each, gone in zip(values, values.isna(), strict=True)])
         if values.dtype == object:  # where NaN stands for any missing value
             return _from_sequence(values.astype(object).where(values.notna(), None).tolist())
     array = _as_array(values) if hasattr(values, "__array__") else None
@@ -64,11 +67,25 @@ def as_column(values: Any) -> Column:
         raise TypeError(f"expected one value a row, as an array or a list, found one {type(values).__name__}")
     mask = np.ma.getmaskarray(values) if isinstance(values, np.ma.MaskedArray) and values.mask.any() else None
     if array.dtype.kind in NUMERIC:
+        check_precision(array.dtype)
         array = array.astype(array.dtype.newbyteorder("="), copy=False)
         return array if mask is None else _masked(array, mask)
-    if array.dtype.kind in "Mm" and array.ndim == 1:
-        return pa.array(array, mask=mask)
+    if array.dtype.kind in "Mm":
+        array = _in_plain_unit(array)
+        if array.ndim == 1:
+            return pa.array(array, mask=mask)
     return _from_sequence((array if mask is None else values).tolist())
+
+
+def check_precision(dtype: np.dtype) -> None:
+    if dtype.char in "gG":
+        raise TypeError("found longdouble, which torch cannot hold: use float64 or complex128")
+
+
+def _in_plain_unit(times: Any) -> Any:
+    """Arrow would read a unit such as 10s as 1s."""
+    unit, count = np.datetime_data(times.dtype)
+    return times if count == 1 else times.astype(f"{times.dtype.kind}8[{unit}]")
 
 
 def _masked(array: np.ndarray, mask: np.ndarray) -> np.ndarray:
@@ -104,6 +121,8 @@ def _from_sequence(values: Sequence[Any]) -> Column:
     families = ((str,), (bytes,), (numbers.Real, np.bool_), (list, tuple, np.ndarray))
     if not any(all(issubclass(kind, family) for kind in kinds) for family in families):
         return objects(values)
+    if np.timedelta64 in kinds:
+        values = [_in_plain_unit(v) if isinstance(v, np.timedelta64) else v for v in values]
     try:
         array = pa.array(values)
     except (pa.ArrowException, OverflowError):
@@ -133,7 +152,9 @@ def _from_arrays(arrays: Sequence[Any]) -> Column:
         return objects(arrays)
     if axes == 0:
         return _from_sequence([array if array is None else array[()] for array in arrays])
-    return Ragged.from_arrays(arrays)
+    ragged = Ragged.from_arrays(arrays)
+    check_precision(ragged.values.dtype)
+    return ragged
 
 
 def _from_arrow(array: pa.Array) -> Column:

@@ -124,8 +124,13 @@ def match_columns(wanted: Sequence[str], names: Sequence[str], where: str, hint:
 
 
 def no_column(name: str, names: Sequence[str], where: str, hint: str = "") -> DataError:
+    if len(fits := [each for each in names if find_column(name, [each]) is not None]) > 1:
+        return DataError(
+            f"{where}: the column name {name!r} is ambiguous, since {listed(map(repr, fits))} all fit it. "
+            "Pass columns= with the exact spelling, and spell it alike in every file."
+        )
     return DataError(
-        f"{where}: there is no column {name!r}, or more than one fits. The columns are {listed(names)}. "
+        f"{where}: there is no column {name!r}. The columns are {listed(names)}. "
         f"Pass columns= with names that every file has{hint}."
     )
 

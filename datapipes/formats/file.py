@@ -13,6 +13,7 @@ from typing import Any, BinaryIO, ClassVar, TypeVar
 from datapipes.errors import DataError
 
 T = TypeVar("T")
+PASSED_ON = (DataError, ImportError, MemoryError, PermissionError, ConnectionError)  # these name their own cause
 _MOST_BUFFERS = 1024  # for one system call
 _SAMPLE_BYTES = 1 << 14
 
@@ -84,7 +85,7 @@ class File:
         """Put this file's name on whatever a library raises about it."""
         try:
             yield
-        except (DataError, ImportError, MemoryError, PermissionError, ConnectionError):
+        except PASSED_ON:
             raise
         except Exception as error:
             self.check()

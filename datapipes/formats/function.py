@@ -18,6 +18,7 @@ from datapipes.chunk.convert import to_numpy
 from datapipes.errors import DataError
 from datapipes.formats import base
 from datapipes.formats.base import Part, Scan, block_table
+from datapipes.formats.blame import parser_blamed
 from datapipes.formats.cursors import Cursors
 from datapipes.formats.file import File
 from datapipes.formats.kinds import NULL, FileKinds, conformed, in_words, kind_of, merge
@@ -61,11 +62,13 @@ class FunctionFormat(ParsedFormat):
         self._identity = self._identity or fingerprint(self._parse, self._split, options)
         return self._identity
 
-    def parse(self, stream: BinaryIO, file: File) -> Iterator[Chunk]:
-        result = self._parse(stream, **self._options.function())
-        items = iter([result] if _is_table(result) or result is None else result)
+    def parse(self, stream: BinaryIO, file: File, place: str = "") -> Iterator[Chunk]:
+        parser = f"the parser {self._parse.name}"
+        with parser_blamed(parser, file, place):
+            result = self._parse(stream, **self._options.function())
+            items = iter([result] if _is_table(result) or result is None else result)
         while True:
-            with user_code():
+            with parser_blamed(parser, file, place), user_code():
                 item = next(items, _END)
             if item is _END:
                 return
@@ -134,7 +137,7 @@ class FunctionFormat(ParsedFormat):
         assert self._split is not None
         edges: list[int] = []
         last = 0
-        with file.blamed(self.name), file.open() as stream:
+        with file.open() as stream, parser_blamed(f"the split function {self._split.name}", file):
             takes = inspect.signature(self._split.function).parameters
             every = any(each.kind == each.VAR_KEYWORD for each in takes.values())
             options = {name: value for name, value in self._options.function().items() if every or name in takes}
@@ -152,8 +155,9 @@ class FunctionFormat(ParsedFormat):
     def _block(self, file: File, header: int, start: int, stop: int) -> list[Chunk]:
         stream = io.BytesIO((file.read(0, header) if header else b"") + file.read(start, stop))
         stream.name = file.path
-        with file.blamed(f"{self.name} from byte {start:,} to {stop:,}"):
-            return list(filter(len, self.parse(stream, file)))
+        place = f" from byte {start:,} to {stop:,}"
+        with file.blamed(self.name + place):
+            return list(filter(len, self.parse(stream, file, f",{place}")))
 
     def _chunk(self, item: Any, file: File) -> Chunk:
         if isinstance(item, Chunk):

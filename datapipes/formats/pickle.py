@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import copy
 import io
 import pickle
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, BinaryIO
 
 from datapipes.chunk.chunk import Chunk, chunk_from_rows
 from datapipes.errors import DataError, listed, one_of
+from datapipes.formats.base import Scan, Schema
 from datapipes.formats.file import File
 from datapipes.formats.parsed import ParsedFormat
+from datapipes.formats.streams import MAGIC
 
 _GROUP_ROWS = 1024
 _GROUP_BYTES = 4 << 20
@@ -41,15 +45,30 @@ class PickleFormat(ParsedFormat):
                 "If you trust the source of these files, pass trust=True."
             )
         self._each = one_of("each", each, ("auto", "row", "table"))
+        self._doubt = ""  # about the last file that was parsed
 
     def identity(self) -> Any:
-        return self._each
+        return {"each": self._each}
+
+    def scan(self, file: File, strict: bool, advance: Callable[[int], None]) -> Scan:
+        own = copy.copy(self)  # other threads scan other files
+        scan = ParsedFormat.scan(own, file, strict, advance)
+        return replace(scan, facts={"kinds": scan.facts, "doubt": own._doubt})
+
+    def settle(self, files: Sequence[File], scans: Sequence[Scan], columns: Sequence[str] | None) -> Schema:
+        schema = super().settle(files, [replace(scan, facts=scan.facts["kinds"]) for scan in scans], columns)
+        doubts = [(file, scan.facts["doubt"]) for file, scan in zip(files, scans, strict=True) if scan.facts["doubt"]]
+        schema.notices += [
+            f'{file.path}: {doubt} {_ROW_HINT} If columns are meant, pass each="table".' for file, doubt in doubts[:1]
+        ]
+        return schema
 
     def parse(self, stream: BinaryIO, file: File) -> Iterator[Chunk]:
         counted = _Counted(stream)
         buffered = io.BufferedReader(counted, 1 << 16)
         each, number, flushed, records = self._each, 0, 0, False
         rows: list[Any] = []
+        _check_decompressed(buffered.peek(8), file)
         while buffered.peek(1):
             number += 1
             where = f"{file.path}, pickle {number:,}"
@@ -57,6 +76,7 @@ class PickleFormat(ParsedFormat):
             last = not buffered.peek(1)
             if each == "auto":  # the first pickle speaks for the file
                 each = "row" if _is_row(value, last, where) else "table"
+                self._doubt = _doubt(value, last) if each == "table" else ""
             if each == "table":
                 value = _table(value, where)  # frees the objects while their columns are in use
                 yield value
@@ -88,6 +108,29 @@ class _Counted(io.RawIOBase):
         return count
 
 
+def _check_decompressed(head: bytes, file: File) -> None:
+    for suffix, magic in MAGIC.items():
+        if head.startswith(magic):
+            raise DataError(
+                f"{file.path}: it holds {suffix} data, which its name does not say. "
+                f"Add {suffix} to the name of a plain .pkl file, or decompress it."
+            )
+
+
+def _doubt(value: Any, alone: bool) -> str:
+    """What else a dict that is read as columns may be."""
+    if not isinstance(value, Mapping) or not value:
+        return ""
+    if not alone:
+        return "each pickle is a dict of equally long sequences, and is read as columns, though it may be one record."
+    if all(isinstance(each, list | tuple) and each and isinstance(each[0], Mapping) for each in value.values()):
+        return (
+            f"the lists of dicts under {listed(value)} are read as columns, side by side. "
+            "If they are splits of a data set, save each list to its own file."
+        )
+    return ""
+
+
 def _load(stream: io.BufferedReader[Any], where: str) -> Any:
     try:
         return pickle.load(stream)
@@ -95,6 +138,11 @@ def _load(stream: io.BufferedReader[Any], where: str) -> Any:
         raise DataError(
             f"{where}: it needs code that cannot be imported ({error}). "
             "Install that package, or put the class in a module that every process can import."
+        ) from error
+    except UnicodeDecodeError as error:
+        raise DataError(
+            f"{where}: it holds a string that is not {error.encoding} ({error}). If Python 2 wrote it, load it with "
+            'pickle.load(file, encoding="latin1") and save it again. Otherwise it is damaged: fetch it again.'
         ) from error
     except (EOFError, pickle.UnpicklingError) as error:
         raise DataError(
@@ -105,6 +153,30 @@ def _load(stream: io.BufferedReader[Any], where: str) -> Any:
 
 def _is_frame(value: Any) -> bool:
     return hasattr(value, "columns") and hasattr(value, "iloc")
+
+
+def _is_series(value: Any) -> bool:
+    return hasattr(value, "iloc") and hasattr(value, "to_frame") and value.ndim == 1
+
+
+def _has_labels(index: Any) -> bool:
+    """Whether a pandas index is more than row numbers."""
+    return bool(index.names != [None] or index.dtype.kind not in "iu")
+
+
+def _shared_labels(columns: Mapping[Any, Any], where: str) -> list[tuple[Any, Any]]:
+    """The index of the Series among the columns, as columns."""
+    indexes = {name: each.index for name, each in columns.items() if _is_series(each)}
+    first, index = next(iter(indexes.items()), (None, None))
+    if others := [name for name, each in indexes.items() if not each.equals(index)]:
+        raise DataError(
+            f"{where}: the Series {first!r} and {others[0]!r} have different indexes, so their rows may not belong "
+            "together. Save pd.DataFrame(columns) to pair them by label, or their .to_numpy() to pair them by position."
+        )
+    if index is None or not _has_labels(index):
+        return []
+    labels = columns[first].to_frame().iloc[:, :0].reset_index().items()
+    return [(name, each) for name, each in labels if name not in columns or list(columns[name]) != list(each)]
 
 
 def _length(value: Any) -> int | None:
@@ -145,8 +217,10 @@ def _not_columns(value: Mapping[Any, Any], where: str) -> DataError:
 
 
 def _table(value: Any, where: str) -> Chunk:
+    if _is_series(value) and (value.name is not None or _has_labels(value.index)):
+        value = value.to_frame("item" if value.name is None else value.name)
     if _is_frame(value):
-        if value.index.names != [None] or value.index.dtype.kind not in "iu":  # more than row numbers
+        if _has_labels(value.index):
             repeats = [name in value and value[name].tolist() == value.index.tolist() for name in value.index.names]
             value = value.reset_index(drop=all(repeats), allow_duplicates=True)
         columns = list(value.items())
@@ -154,7 +228,7 @@ def _table(value: Any, where: str) -> Chunk:
         lengths = set(map(_length, value.values()))
         if len(lengths) > 1 or None in lengths:
             raise _not_columns(value, where)
-        columns = list(value.items())
+        columns = [*_shared_labels(value, where), *value.items()]
     elif _length(value) is None:
         raise DataError(f"{where}: expected rows, but found one {type(value).__name__}. {_ROW_HINT}")
     elif fields := getattr(getattr(value, "dtype", None), "names", None):

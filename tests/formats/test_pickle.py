@@ -101,7 +101,8 @@ def test_what_is_ambiguous_is_refused_with_the_cause(tmp_path, pickles, message)
 
 def test_each_says_what_a_pickle_is(tmp_path):
     path = save(tmp_path / "a.pkl", {"x": [1, 2]}, {"x": [3]})
-    assert read(path) == {"x": [1, 2, 3]}
+    with pytest.warns(UserWarning, match="each="):
+        assert read(path) == {"x": [1, 2, 3]}
     assert read(path, each="row") == {"x": [[1, 2], [3]]}
     assert read(save(tmp_path / "b.pkl", np.arange(2), np.arange(1)), each="table") == {"item": [0, 1, 0]}
 

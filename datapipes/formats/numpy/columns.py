@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import pyarrow as pa
 
-from datapipes.chunk.convert import NUMERIC, Column
+from datapipes.chunk.convert import NUMERIC, Column, check_precision
 from datapipes.formats.numpy.headers import Array
 
 _ARROW_UNITS = {
@@ -35,6 +35,7 @@ def column_of(rows: np.ndarray, fields: Sequence[str]) -> Column:
         rows = rows[field]
     rows = np.require(rows, rows.dtype.newbyteorder("="), ["C", "A"])
     if rows.dtype.kind in NUMERIC:
+        check_precision(rows.dtype)
         return rows
     column = _as_arrow(rows.reshape(-1))
     for axis in range(rows.ndim - 1, 0, -1):

@@ -79,6 +79,11 @@ class NumpyFormat(Format):
         facts = [scan.facts for scan in scans]
         schema = settle_kinds(files, [each["kinds"] for each in facts], columns)
         details = [[each["sources"][own] for own in spelt] for each, spelt in zip(facts, schema.details, strict=True)]
+        for file, each, spelt in zip(files, facts, schema.details, strict=True):
+            for own, kind in zip(spelt, schema.columns.values(), strict=True):
+                if each["kinds"][own].get("dtype") in ("int64", "uint64") and np.dtype(kind["dtype"]).kind in "fc":
+                    array, fields = each["sources"][own]
+                    _check_fits_float(file, own, Array(*array), fields)
         first_in = {name: f.path for f, each in zip(files[::-1], facts[::-1], strict=True) for name in each["left_out"]}
         notice = (
             f"{next(iter(first_in.values()), '')}: these members have no rows, and are left out: {listed(first_in)}. "
@@ -93,7 +98,7 @@ class NumpyFormat(Format):
         def chunk(rows: Sequence[np.ndarray]) -> Chunk:
             of_member = dict(zip(arrays, rows, strict=True))
             found = {
-                name: _conformed(file, name, of_member[array.member], fields, kind)
+                name: _conformed(file, of_member[array.member], fields, kind)
                 for (name, kind), (array, fields) in zip(columns.items(), sources, strict=True)
             }
             return chunk_of(found, len(rows[0]))
@@ -150,16 +155,20 @@ def _kind(file: File, name: str, array: Array, fields: Sequence[str]) -> Kind:
         raise DataError(f"{file.path}: column {name!r} cannot be read ({error}). Save it as another type.") from None
 
 
-def _conformed(file: File, name: str, rows: np.ndarray, fields: Sequence[str], kind: Kind) -> Any:
+def _conformed(file: File, rows: np.ndarray, fields: Sequence[str], kind: Kind) -> Any:
     with file.blamed("NumPy arrays"):
         column = column_of(rows, fields)
-    promoted = isinstance(column, np.ndarray) and column.dtype.name != kind["dtype"]
-    if promoted and kind_of(column)["huge"]:  # a header does not tell how large the values are
-        raise DataError(
-            f"{file.path}: column {name!r} holds whole numbers that a float cannot hold, and other files make it "
-            f"{kind['dtype']}. Save it with one type, or leave it out with columns=."
-        )
     return conform(column, kind)
+
+
+def _check_fits_float(file: File, name: str, array: Array, fields: Sequence[str]) -> None:
+    """A header does not tell how large the values are, so they are read where another file makes them floats."""
+    with closing(stream_rows(file, array, 0, _rows_a_block([array]) * _BLOCKS_A_STEP)) as stretches:
+        if any(kind_of(column_of(rows, fields))["huge"] for rows in stretches):
+            raise DataError(
+                f"{file.path}: column {name!r} holds whole numbers that a float cannot hold, and other files make it "
+                "float. Save it with one type, or leave it out with columns=."
+            )
 
 
 def _rows_a_block(arrays: Sequence[Array]) -> int:

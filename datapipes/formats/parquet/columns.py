@@ -20,6 +20,8 @@ from datapipes.formats.parquet.groups import stream_group
 
 def column_kind(file: File, footer: Footer, name: str) -> Kind:
     """Types alone do not tell: whole numbers beside nulls become floats, and arrays beside nulls ragged."""
+    if values := footer.counted.get(name):
+        return kind_of(np.array([values[0], values[-1]], np.int64))
     stored_type = footer.schema.field(name).type
     empty = _unwrapped(pa.nulls(0, stored_type))
     clean = _kind(empty)

@@ -55,7 +55,7 @@ class ParquetFormat(Format):
         footer = read_footer(file) if file.size else None
         if footer is None or not footer.edges[-1]:
             return Scan(block_table([]), 0)
-        names = footer.schema.names
+        names = [*footer.schema.names, *footer.counted]
         places = [find_column(name, names) for name in self._columns] if self._columns else range(len(names))
         wanted = [names[place] for place in places if place is not None]
         if repeated := len(set(names)) < len(names) and [name for name in wanted if names.count(name) > 1]:
@@ -68,7 +68,7 @@ class ParquetFormat(Format):
             if any(stop > file.size for _, stop in footer.ranges(range(len(footer.groups)), leaves)):
                 raise EOFError("its footer lists row groups that lie past its end")
             kinds = dict.fromkeys(names, NULL) | {name: column_kind(file, footer, name) for name in wanted}
-            blocks = _blocks(footer, leaves)
+            blocks = _blocks(footer, leaves, sum(name in footer.counted for name in wanted))
         advance(file.size)
         # The blocks depend on the columns asked for, and a saved state holds only for the same blocks.
         return Scan(blocks, zlib.crc32(blocks.astype("<i8").tobytes(), footer.checksum ^ file.sample()), kinds)
@@ -88,8 +88,23 @@ class ParquetFormat(Format):
 
     def fetch(self, part: Part, columns: dict[str, Any], cursors: Cursors) -> Callable[[], list[pa.Table]]:
         """Whole row groups are left for `decode`, where threads need not wait for each other."""
-        file, footer = part.file, recent_footer(part.file)
-        edges, leaves = footer.edges, footer.leaves(part.detail)
+        footer = recent_footer(part.file)
+        leaves = footer.leaves(part.detail)
+        counted = {name: footer.counted[name][part.start : part.stop] for name in part.detail if name in footer.counted}
+        if not leaves:
+            return lambda: [pa.table({name: _spelt_out(values) for name, values in counted.items()})]
+        stored = self._stored(part, footer, leaves, cursors)
+
+        def tables() -> list[pa.Table]:
+            table = pa.concat_tables(stored())
+            for name, values in counted.items():
+                table = table.append_column(name, _spelt_out(values))
+            return [table]
+
+        return tables if counted else stored
+
+    def _stored(self, part: Part, footer: Footer, leaves: list[int], cursors: Cursors) -> Callable[[], list[pa.Table]]:
+        file, edges = part.file, footer.edges
         first, stop = bisect_right(edges, part.start) - 1, bisect_left(edges, part.stop)
         if (edges[first], edges[stop]) == (part.start, part.stop):
             groups = [group for group in range(first, stop) if edges[group] < edges[group + 1]]
@@ -112,16 +127,20 @@ class ParquetFormat(Format):
         return concat_chunks(chunks or [Chunk({})])
 
 
+def _spelt_out(values: range) -> pa.Array:
+    return pa.array(values.start + values.step * np.arange(len(values), dtype=np.int64))
+
+
 def _is_index(name: str) -> bool:
     return bool(_PANDAS_INDEX.fullmatch(name))
 
 
-def _blocks(footer: Footer, leaves: Sequence[int]) -> np.ndarray:
+def _blocks(footer: Footer, leaves: Sequence[int], counted: int) -> np.ndarray:
     """START and STOP count rows. Small row groups share a block, and a large one is a run."""
     blocks: list[list[int]] = []
     room = 0  # in the last block
     for group, (start, stop) in enumerate(pairwise(footer.edges)):
-        rows, nbytes = stop - start, footer.weight(group, leaves)
+        rows, nbytes = stop - start, footer.weight(group, leaves) + 8 * counted * (stop - start)
         if rows and nbytes <= room:
             blocks[-1][STOP] = stop
             blocks[-1][ROWS] += rows

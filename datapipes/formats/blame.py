@@ -1,0 +1,44 @@
+"""Tell a fault in a user's parser from a fault in the file that it reads."""
+
+from __future__ import annotations
+
+import io
+import re
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from datapipes.errors import DataError
+from datapipes.formats import streams
+from datapipes.formats.file import PASSED_ON, File
+
+
+@contextmanager
+def parser_blamed(function: str, file: File, place: str = "") -> Iterator[None]:
+    """Name the user's function and its line. What decompression raises is left for `File.blamed`."""
+    try:
+        yield
+    except PASSED_ON:
+        raise
+    except Exception as error:
+        frames = [(f.f_globals.get("__name__", ""), f.f_code, n) for f, n in traceback.walk_tb(error.__traceback__)]
+        unsupported = isinstance(error, io.UnsupportedOperation)
+        suffix = streams.compression_of(file.name)
+        if suffix and not unsupported and frames[-1][0] in ("gzip", "_compression", streams.__name__):
+            raise
+        file.check()
+        theirs = [
+            (code.co_filename, line)
+            for module, code, line in frames
+            if module.partition(".")[0] not in ("datapipes", "contextlib")
+        ]
+        lines = [f" at {path}, line {line}" for path, line in theirs if path == theirs[0][0]]
+        advice = "Check that code, and that the file holds what it expects."
+        if suffix and (unsupported or re.search("fileno|seek|file position", str(error))):
+            advice = (
+                f"A {suffix} file comes as a decompressed stream, which has no fileno and may not seek. "
+                "Use file.read(), as in np.frombuffer(file.read(), dtype) or io.BytesIO(file.read())."
+            )
+        raise DataError(
+            f"{file.path}{place}: {function} raised {type(error).__name__}{''.join(lines[-1:])} ({error}). {advice}"
+        ) from error
