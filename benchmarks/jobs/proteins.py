@@ -21,6 +21,7 @@ from benchmarks.ours import ours
 ALPHABET = "ACDEFGHIKLMNPQRSTVWY"
 BATCH_SIZE = 256
 FILES = 64
+OPTIONS = {"pickle": {"trust": True}}
 IDS_PER_FILE = 10**8
 SHORTEST, LONGEST = 20, 1024
 SCHEMA = pa.schema({"id": pa.int64(), "sequence": pa.binary(), "label": pa.int64()})
@@ -98,7 +99,7 @@ def our_pipe(data: Data, suffix: str = "csv", dtype: str = "uint8", batch_size: 
 
     parse = getattr(dp.shard_files(data.files), f"batched_parse_{suffix}")
     return (
-        parse()
+        parse(**OPTIONS.get(suffix, {}))
         .vectorized_map(dp.encode_chars("sequence", ALPHABET, into="tokens", dtype=dtype), drop=["sequence"])
         .chunk_shuffle(seed=0)
         .distribute_even(batch_size=batch_size)

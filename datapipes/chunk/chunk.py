@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, KeysView, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -182,6 +184,9 @@ def chunk_from_rows(rows: Sequence[Any]) -> Chunk:
         whole = isinstance(rows[0], tuple)  # the fields of a tuple are not a ragged row
         return Chunk({"item": list(rows)}) if not whole else chunk_of({"item": objects(rows)}, len(rows))
     names = dict.fromkeys(rows[0])
+    if set(map(len, rows)) == {len(names)} and type(rows[0]) is dict:
+        with suppress(KeyError):  # the quick way, for rows that all have the same keys
+            return chunk_of(convert_columns({str(n): list(map(itemgetter(n), rows)) for n in names}), len(rows))
     if len(set().union(*rows)) > len(names):
         names = dict.fromkeys(name for row in rows for name in row)
     return chunk_of(convert_columns({str(name): [row.get(name) for row in rows] for name in names}), len(rows))

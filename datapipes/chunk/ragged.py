@@ -78,8 +78,8 @@ class Ragged:
         return Ragged(array.reshape(rows * length, *tail), np.arange(rows + 1) * length, array.dtype)
 
     @staticmethod
-    def concat(parts: Sequence[Ragged], spare: int = 0) -> Ragged:
-        """Join columns. `values` gets `spare` unset items at its end."""
+    def concat(parts: Sequence[Ragged]) -> Ragged:
+        """Join columns."""
         filled = [part for part in parts if len(part.values)] or parts[:1]
         axes = filled[0].axes
         if any(part.axes != axes for part in filled):
@@ -91,8 +91,8 @@ class Ragged:
             shapes = np.concatenate([part.all_shapes() for part in parts])
         offsets = offsets_of(np.concatenate([np.diff(part.offsets) for part in parts]))
         narrow = np.result_type(*{part.values.dtype for part in filled})
-        values = allocate((int(offsets[-1]) + spare, *filled[0].values.shape[1:]), narrow)
-        np.concatenate([part.values for part in filled], out=values[: offsets[-1]])
+        values = allocate((int(offsets[-1]), *filled[0].values.shape[1:]), narrow)
+        np.concatenate([part.values for part in filled], out=values)
         missing = None
         if any(part.missing is not None for part in parts):
             missing = np.concatenate([np.zeros(len(p), bool) if p.missing is None else p.missing for p in parts])

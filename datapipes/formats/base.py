@@ -127,7 +127,7 @@ def no_column(name: str, names: Sequence[str], where: str, hint: str = "") -> Da
     if len(fits := [each for each in names if find_column(name, [each]) is not None]) > 1:
         return DataError(
             f"{where}: the column name {name!r} is ambiguous, since {listed(map(repr, fits))} all fit it. "
-            "Pass columns= with the exact spelling, and spell it alike in every file."
+            f"The columns are {listed(names)}. Pass columns= with the exact spelling, and spell it alike in every file."
         )
     return DataError(
         f"{where}: there is no column {name!r}. The columns are {listed(names)}. "

@@ -45,7 +45,7 @@ def _split(column: Column | Padded, spans: list[tuple[int, int]]) -> list[Any]:
     if isinstance(column, np.ndarray) and column.dtype != object:
         return [tensor(column[start:stop]) for start, stop in spans]
     if isinstance(column, Ragged):
-        rows = [row if row is None else tensor(row) for row in column]
+        rows = [*map(tensor, column)] if column.missing is None else [r if r is None else tensor(r) for r in column]
     elif isinstance(column, pa.Array):
         quick = is_text(column.type) or is_bytes(column.type)
         rows = column.to_numpy(zero_copy_only=False).tolist() if quick else column.to_pylist()

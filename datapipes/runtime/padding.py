@@ -1,62 +1,71 @@
-"""Gather ragged rows and pad them, with one Arrow `take` for many batches."""
+"""Gather ragged rows and pad them, with one call for many batches."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
-from datapipes.chunk.ragged import Ragged, as_binary, gather, offsets_of
-
-_LONGEST_RUN_BYTES = 4096
+from datapipes.chunk.ragged import Ragged
+from datapipes.runtime.stretches import INLINE_BYTES, MOST_BUFFER_BYTES, VIEW, joined, views_of
 
 
 class Padder:
-    """Holds the rows followed by a run of padding of each length, and picks row, padding, row, padding."""
+    """Picks row, padding, row, padding, from parts whose items have one shape. Buffer 0 holds the padding."""
 
     def __init__(self, name: str, parts: Sequence[Ragged], pad_value: Any) -> None:
-        like = next((part for part in parts if len(part.values)), parts[0])
-        item_bytes = like.values.itemsize * math.prod(like.values.shape[1:])
-        # The runs take room that grows with the square of the longest, so longer padding is made of several.
+        filled = [part for part in parts if len(part.values)] or parts[:1]
+        self.dtype = np.result_type(*{part.dtype for part in filled})
+        narrow = _holding(name, np.result_type(*{part.values.dtype for part in filled}), self.dtype, pad_value)
+        self._like = np.zeros((0, *filled[0].values.shape[1:]), narrow)
+        self._item_bytes = narrow.itemsize * math.prod(self._like.shape[1:])
+        self._padding = np.full(INLINE_BYTES, pad_value, narrow)
+        self._buffers: list[pa.Buffer] = []
+        views, lengths = [], []
+        for part in _small_enough(parts, self._item_bytes):
+            data = np.ascontiguousarray(part.values, narrow).reshape(-1).view(np.uint8)
+            self._buffers.append(pa.py_buffer(data))
+            lengths.append(part.lengths())
+            views.append(
+                views_of(data, len(self._buffers), part.offsets[:-1] * self._item_bytes, lengths[-1] * self._item_bytes)
+            )
+        self._views, self.lengths = np.concatenate(views), np.concatenate(lengths)
         items = sum(len(part.values) for part in parts)
-        self._longest = max(min(_LONGEST_RUN_BYTES // item_bytes, math.isqrt(items) // 2), 1)
-        runs = offsets_of(np.arange(self._longest + 1))
-        column = Ragged.concat(parts, spare=int(runs[-1]))
-        values = column.values.astype(_holding(name, column, pad_value), copy=False)
-        values[items:] = pad_value
-        self.dtype, self.lengths = column.dtype, column.lengths()
-        self.row_bytes = 2 * items // len(column) * item_bytes * column.dtype.itemsize // like.values.itemsize
-        self._like = values[:0]
-        self._binary = as_binary(values, np.concatenate([column.offsets, items + runs[1:]]))
+        self.row_bytes = 2 * items // len(self.lengths) * self._item_bytes * self.dtype.itemsize // narrow.itemsize
 
     def pad(self, rows: np.ndarray, padding: np.ndarray) -> np.ndarray:
         """The rows, each followed by its number of padding items."""
-        no_padding = len(self.lengths)
-        if padding.max() <= self._longest:
-            picks = np.empty(2 * len(rows), np.int64)
-            picks[0::2], picks[1::2] = rows, no_padding + padding
+        sizes = padding * self._item_bytes
+        if (most := int(sizes.max())) > self._padding.nbytes:
+            self._padding = np.full(most // self._padding.itemsize, self._padding[0])
+        views = np.empty((len(rows), 2), VIEW)
+        views[:, 0], views[:, 1] = self._views.take(rows), views_of(self._padding.view(np.uint8), 0, sizes * 0, sizes)
+        return joined(views.reshape(-1), [pa.py_buffer(self._padding), *self._buffers], self._like)
+
+
+def _small_enough(parts: Sequence[Ragged], item_bytes: int) -> Iterator[Ragged]:
+    for part in parts:
+        if len(part.values) * item_bytes <= MOST_BUFFER_BYTES or len(part) == 1:
+            yield part
         else:
-            whole, rest = np.divmod(padding, self._longest)
-            starts = offsets_of(whole + 2)
-            picks = np.full(starts[-1], no_padding + self._longest)
-            picks[starts[:-1]], picks[starts[:-1] + 1] = rows, no_padding + rest
-        return gather(self._binary, picks, self._like)
+            yield from _small_enough([part.slice(0, len(part) // 2), part.slice(len(part) // 2, len(part))], item_bytes)
 
 
-def _holding(name: str, column: Ragged, pad_value: Any) -> np.dtype:
+def _holding(name: str, narrow: np.dtype, dtype: np.dtype, pad_value: Any) -> np.dtype:
     """The narrowest type for the values and the padding."""
-    if column.dtype.kind in "fc":
-        fits = not math.isfinite(pad_value) or abs(pad_value) <= float(np.finfo(column.dtype).max)
+    if dtype.kind in "fc":
+        fits = not math.isfinite(pad_value) or abs(pad_value) <= float(np.finfo(dtype).max)
     else:
-        low, high = (0, 1) if column.dtype.kind == "b" else (np.iinfo(column.dtype).min, np.iinfo(column.dtype).max)
+        low, high = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
         fits = low <= pad_value <= high and pad_value == int(pad_value)
     if not fits:
         raise ValueError(
-            f"pad_value {pad_value!r} does not fit column {name!r}, which holds {column.dtype}. "
+            f"pad_value {pad_value!r} does not fit column {name!r}, which holds {dtype}. "
             f"Give the column a wider type, or pass one value per column: pad_value={{{name!r}: 0}}."
         )
-    if column.values.dtype == column.dtype or column.dtype.kind in "fc":
-        return column.dtype
-    return np.promote_types(column.values.dtype, np.min_scalar_type(int(pad_value)))
+    if narrow == dtype or dtype.kind in "fc":
+        return dtype
+    return np.promote_types(narrow, np.min_scalar_type(int(pad_value)))

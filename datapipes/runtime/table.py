@@ -14,6 +14,7 @@ from datapipes.chunk.ragged import Ragged
 from datapipes.errors import listed
 from datapipes.runtime.batches import Group, Padded
 from datapipes.runtime.padding import Padder
+from datapipes.runtime.wide import WideRows
 
 MASK = "row_mask"
 
@@ -30,7 +31,9 @@ class Table:
         self._columns = {name: _joined(name, each, values.get(name, 0)) for name, each in parts.items()}
         self.row_bytes = 8
         for name, column in self._columns.items():
-            self.row_bytes += column.row_bytes if isinstance(column, Padder) else ops.size_in_bytes(column) // rows
+            self.row_bytes += (
+                column.row_bytes if isinstance(column, Padder | WideRows) else ops.size_in_bytes(column) // rows
+            )
             if isinstance(column, Padder) and f"{name}_length" in parts:
                 raise _collision(f"{name}_length", f"Padding {name!r}")
 
@@ -54,7 +57,9 @@ class Table:
         return Group(edges.tolist(), columns)
 
 
-def _joined(name: str, parts: Sequence[Column], pad_value: Any) -> Column | Padder:
+def _joined(name: str, parts: Sequence[Column], pad_value: Any) -> Column | Padder | WideRows:
+    if WideRows.suit(parts):
+        return WideRows(parts)
     regular = all(isinstance(part, Ragged) and part.shapes is None for part in parts)
     if not regular or len({part.values.shape[1:] for part in parts}) > 1 or pad_value is None:
         parts = [ops.concat(name, parts)]

@@ -53,7 +53,7 @@ def test_token_shards_give_int32_features_in_every_layout(tmp_path, tiny_blocks,
     data = tokens(150, dtype=dtype)
     pipe = parse(save(tmp_path / "a.h5", {"data": data}, {"n_examples": 150}, **options))
     starts = pipe._source.index().blocks[START]
-    assert len(starts) > 10 and not (starts % options.get("chunks", [1])[0]).any()
+    assert len(starts) > 5 and not (starts % options.get("chunks", [1])[0]).any()
     if direct:
         monkeypatch.delattr(h5py, "File")
     (batch,) = pipe.distribute_even(150)

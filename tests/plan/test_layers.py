@@ -5,7 +5,20 @@ from importlib.util import resolve_name
 
 from tests.support import ROOT
 
-PARTS = ["errors", "threads", "functions", "chunk", "plan", "formats", "index", "store", "runtime", "pipes", "cli", "__main__"]
+PARTS = [
+    "errors",
+    "threads",
+    "functions",
+    "chunk",
+    "plan",
+    "formats",
+    "index",
+    "store",
+    "runtime",
+    "pipes",
+    "cli",
+    "__main__",
+]
 PURE = {"__future__", "bisect", "collections", "dataclasses", "enum", "functools", "itertools", "math", "typing"}
 PACKAGE = ROOT / "datapipes"
 

@@ -23,6 +23,8 @@ from datapipes.formats.kinds import FileKinds, Kind, numbers
 _STEP_BYTES = 4 << 20
 _STEP_ROWS = 256  # of variable-length values, whose size is not known before they are read
 
+_WIDE_BLOCK_ROWS = 32  # wide rows get larger blocks, since each read has a fixed cost
+
 
 def scan_file(file: File, columns: Sequence[str] | None, features: Sequence[str] | None, encoding: str) -> Scan:
     with opened(file) as root:
@@ -106,7 +108,8 @@ def _edges(
         if not step or math.lcm(step, own) * width <= 4 * base.BLOCK_BYTES:
             step = math.lcm(step or 1, own)
     if varying is None:
-        return np.append(np.arange(0, rows, step * max(base.BLOCK_BYTES // int(step * width), 1)), rows)
+        nbytes = min(max(base.BLOCK_BYTES, _WIDE_BLOCK_ROWS * int(width)), 4 * base.BLOCK_BYTES)
+        return np.append(np.arange(0, rows, step * max(nbytes // int(step * width), 1)), rows)
     starts = np.arange(0, rows, step)
     return np.append(starts[np.diff((starts * fixed + varying[starts]) // base.BLOCK_BYTES, prepend=-1) > 0], rows)
 
