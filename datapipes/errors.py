@@ -60,3 +60,10 @@ def require(module: str, extra: str, purpose: str) -> ModuleType:
             f"{purpose} needs {module}, which cannot be imported. "
             f'In the folder of the torch-datapipes source, run: pip install ".[{extra}]"'
         ) from error
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    """Lines for a report, with the first column on the left and the others on the right."""
+    lines = [[f"{cell:,}" if isinstance(cell, int) else str(cell) for cell in row] for row in (header, *rows)]
+    first, *widths = (max(map(len, column)) for column in zip(*lines, strict=True))
+    return "\n".join("  ".join([name.ljust(first), *map(str.rjust, cells, widths)]) for name, *cells in lines)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -61,18 +62,48 @@ class Filter:
         return np.flatnonzero(mask)
 
 
-Step = Map | Filter
+@dataclass(frozen=True)
+class Measure:
+    """Where `bucket_by_length` takes the lengths."""
+
+    columns: tuple[str, ...]
+
+    def lengths(self, chunk: Chunk) -> np.ndarray:
+        return np.array([chunk.lengths(name) for name in self.columns])
+
+    def check_kept(self, chunk: Chunk, lengths: np.ndarray) -> None:
+        for name, before in zip(self.columns, lengths, strict=True):
+            if name in chunk and (chunk.lengths(name) > before).any():
+                raise ValueError(f"A map after bucket_by_length makes {name!r} longer. Put the map before it.")
 
 
-def apply_steps(steps: Sequence[Step], chunk: Chunk, seed: int) -> tuple[Chunk, np.ndarray | None]:
-    """The chunk after the steps, and the numbers of its rows before them if a filter took any out."""
-    rows = None
+Step = Map | Filter | Measure
+
+
+class Applied(NamedTuple):
+    chunk: Chunk
+    rows: np.ndarray | None  # their numbers before the steps, if a filter took any out
+    lengths: np.ndarray | None  # [columns, rows], if rows reached a `Measure`
+
+
+def apply_steps(steps: Sequence[Step], chunk: Chunk, seed: int) -> Applied:
+    rows = lengths = measure = None
     for number, step in enumerate(steps):
         if not len(chunk):
             break
         chunk = chunk_of(columns_of(chunk), len(chunk), key(seed, number))
-        if isinstance(step, Map):
+        if isinstance(step, Measure):
+            measure, lengths = step, step.lengths(chunk)
+        elif isinstance(step, Map):
             chunk = step.apply(chunk)
+            if measure is not None and lengths is not None:
+                measure.check_kept(chunk, lengths)
         elif len(kept := step.kept(chunk)) < len(chunk):
             chunk, rows = take_chunk(chunk, kept), kept if rows is None else rows[kept]
-    return chunk, rows
+            lengths = None if lengths is None else lengths[:, kept]
+    return Applied(chunk, rows, lengths)
+
+
+def surveyed(steps: Sequence[Step]) -> int:
+    """How many of the first steps decide which rows there are, and their buckets."""
+    return max((number + 1 for number, step in enumerate(steps) if not isinstance(step, Map)), default=0)

@@ -11,6 +11,8 @@ from torch.utils.data import IterDataPipe, functional_datapipe
 from datapipes.errors import one_of, whole_number
 from datapipes.pipes.stage import describe, rows_from
 from datapipes.plan.dealing import UNEVEN
+from datapipes.runtime.graph import all_stages
+from datapipes.runtime.recipe import recipe_of
 from datapipes.runtime.sink import Batching, Sink
 
 
@@ -19,7 +21,7 @@ class DistributeEven(Sink):
     """Shard the rows among ranks and workers, and batch them. Every rank takes the same number of steps.
 
     Args:
-        batch_size: Rows in a batch, per rank.
+        batch_size: Rows in a batch, per rank. None after `bucket_by_length`.
         uneven: How an epoch ends. "exact" makes the last batches smaller. "drop" leaves out the rows that do not fill
             a step. "pad" tops up with repeats and adds `row_mask`, which on some ranks can end all false.
         pad_value: What ragged columns are padded with: one number, or a dict by column. None gives lists of tensors.
@@ -43,7 +45,16 @@ class DistributeEven(Sink):
         world_size: int | None = None,
     ) -> None:
         rows_from(source_datapipe, "distribute_even")
-        if batch_size is None:
+        if any(hasattr(stage, "_bucketing") for stage in all_stages(source_datapipe)):
+            if recipe_of(source_datapipe) is None:
+                raise TypeError(
+                    "Only vectorized_map, vectorized_filter and chunk_shuffle may stand between bucket_by_length and "
+                    f"distribute_even, got {source_datapipe!r:.200}. Move other stages after distribute_even."
+                )
+            if batch_size is not None:
+                raise ValueError("bucket_by_length sets the batch sizes. Call distribute_even() without one.")
+            batch_size = 1  # the plan deals whole batches
+        elif batch_size is None:
             raise ValueError("distribute_even needs a batch_size, unless bucket_by_length stands before it.")
         if (rank is None) != (world_size is None):
             raise ValueError(f"Pass rank and world_size together, got rank={rank} and world_size={world_size}.")
@@ -57,10 +68,9 @@ class DistributeEven(Sink):
         super().__init__(source_datapipe, Batching(size, mode, pad_value, *place))
 
     def __repr__(self) -> str:
-        own = self._batching
+        own, recipe = self._batching, recipe_of(self.source_datapipe)
+        size = None if recipe and recipe.bucketing else own.batch_size
         options = {"uneven": None if own.uneven == "exact" else own.uneven, "rank": own.rank}
-        return describe(
-            self.source_datapipe, "distribute_even", batch_size=own.batch_size, **options, world_size=own.world_size
-        )
+        return describe(self.source_datapipe, "distribute_even", batch_size=size, **options, world_size=own.world_size)
 
     __str__ = __repr__

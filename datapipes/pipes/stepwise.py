@@ -8,7 +8,7 @@ from typing import Any
 from torch.utils.data import IterDataPipe
 
 from datapipes.chunk import Chunk
-from datapipes.index.steps import Step, apply_steps
+from datapipes.index.steps import Filter, Map, apply_steps
 from datapipes.pipes.stage import Stage, describe, rows_from
 from datapipes.plan.hashing import key
 from datapipes.runtime.graph import stage_name
@@ -19,7 +19,7 @@ from datapipes.runtime.stream import as_chunks
 class Stepwise(Stage):
     """A stage that calls the user's function on each chunk."""
 
-    def __init__(self, source_datapipe: IterDataPipe[Any], step: Step) -> None:
+    def __init__(self, source_datapipe: IterDataPipe[Any], step: Map | Filter) -> None:
         self.source_datapipe = rows_from(source_datapipe, stage_name(self))
         self._step = step
 
@@ -33,6 +33,6 @@ class Stepwise(Stage):
 
     def _stream(self, seed: int) -> Iterator[Chunk]:
         for number, chunk in enumerate(as_chunks(self.source_datapipe)):
-            chunk, _ = apply_steps([self._step], chunk, key(seed, number))
+            chunk, *_ = apply_steps([self._step], chunk, key(seed, number))
             if len(chunk):
                 yield chunk

@@ -22,12 +22,11 @@ _ALONE = "To read on some ranks only, as for evaluation, pass rank= and world_si
 _GRACE_S = 5
 
 
-def gather(value: Any, patient: bool = False) -> list[Any]:
+def gather(value: Any, patient: bool = False, channel: str = "epochs") -> list[Any]:
     """Every rank's value. Ranks that are known to be on their way are waited for with no limit, if `patient`."""
-    store = group_store()
-    if store is None:
+    if (shared := group_store()) is None:
         return [value]
-    rank = dist.get_rank()
+    store, rank = dist.PrefixStore(channel, shared), dist.get_rank()
     meeting = store.add(f"meetings/{rank}", 1)
     keys = [f"meeting/{meeting}/{other}" for other in range(dist.get_world_size())]
     store.set(keys[rank], json.dumps(value))
@@ -49,7 +48,8 @@ def gather(value: Any, patient: bool = False) -> list[Any]:
 
 def excuse(error: Exception) -> None:
     """Leave word of an error that may keep this rank from the next meeting."""
-    if (store := group_store()) is not None:
+    if (shared := group_store()) is not None:
+        store = dist.PrefixStore("epochs", shared)
         meeting = store.add(f"meetings/{dist.get_rank()}", 0) + 1
         store.set(f"absent/{meeting}", f"Rank {dist.get_rank()} cannot read the data: {error}")
 
@@ -73,23 +73,23 @@ def agree(listing: Callable[[], list[tuple[str, int]]], settings: Callable[[], d
             )
 
 
-def together(work: Callable[[], Any], patient: bool) -> list[Any]:
+def together(work: Callable[[], Any], patient: bool, channel: str = "epochs") -> list[Any]:
     """Every rank's result. An error on one rank is raised on all."""
     own: Exception | None = None
     try:
         answer = {"value": work()}
     except Exception as error:
         own, answer = error, {"error": f"{type(error).__name__}: {error}"}
-    answers = gather(answer, patient)
+    answers = gather(answer, patient, channel)
     for rank, theirs in enumerate(answers):
         if "error" in theirs:
-            _fail(own or DataError(f"Rank {rank} cannot read the data. {theirs['error']}"))
+            _fail(own or DataError(f"Rank {rank} cannot read the data. {theirs['error']}"), channel)
     return [theirs["value"] for theirs in answers]
 
 
-def _fail(error: Exception) -> None:
+def _fail(error: Exception, channel: str = "epochs") -> None:
     with suppress(RuntimeError):  # one more meeting, so that the store's host outlives everyone's reading
-        gather(None)
+        gather(None, channel=channel)
     raise error
 
 

@@ -30,18 +30,25 @@ class _Progress:
 class Bookmark:
     def __init__(self) -> None:
         self.data: dict[str, Any] | None = None  # the identity of the data and the settings, once it is known
+        self.notes: dict[str, Any] = {}  # the supply's, on the last epoch
         self._next = Position()  # where the next loop starts
         self._progress: _Progress | None = None  # of the last loop, unless the user has moved the bookmark since
         self._user_counts = False  # whether the user has named the epoch that `_next` resumes
 
     def state(self) -> dict[str, Any]:
-        return to_state(self._progress.position() if self._progress else self._next, self.data)
+        return to_state(
+            self._progress.position() if self._progress else self._next,
+            {**self.data, "notes": self.notes} if self.notes and self.data else self.data,
+        )
 
     def load(self, state: Any, supply: Supply | None = None) -> None:
         """`supply` is prepared. Without one, the state is held against the data when the next loop starts."""
         position, data = from_state(state)
+        notes = data.pop("notes", {}) if data else {}
         if supply is not None and data is not None:
             check_same(data, supply.identity())
+            supply.adopt(notes)
+        self.notes = notes
         self._next, self.data, self._progress, self._user_counts = position, data, None, False
 
     def set_epoch(self, epoch: int) -> None:
@@ -75,13 +82,14 @@ class Bookmark:
             check_same(self.data, supply.identity())
         self.data = supply.identity()
         epoch, legs = self._next.epoch, self._next.legs
+        self.notes = supply.notes(self.notes if legs else {})
+        job = replace(fresh, epoch=epoch, sizes=tuple(self.notes.get("sizes", ())))
         if not legs:
-            return replace(fresh, epoch=epoch)
-        same = replace(legs[-1], steps=0) == fresh.legs[0]
-        job = replace(fresh, epoch=epoch, legs=legs if same else legs + fresh.legs)
+            return job
+        job = replace(job, legs=legs if replace(legs[-1], steps=0) == fresh.legs[0] else legs + fresh.legs)
         if supply.steps(job) == job.legs[-1].steps:
             self.pass_over(job)
-            return replace(fresh, epoch=epoch + 1)
+            return self.next_job(fresh, supply)
         return job
 
     def pass_over(self, job: Job) -> None:

@@ -13,7 +13,7 @@ from datapipes.index.source import PIECE_BYTES, SourceReader
 from datapipes.index.steps import apply_steps
 from datapipes.plan.dealing import Leg
 from datapipes.plan.hashing import Use, key, permutation
-from datapipes.runtime.dataset import Dataset
+from datapipes.runtime.bucketed import dataset_of
 from datapipes.runtime.job import Job
 from datapipes.runtime.recipe import Recipe
 from datapipes.runtime.topology import reading_threads
@@ -23,18 +23,23 @@ def read_chunks(recipe: Recipe, epoch: int, seed: int | None = None) -> Generato
     """`seed` is the pipe's, where a later stage has set it."""
     if seed is not None and not recipe.shuffle.on:
         recipe = replace(recipe, shuffle=replace(recipe.shuffle, seed=seed))
-    if recipe.shuffle.on or len(recipe.feeds) > 1:
-        dataset = Dataset(recipe)
+    if recipe.shuffle.on or recipe.bucketing or len(recipe.feeds) > 1:
+        dataset = dataset_of(recipe)
+        dataset.settle(1, {})
         dataset.prepare()
         with closing(dataset.windows(Job(epoch, (Leg(1, 1, 1, "exact"),), 0), 0, reading_threads(0))) as windows:
             for window in windows:
-                yield from _picked(concat_chunks(window.chunks), window.picks.rows)
+                chunk, picks = concat_chunks(window.chunks), window.picks
+                if recipe.bucketing:
+                    yield from (take_chunk(chunk, rows) for rows in np.split(picks.rows, picks.ends[:-1]))
+                else:
+                    yield from _picked(chunk, picks.rows)
         return
     (feed,) = recipe.feeds
     blocks = np.arange(len(feed.source.index().sizes.rows))
     with closing(SourceReader(feed.source, reading_threads(0))) as reader, closing(reader.pieces(blocks)) as pieces:
         for number, (_, chunk) in enumerate(pieces):
-            chunk, _ = apply_steps(feed.steps, chunk, key(recipe.shuffle.seed, Use.MAPS, epoch, number))
+            chunk = apply_steps(feed.steps, chunk, key(recipe.shuffle.seed, Use.MAPS, epoch, number)).chunk
             if len(chunk):
                 yield chunk
 

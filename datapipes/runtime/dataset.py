@@ -12,7 +12,8 @@ import numpy as np
 from datapipes.chunk import Chunk
 from datapipes.index.cache import digest
 from datapipes.index.source import SourceReader
-from datapipes.index.steps import apply_steps
+from datapipes.index.steps import apply_steps, surveyed
+from datapipes.index.survey import Survey
 from datapipes.plan.dealing import batch_sizes
 from datapipes.plan.epoch import EpochPlan
 from datapipes.plan.hashing import Use, key
@@ -22,17 +23,18 @@ from datapipes.plan.windows import Layout, Visit
 from datapipes.runtime.advice import warn_of_runs
 from datapipes.runtime.arranging import WIDE_ROW_BYTES, Arranger
 from datapipes.runtime.batches import Group
-from datapipes.runtime.job import Job
+from datapipes.runtime.job import Job, Supply
 from datapipes.runtime.lane import Window, lane_groups
 from datapipes.runtime.recipe import Recipe
 
 
-class Dataset:
+class Dataset(Supply):
     """The `Supply` whose readers each parse their own blocks alone."""
 
     def __init__(self, recipe: Recipe) -> None:
         self.recipe = recipe
         self.sizes: list[Sizes] = []
+        self._surveys: list[Survey | None] = []
         self._advised: set[int] = set()
         self._identity: dict[str, Any] = {}
 
@@ -43,8 +45,15 @@ class Dataset:
         if self._identity:
             return
         indexes = [feed.source.index() for feed in self.recipe.feeds]
-        self.sizes = [index.sizes for index in indexes]
-        shuffle = self.recipe.shuffle
+        shuffle, rebuild = self.recipe.shuffle, bool(self.recipe.bucketing and self.recipe.bucketing.rebuild)
+        self._surveys = [
+            Survey(feed.source, feed.steps[:count], rebuild) if (count := surveyed(feed.steps)) else None
+            for feed in self.recipe.feeds
+        ]
+        self.sizes = [
+            index.sizes if survey is None else replace(index.sizes, rows=survey.kept)
+            for index, survey in zip(indexes, self._surveys, strict=True)
+        ]
         self._identity = {
             "files": sum(int(np.count_nonzero(np.diff(index.file_edges))) for index in indexes),
             "rows": sum(int(sizes.rows.sum()) for sizes in self.sizes),
@@ -53,7 +62,13 @@ class Dataset:
             "shuffle": shuffle.on,
             "seed": shuffle.seed,
             "window_bytes": shuffle.window_bytes,
+            **self._survey_further(),
         }
+
+    def _survey_further(self) -> dict[str, Any]:
+        """Finish the surveys, and give their part of the identity."""
+        marks = [survey.marks for survey in self._surveys if survey is not None]
+        return {"filters": digest(marks)} if marks else {}
 
     def identity(self) -> dict[str, Any]:
         return dict(self._identity)
@@ -91,11 +106,16 @@ class Dataset:
         wanted = picks.rows if picks.earlier is None else np.concatenate([picks.earlier, picks.rows])
         arranger = Arranger(wanted, sum(int(self.sizes[n].rows[blocks].sum()) for n, blocks in visit.reads))
         for source, blocks in visit.reads:
+            steps, survey, sizes = self.recipe.feeds[source].steps, self._surveys[source], self.sizes[source]
             with closing(readers[source].pieces(blocks)) as pieces:
                 for own, chunk in pieces:
-                    narrow = self.sizes[source].nbytes[own].sum() < WIDE_ROW_BYTES * len(chunk)
+                    narrow = sizes.nbytes[own].sum() < WIDE_ROW_BYTES * len(chunk)
+                    if survey is not None:
+                        applied = apply_steps(steps[: surveyed(steps)], chunk, key(seed, len(chunks), 0))
+                        survey.check(own, applied)
+                        chunk = applied.chunk
                     chunk = arranger.arrange(chunk, self.recipe.shuffle.on and narrow)
-                    chunks.append(apply_steps(self.recipe.feeds[source].steps, chunk, key(seed, len(chunks)))[0])
+                    chunks.append(apply_steps(steps[surveyed(steps) :], chunk, key(seed, len(chunks))).chunk)
         return Window(chunks, replace(picks, rows=arranger.places(picks.rows)), {})
 
     def groups(self, job: Job, worker: int, pad_value: Any, threads: int) -> Generator[Group, None, None]:

@@ -116,7 +116,7 @@ class Loader:
         self._follow_pipe()
         sink, bookmark, ranks = self._tail.sink, self._bookmark, self._tail.sink._ranks()
         job, steps = sink._start(
-            ranks, lambda: bookmark.next_job(sink._fresh_job(0, ranks, self._workers), sink._supply())
+            ranks, lambda: bookmark.next_job(sink._fresh_job(0, ranks, self._workers), sink._supply()), bookmark.notes
         )
         try:
             with closing(self._item_lists(job)) as lists:

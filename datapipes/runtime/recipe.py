@@ -8,6 +8,7 @@ from typing import Any
 from datapipes.index.source import Source
 from datapipes.index.steps import Step
 from datapipes.plan.windows import Shuffle
+from datapipes.runtime.probe import Probe
 
 
 @dataclass(frozen=True)
@@ -18,10 +19,27 @@ class Feed:
     steps: tuple[Step, ...] = ()
 
 
+@dataclass
+class Bucketing:
+    """The arguments of `bucket_by_length`."""
+
+    columns: tuple[str, ...]
+    num_buckets: int
+    max_tokens: int | None
+    batch_size: int | None
+    probe: Probe | None
+    safety_factor: float
+    min_samples: int
+    merge: bool
+    pad_to_bucket: bool
+    rebuild: bool  # until that has been done
+
+
 @dataclass(frozen=True)
 class Recipe:
     feeds: tuple[Feed, ...]
     shuffle: Shuffle = field(default_factory=Shuffle)
+    bucketing: Bucketing | None = None
 
     def then(self, step: Step) -> Recipe:
         return replace(self, feeds=tuple(replace(feed, steps=(*feed.steps, step)) for feed in self.feeds))

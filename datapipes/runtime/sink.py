@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterator, Mapping
 from contextlib import closing
 from dataclasses import astuple, dataclass
 from typing import Any
@@ -16,6 +16,7 @@ from datapipes.index.source import Source
 from datapipes.plan.dealing import Leg
 from datapipes.runtime.agreement import agree, excuse
 from datapipes.runtime.batches import Batch, Group
+from datapipes.runtime.bucketed import Bucketed, dataset_of
 from datapipes.runtime.dataset import Dataset
 from datapipes.runtime.drift import DriftWatch
 from datapipes.runtime.graph import all_stages
@@ -65,7 +66,7 @@ class Sink(IterDataPipe[Batch]):
                 "before distribute_even."
             )
         ranks = self._stock.ranks if self._stock.worker() and self._stock.ranks else self._ranks()
-        return self._prepared().steps(self._fresh_job(0, ranks, 1)) or 0
+        return self._settled(ranks).steps(self._fresh_job(0, ranks, 1)) or 0
 
     def __iter__(self) -> Iterator[Batch]:
         worker, epoch = self._stock.worker(), self._stock.take_epoch()
@@ -114,7 +115,7 @@ class Sink(IterDataPipe[Batch]):
     def _supply(self) -> Supply:
         if self._cached_supply is None:
             recipe = recipe_of(self.source_datapipe)
-            self._cached_supply = Stream(self.source_datapipe) if recipe is None else Dataset(recipe)
+            self._cached_supply = Stream(self.source_datapipe) if recipe is None else dataset_of(recipe)
         return self._cached_supply
 
     def _prepared(self) -> Supply:
@@ -126,6 +127,10 @@ class Sink(IterDataPipe[Batch]):
                 excuse(error)
             raise
         return self._supply()
+
+    def _settled(self, ranks: Ranks) -> Supply:
+        self._supply().settle(ranks.count, {})
+        return self._prepared()
 
     def _forget(self) -> None:
         """Look at the files anew, as a pipe from a pickle must."""
@@ -141,12 +146,15 @@ class Sink(IterDataPipe[Batch]):
         leg = Leg(ranks.count, max(workers, 1), self._batching.batch_size, self._batching.uneven)
         return Job(epoch, (leg,), ranks.rank)
 
-    def _start(self, ranks: Ranks, choose_job: Callable[[], Job]) -> tuple[Job, int | None]:
+    def _start(
+        self, ranks: Ranks, choose_job: Callable[[], Job], notes: Mapping[str, Any] | None = None
+    ) -> tuple[Job, int | None]:
         """Get ready for an epoch, in the main process. `choose_job` is called once the data is indexed.
 
         Returns the job, and the steps of its last leg if they can be known.
         """
         supply, jobs = self._supply(), []
+        supply.settle(ranks.count, notes or {})
 
         def settings() -> dict[str, Any]:
             supply.prepare()
@@ -158,6 +166,8 @@ class Sink(IterDataPipe[Batch]):
             if steps == 0:
                 warn(f'uneven="drop" leaves no step: the rows do not fill one batch on each of {ranks.count} ranks.')
             own = {"num_workers": leg.workers, "batch_size": leg.batch_size, "uneven": leg.uneven, "step": leg.steps}
+            if isinstance(supply, Bucketed):
+                own["bucket batch sizes"] = list(job.sizes or supply.buckets.batch_sizes())
             return {**supply.identity(), "epoch": job.epoch, **own, "history": list(map(astuple, job.legs[:-1]))}
 
         if ranks.from_group and ranks.count > 1:

@@ -18,6 +18,8 @@ _AFRESH = "To go on without it, call set_epoch on a new loader."
 _HASHED = {
     "contents": "the files' contents or their order differ",
     "stages": "the stages before distribute_even differ",
+    "filters": "the filters keep other rows",
+    "buckets": "the buckets differ",
     "blocks": "the files are cut into other blocks, as by other columns or parser options",
 }
 
@@ -36,7 +38,15 @@ def to_state(position: Position, data: Mapping[str, Any] | None) -> dict[str, An
     """`data` is the identity of the data and the settings. It is unknown before DataLoader2's first epoch."""
     legs = [list(astuple(leg)) for leg in position.legs]
     # As text, since torch.distributed.checkpoint needs the same keys in the state that it saves and the one it fills.
-    values = (FORMAT, VERSION, json.dumps(data), position.epoch, legs, position.at_last_batch, position.shift)
+    values = (
+        FORMAT,
+        VERSION,
+        json.dumps(data, separators=(",", ":")),
+        position.epoch,
+        legs,
+        position.at_last_batch,
+        position.shift,
+    )
     state = dict(zip(_FIELDS, values, strict=True))
     return {**state, "checksum": _checksum(state)}
 

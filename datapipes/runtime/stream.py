@@ -18,7 +18,7 @@ from datapipes.plan.hashing import Use, key
 from datapipes.plan.windows import Shuffle
 from datapipes.runtime.batches import Group
 from datapipes.runtime.graph import all_stages, inputs_of, stage_name
-from datapipes.runtime.job import Job
+from datapipes.runtime.job import Job, Supply
 from datapipes.runtime.table import Table
 
 ROWS_PER_CHUNK = 1024
@@ -33,7 +33,7 @@ def as_chunks(items: Iterable[Any], rows_per_chunk: int = ROWS_PER_CHUNK) -> Ite
             yield chunk_from_rows(rows)
 
 
-class Stream:
+class Stream(Supply):
     """The `Supply` without an index."""
 
     def __init__(self, pipe: IterDataPipe[Any]) -> None:

@@ -1,0 +1,124 @@
+"""`bucket_by_length` and `bucket_stats`"""
+
+from __future__ import annotations
+
+import numbers
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+from torch.utils.data import IterDataPipe, functional_datapipe
+
+from datapipes.errors import column_names, listed, one_of, whole_number
+from datapipes.index.steps import Measure
+from datapipes.pipes.stage import Stage, describe, rows_from
+from datapipes.runtime.bucket_stats import BucketStats, stats_of
+from datapipes.runtime.bucketed import Bucketed
+from datapipes.runtime.graph import all_stages
+from datapipes.runtime.probe import Probe
+from datapipes.runtime.recipe import Bucketing, Recipe, recipe_of
+from datapipes.runtime.sink import Sink
+
+MOST_CELLS = 4096
+
+
+@functional_datapipe("bucket_by_length")
+class BucketByLength(Stage):
+    """Form batches of rows of like length. `distribute_even()` then takes no batch size.
+
+    The first use runs the stages up to here twice over all the data, and caches the counts. Give one of `max_tokens`,
+    `batch_size` and `probe`.
+
+    Args:
+        columns: A text or ragged column, or two, such as source and target. Lengths must depend on the row alone.
+        num_buckets: Ranges of lengths for each column. They are chosen for the least padding.
+        max_tokens: The most that rows times padded length may be, summed over the columns.
+        batch_size: Rows in a full batch, in every bucket.
+        probe: Takes a bucket's longest length for each column, and returns the rows that fit. It is called once a
+            bucket, in the main process. Ranks use their smallest answer.
+        probe_key: Keeps the answers across runs. Let it name all that they depend on, such as the model and the GPU.
+        safety_factor: Scales the batch sizes down.
+        min_samples: A bucket with fewer rows is sparse.
+        sparse: "merge" joins a sparse bucket with a neighbour. "drop" leaves its rows out, and says how many.
+        pad_to: "batch" pads to the batch's longest row, "bucket" to the bucket's.
+        rebuild: Survey the rows anew.
+
+    Example:
+        >>> pipe = pipe.chunk_shuffle().bucket_by_length("tokens", max_tokens=16384).distribute_even()
+        >>> print(pipe.bucket_stats())
+    """
+
+    def __init__(
+        self,
+        source_datapipe: IterDataPipe[Any],
+        columns: str | Sequence[str],
+        *,
+        num_buckets: int = 16,
+        max_tokens: int | None = None,
+        batch_size: int | None = None,
+        probe: Callable[..., int] | None = None,
+        probe_key: str | None = None,
+        safety_factor: float = 1.0,
+        min_samples: int = 1,
+        sparse: str = "merge",
+        pad_to: str = "batch",
+        rebuild: bool = False,
+    ) -> None:
+        self.source_datapipe = rows_from(source_datapipe, "bucket_by_length")
+        recipe, names = recipe_of(source_datapipe), column_names("columns", columns)
+        if recipe is None:
+            raise TypeError(
+                f"bucket_by_length needs an index of the rows, which {source_datapipe!r:.200} lacks. Start with "
+                "shard_files and a parser, and use only vectorized_map, vectorized_filter and chunk_shuffle before it."
+            )
+        if recipe.bucketing is not None:
+            raise ValueError("The pipe has buckets already. For two columns, name both in one bucket_by_length.")
+        if len(names) not in (1, 2):
+            raise ValueError(f"bucket_by_length takes one column or two, got {listed(names) or 'none'}.")
+        if whole_number("num_buckets", num_buckets) ** len(names) > MOST_CELLS:
+            raise ValueError(f"num_buckets={num_buckets} gives more than the limit of {MOST_CELLS:,} cells. Lower it.")
+        ways = {"max_tokens": max_tokens, "batch_size": batch_size, "probe": probe}
+        if len(given := [name for name, value in ways.items() if value is not None]) != 1:
+            raise ValueError(f"bucket_by_length needs exactly one of {listed(ways)}, got {listed(given) or 'none'}.")
+        if probe is not None and not callable(probe):
+            raise TypeError(f"probe must be a function, got {probe!r:.80}.")
+        if probe_key is not None and (probe is None or not isinstance(probe_key, str)):
+            raise ValueError(f"probe_key must be text, and needs a probe, got {probe_key!r:.80}.")
+        if not isinstance(safety_factor, numbers.Real) or not 0 < float(safety_factor) <= 1:
+            raise ValueError(f"safety_factor must be above 0 and at most 1, got {safety_factor!r}.")
+        self._bucketing: Bucketing = Bucketing(
+            names,
+            int(num_buckets),
+            None if max_tokens is None else whole_number("max_tokens", max_tokens),
+            None if batch_size is None else whole_number("batch_size", batch_size),
+            None if probe is None else Probe(probe, probe_key),
+            float(safety_factor),
+            max(whole_number("min_samples", min_samples, 0), 1),
+            one_of("sparse", sparse, ("merge", "drop")) == "merge",
+            one_of("pad_to", pad_to, ("batch", "bucket")) == "bucket",
+            bool(rebuild),
+        )
+
+    def __repr__(self) -> str:
+        own = self._bucketing
+        options = {"num_buckets": own.num_buckets, "max_tokens": own.max_tokens, "batch_size": own.batch_size}
+        return describe(self.source_datapipe, "bucket_by_length", repr(list(own.columns)), **options)
+
+    def _recipe(self) -> Recipe:
+        recipe = recipe_of(self.source_datapipe)
+        assert recipe is not None
+        return replace(recipe.then(Measure(self._bucketing.columns)), bucketing=self._bucketing)
+
+
+def bucket_stats(pipe: IterDataPipe[Any]) -> BucketStats:
+    """A printable report on the buckets of a pipe that has `bucket_by_length`."""
+    for stage in all_stages(pipe):
+        if isinstance(stage, Sink) and isinstance(dataset := stage._supply(), Bucketed):
+            stage._settled(stage._ranks())
+            return stats_of(dataset.buckets)
+        if (recipe := recipe_of(stage)) and recipe.bucketing:
+            return bucket_stats(stage.distribute_even())
+    raise TypeError(f"bucket_stats needs a pipe with bucket_by_length, got {pipe!r:.200}.")
+
+
+IterDataPipe.register_function("bucket_stats", bucket_stats)

@@ -1,0 +1,30 @@
+"""`vectorized_filter`"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from torch.utils.data import IterDataPipe, functional_datapipe
+
+from datapipes.chunk import Chunk
+from datapipes.functions.portable import Portable
+from datapipes.index.steps import Filter
+from datapipes.pipes.stepwise import Stepwise
+
+
+@functional_datapipe("vectorized_filter")
+class VectorizedFilter(Stepwise):
+    """Keep the rows for which `fn` gives true. Batches stay full, ranks even and `len()` true.
+
+    The first use runs the stages up to here over all the data, and caches the counts.
+
+    Args:
+        fn: Takes a `Chunk` and returns one boolean a row, which must depend on that row alone. A null counts as false.
+
+    Example:
+        >>> pipe.vectorized_filter(lambda chunk: chunk.lengths("sequence") <= 1024)
+    """
+
+    def __init__(self, source_datapipe: IterDataPipe[Any], fn: Callable[[Chunk], Any]) -> None:
+        super().__init__(source_datapipe, Filter(Portable(fn)))

@@ -1,0 +1,110 @@
+"""Ranges of lengths with the least padding, and the buckets that their grid gives."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from datapipes.plan.spans import edges_of, ranges
+
+DROPPED = -1
+
+
+def best_edges(lengths: np.ndarray, counts: np.ndarray, buckets: int) -> np.ndarray:
+    """The tops of the ranges that need the least padding to their tops. `lengths` ascend, each with its row count."""
+    if len(lengths) <= buckets:
+        return lengths
+    below = edges_of(counts)
+    tokens = np.concatenate([[0], lengths * below[1:]])  # [lengths + 1] the least, padded, for the first so many
+    choices = []
+    for _ in range(buckets - 1):
+        tokens, starts = _with_one_more_range(tokens, lengths, below)
+        choices.append(starts)
+    stops = [len(lengths)]
+    for starts in reversed(choices):
+        stops.append(int(starts[stops[-1]]))
+    return lengths[np.unique([stop - 1 for stop in stops if stop])]
+
+
+def _with_one_more_range(tokens: np.ndarray, lengths: np.ndarray, below: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The best start of the last range never falls as its stop grows. So halve the stops, a whole level at a time."""
+    best, starts = np.zeros_like(tokens), np.zeros_like(tokens)
+    first, last, low, high = (np.array([value]) for value in (1, len(lengths), 0, len(lengths) - 1))
+    while len(first):
+        stop = (first + last) // 2
+        counts = np.minimum(high, stop - 1) - low + 1
+        edges, start, each_stop = edges_of(counts), ranges(low, counts), np.repeat(stop, counts)
+        costs = tokens[start] + lengths[each_stop - 1] * (below[each_stop] - below[start])
+        best[stop] = np.minimum.reduceat(costs, edges[:-1])
+        hits = np.flatnonzero(costs == best[each_stop])
+        starts[stop] = chosen = start[hits[np.searchsorted(hits, edges[:-1])]]
+        halves = np.concatenate([[first, stop - 1, low, chosen], [stop + 1, last, chosen, high]], axis=1)
+        first, last, low, high = halves[:, halves[0] <= halves[1]]
+    return best, starts
+
+
+def cells_of(edges: Sequence[np.ndarray], lengths: np.ndarray) -> np.ndarray:
+    """Each row's cell in the grid of the columns' ranges. `lengths` is [columns, rows]."""
+    cells = np.zeros(lengths.shape[1], np.int64)
+    for tops, own in zip(edges, lengths, strict=True):
+        cells = cells * len(tops) + np.searchsorted(tops[:-1], own)
+    return cells
+
+
+@dataclass(frozen=True)
+class Census:
+    """The rows of each cell, or of each bucket."""
+
+    rows: np.ndarray  # [n]
+    tokens: np.ndarray  # [n] over all columns
+    widest: np.ndarray  # [n] the most tokens of one row
+    lows: np.ndarray  # [columns, n]
+    tops: np.ndarray  # [columns, n]
+
+    @staticmethod
+    def of_rows(lengths: np.ndarray) -> Census:
+        tokens = lengths.sum(axis=0)
+        return Census(np.ones_like(tokens), tokens, tokens, lengths, lengths)
+
+    @staticmethod
+    def joined(parts: Sequence[Census]) -> Census:
+        """Parts that have the same n, entry by entry."""
+        fields = (np.concatenate(each, axis=-1) for each in zip(*(vars(part).values() for part in parts), strict=True))
+        count = len(parts[0].rows)
+        return Census(*fields).grouped(np.tile(np.arange(count), len(parts)), count)
+
+    def grouped(self, groups: np.ndarray, count: int) -> Census:
+        """Entries whose group is DROPPED are left out."""
+
+        def gathered(how: np.ufunc, values: np.ndarray, start: int = 0) -> np.ndarray:
+            result = np.full(count + 1, start, np.int64)  # DROPPED indexes the spare last entry
+            how.at(result, groups, values)
+            return result[:count]
+
+        return Census(
+            gathered(np.add, self.rows),
+            gathered(np.add, self.tokens),
+            gathered(np.maximum, self.widest),
+            np.array([gathered(np.minimum, lows, np.iinfo(np.int64).max) for lows in self.lows]),
+            np.array([gathered(np.maximum, tops) for tops in self.tops]),
+        )
+
+
+def bucket_of_cells(cells: Census, shape: Sequence[int], min_samples: int, merge: bool) -> np.ndarray:
+    """[cells] each cell's bucket. A sparse one joins the neighbour where it adds least padding, or is DROPPED."""
+    leaders = np.where(cells.rows >= (1 if merge else min_samples), np.arange(len(cells.rows)), DROPPED)
+    rows, tops = np.where(leaders == DROPPED, 0, cells.rows), cells.tops.copy()  # of the bucket that a cell leads
+    places = np.array(np.unravel_index(np.arange(len(rows)), shape))
+    while len(live := np.flatnonzero(rows)) > 1 and rows[live].min() < min_samples:
+        sparse = live[rows[live].argmin()]
+        own, others = leaders == sparse, np.flatnonzero((leaders != sparse) & (leaders != DROPPED))
+        distances = np.abs(places[:, own, None] - places[:, None, others]).max(axis=0).min(axis=0)
+        near = np.unique(leaders[others[distances == distances.min()]])
+        joint = np.maximum(tops[:, near], tops[:, [sparse]])
+        added = (joint - tops[:, near]).sum(0) * rows[near] + (joint - tops[:, [sparse]]).sum(0) * rows[sparse]
+        into = near[added.argmin()]
+        leaders[own], tops[:, into] = into, joint[:, added.argmin()]
+        rows[into], rows[sparse] = rows[into] + rows[sparse], 0
+    return np.where(leaders == DROPPED, DROPPED, np.searchsorted(np.flatnonzero(rows), leaders))

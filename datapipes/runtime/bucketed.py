@@ -1,0 +1,119 @@
+"""An indexed data set whose batches hold rows of like length."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from contextlib import closing
+from typing import Any
+
+import numpy as np
+
+from datapipes.chunk import Chunk
+from datapipes.errors import warn
+from datapipes.index.cache import digest
+from datapipes.index.source import SourceReader
+from datapipes.index.steps import apply_steps
+from datapipes.index.team import has_group
+from datapipes.plan.buckets import cells_of
+from datapipes.plan.hashing import key
+from datapipes.plan.pools import PoolLayout
+from datapipes.plan.windows import Layout, Visit
+from datapipes.runtime.agreement import together
+from datapipes.runtime.bucketing import Buckets
+from datapipes.runtime.dataset import Dataset
+from datapipes.runtime.job import Job
+from datapipes.runtime.lane import Window
+from datapipes.runtime.probe import Probe
+from datapipes.runtime.recipe import Recipe
+
+
+def dataset_of(recipe: Recipe) -> Dataset:
+    return Dataset(recipe) if recipe.bucketing is None else Bucketed(recipe)
+
+
+class Bucketed(Dataset):
+    """Its notes for the state are the epoch's batch sizes, and the probe's key and answers."""
+
+    buckets: Buckets
+
+    @property
+    def _probe(self) -> Probe | None:
+        return self.recipe.bucketing.probe if self.recipe.bucketing else None
+
+    def _survey_further(self) -> dict[str, Any]:
+        (feed,), (survey,), settings = self.recipe.feeds, self._surveys, self.recipe.bucketing
+        assert survey is not None and settings is not None
+        self.buckets = Buckets(settings, survey, feed.source.index(), self.sizes[0], self.recipe.shuffle)
+        settings.rebuild = False
+        return {"buckets": digest(survey.marks, self.buckets.of_cell, self.buckets.census.tops)}
+
+    def settle(self, ranks: int, notes: Mapping[str, Any]) -> None:
+        probe = self._probe
+        if probe is None:
+            return
+        self.adopt(notes)
+        if self._identity and probe.knows(self.buckets.census.tops):
+            return
+
+        def ask() -> list[int]:
+            self.prepare()
+            tops = self.buckets.census.tops
+            return probe.answers(tops) if probe.knows(tops) else probe.ask(tops)
+
+        if ranks > 1 and not has_group():
+            warn(
+                "There is no process group, so ranks cannot compare the probe's answers. Unless it answers the same on "
+                "all of them, they will be uneven and lose rows. Start the process group first."
+            )
+        everyone = together(ask, patient=False, channel="probes") if ranks > 1 else [ask()]
+        count = self.buckets.census.tops.shape[1]  # ranks with other data are told so when the epoch starts
+        answers = [min(each) for each in zip(*(own for own in everyone if len(own) == count), strict=True)]
+        probe.settle(self.buckets.census.tops, answers)
+
+    def adopt(self, notes: Mapping[str, Any]) -> None:
+        probe = self._probe
+        if probe is not None and notes.get("answers") and notes["probe_key"] == digest(probe.key):
+            self.prepare()
+            tops = self.buckets.census.tops
+            if notes["tops"] == digest(tops) and not (probe.knows(tops) and probe.answers(tops) == notes["answers"]):
+                probe.settle(tops, notes["answers"])
+
+    def notes(self, resumed: Mapping[str, Any]) -> dict[str, Any]:
+        probe, tops = self.buckets.settings.probe, self.buckets.census.tops
+        own = list(self.buckets.batch_sizes())
+        notes: dict[str, Any] = {"sizes": resumed.get("sizes", own)}
+        if probe is not None:
+            return notes | {"probe_key": digest(probe.key), "tops": digest(tops), "answers": probe.answers(tops)}
+        if any(old > new for old, new in zip(notes["sizes"], own, strict=True)):
+            raise ValueError(
+                "The state was saved with larger batches in bucket_by_length, and an epoch keeps the batches that it "
+                "began with. Finish it with the old max_tokens or batch_size, or start the next one with set_epoch."
+            )
+        if notes["sizes"] != own:
+            warn("The restored epoch keeps its batch sizes. The larger ones of bucket_by_length apply from the next.")
+        return notes
+
+    def steps(self, job: Job) -> int:
+        return self.plan(job).steps
+
+    def _layout(self, job: Job) -> Layout:
+        sizes = np.array(job.sizes or self.buckets.batch_sizes())
+        return PoolLayout(self.buckets.pools, sizes, self.recipe.shuffle, job.epoch)
+
+    def _window(self, visit: Visit, readers: list[SourceReader], seed: int) -> Window:
+        buckets, (survey,), chunks, of_rows = self.buckets, self._surveys, list[Chunk](), []
+        assert survey is not None
+        with closing(readers[0].pieces(visit.reads[0][1])) as pieces:
+            for blocks, chunk in pieces:
+                applied = apply_steps(self.recipe.feeds[0].steps, chunk, key(seed, len(chunks)))
+                if applied.lengths is None:
+                    raise survey.outdated(blocks)
+                cells = cells_of(buckets.edges, applied.lengths)
+                survey.check(blocks, applied, cells)
+                if (applied.lengths > buckets.cell_tops[:, cells]).any():
+                    raise survey.outdated(blocks)
+                chunks.append(applied.chunk)
+                of_rows.append(buckets.of_cell[cells])
+        picks = visit.pick(np.concatenate(of_rows))
+        tops = zip(buckets.settings.columns, buckets.census.tops, strict=True) if buckets.settings.pad_to_bucket else ()
+        return Window(chunks, picks, {name: top[picks.buckets] for name, top in tops})
