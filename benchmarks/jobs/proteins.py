@@ -95,6 +95,14 @@ def torchdata_rows(data: Data, workers: int) -> Iterable[Batch]:
 
 
 def our_pipe(data: Data, suffix: str = "csv", dtype: str = "uint8", batch_size: int = BATCH_SIZE) -> Any:
+    return _our_rows(data, suffix, dtype).distribute_even(batch_size=batch_size)
+
+
+def our_bucketed_pipe(data: Data) -> Any:
+    return _our_rows(data, "csv", "uint8").bucket_by_length("tokens", batch_size=BATCH_SIZE).distribute_even()
+
+
+def _our_rows(data: Data, suffix: str, dtype: str) -> Any:
     import datapipes as dp
 
     parse = getattr(dp.shard_files(data.files), f"batched_parse_{suffix}")
@@ -102,7 +110,6 @@ def our_pipe(data: Data, suffix: str = "csv", dtype: str = "uint8", batch_size: 
         parse(**OPTIONS.get(suffix, {}))
         .vectorized_map(dp.encode_chars("sequence", ALPHABET, into="tokens", dtype=dtype), drop=["sequence"])
         .chunk_shuffle(seed=0)
-        .distribute_even(batch_size=batch_size)
     )
 
 
@@ -172,6 +179,7 @@ JOB = Job(
         ours("ours-2w", our_pipe, workers=2),
         ours("ours-2w-dataloader2", our_pipe, workers=2, dataloader2=True),
         ours("ours-batch-32", partial(our_pipe, batch_size=32)),
+        ours("ours-buckets", our_bucketed_pipe),
         peers.hugging_face_streaming("csv", _collate_table, BATCH_SIZE),
         peers.hugging_face_map("csv", _collate_table, BATCH_SIZE),
         peers.litdata(_read_rows, _collate_rows, BATCH_SIZE),
