@@ -32,20 +32,23 @@ class Buckets:
                 f'sparse="drop" leaves no rows: the fullest bucket has {cells.rows.max():,}, and min_samples is '
                 f"{settings.min_samples:,}. Lower min_samples or num_buckets."
             )
-        self._check_budget(index, widest)
-        if self.dropped:
-            warn(
-                f'sparse="drop" leaves out {self.dropped:,} of {cells.rows.sum():,} rows, in buckets below min_samples.'
-            )
         blocks, edges = cut_pools(sizes, shuffle)
         pool_of = np.zeros(len(sizes.rows), np.int64)
         pool_of[blocks] = np.repeat(np.arange(len(edges) - 1), np.diff(edges))
         pooled, first, used = np.zeros((len(edges) - 1, len(self.census.rows)), np.int64), 0, self.of_cell != DROPPED
+        widest_cell = np.where(used, cells.widest, -1).argmax()
+        has_cell = []  # by block. Its widest row may be a dropped one, so that alone cannot place the widest kept row.
         for stretch in counts:
+            has_cell.append(stretch[:, widest_cell] > 0)
             places = (pool_of[first : first + len(stretch), None], self.of_cell[used])
             np.add.at(pooled, places, stretch[:, used].astype(np.int64))
             first += len(stretch)
         self.pools = Pools(blocks, edges, pooled)
+        self._check_budget(index, np.where(np.concatenate(has_cell), widest, 0))
+        if self.dropped:
+            warn(
+                f'sparse="drop" leaves out {self.dropped:,} of {cells.rows.sum():,} rows, in buckets below min_samples.'
+            )
 
     def batch_sizes(self) -> tuple[int, ...]:
         """A probe must have answered by now."""
@@ -63,7 +66,8 @@ class Buckets:
         if budget is None:
             return
         if (widest := int(census.widest.max())) > budget:
-            file = index.files[int(index.file_numbers(np.flatnonzero(widest_of_blocks == widest))[0])]
+            blocks = np.flatnonzero(widest_of_blocks == widest_of_blocks[widest_of_blocks >= widest].min())
+            file = index.files[int(index.file_numbers(blocks)[0])]
             raise DataError(
                 f"{file.path}: a row has {widest:,} tokens in {listed(self.settings.columns)}, more than "
                 f"max_tokens={budget:,}. Raise max_tokens, cut long rows short in a map, or leave them out with "
