@@ -50,8 +50,8 @@ class Filter:
     def kept(self, chunk: Chunk) -> np.ndarray:
         """The numbers of the rows that stay."""
         result = self.function(chunk)
-        if isinstance(result, pa.Array | pa.ChunkedArray) and result.type == pa.bool_():
-            result = result.fill_null(False)
+        if isinstance(result, pa.Array | pa.ChunkedArray) and result.type in (pa.bool_(), pa.null()):
+            result = result.cast(pa.bool_()).fill_null(False)
         mask = as_column(result) if hasattr(result, "__len__") and not isinstance(result, Mapping | str) else result
         if not isinstance(mask, np.ndarray) or mask.dtype != bool or mask.shape != (len(chunk),):
             found = f"{mask.dtype} of shape {list(mask.shape)}" if isinstance(mask, np.ndarray) else type(mask).__name__

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from functools import partial
@@ -23,6 +24,9 @@ from datapipes.plan.spans import edges_of
 from datapipes.threads import cores
 
 TASK_BYTES = 64 << 20
+RECHECK_BYTES = 32 << 20
+_VERSION = 2
+_rebuilds: Counter[str] = Counter()
 _Pieces = Iterator[tuple[np.ndarray, Applied]]
 
 
@@ -33,15 +37,18 @@ class Survey:
         self._source, self._steps, self._rebuild = source, steps, rebuild
         index = self._index = source.index()
         names = [file.path for file in index.files] if source.origin or "path" in index.columns else None
-        self._key = cache.digest(
-            format_key(source.format), index.fingerprint, index.blocks, index.columns, names, fingerprint(steps)
-        )
+        data = (format_key(source.format), index.fingerprint, index.blocks, index.columns, names)
+        self._key = cache.digest(_VERSION, *data, fingerprint(steps))
+        _rebuilds[self._key] += rebuild
         self._entries: list[str] = []
         results = self._pass("rows", self._count)
         self.kept = np.concatenate([result["kept"] for result in results])  # [blocks]
         self.marks = np.concatenate([result["marks"] for result in results])  # [blocks] which rows, in which cells
         # For each measured column, [2, n]: its distinct lengths, and their rows.
         self.histograms = [_summed(each) for each in zip(*(r["lengths"] for r in results if r["lengths"]), strict=True)]
+        self._tokens = np.concatenate([result["tokens"] for result in results])  # [blocks]
+        if not rebuild:
+            self._recheck_emptied()
         if not self.kept.any():
             raise DataError(
                 f"vectorized_filter keeps none of the {index.sizes.rows.sum():,} rows in "
@@ -72,6 +79,21 @@ class Survey:
             "changed one on purpose, run again: the old survey has been discarded."
         )
 
+    def _recheck_emptied(self) -> None:
+        """No epoch reads a block that kept no row, so none would notice that it keeps some now. Many are sampled."""
+        sizes = self._index.sizes
+        before = edges_of(sizes.nbytes)[:-1]
+        lead_in = before - np.maximum.accumulate(np.where(sizes.joined, 0, before))  # read to get to a block in a run
+        blocks = np.flatnonzero((self.kept == 0) & (sizes.rows > 0) & (lead_in < RECHECK_BYTES))
+        if sizes.nbytes[blocks].sum() > RECHECK_BYTES:
+            blocks = blocks[~sizes.joined[blocks]]
+            blocks = blocks[:: int(sizes.nbytes[blocks].sum()) // RECHECK_BYTES + 1]
+        if not len(blocks):
+            return
+        with closing(self._pieces(blocks, lambda _: None)) as pieces:
+            for own, applied in pieces:
+                self.check(own, applied)
+
     def _pass(self, name: str, summarize: Callable[[_Pieces], Any]) -> list[Any]:
         """Tasks end where runs do."""
         sizes = self._index.sizes
@@ -85,9 +107,8 @@ class Survey:
         tasks = []
         for start, stop in pairwise([*starts, len(sizes.rows)]):
             entry = cache.digest(self._key, name, start, stop)
-            tasks.append(
-                Task(entry, "", partial(str, entry), partial(work, start, stop), int(before[stop] - before[start]))
-            )
+            shared = partial(str, f"{entry}-{_rebuilds[self._key]}")  # the store keeps results from before a rebuild
+            tasks.append(Task(entry, "", shared, partial(work, start, stop), int(before[stop] - before[start])))
             self._entries.append(entry)
             if self._rebuild:
                 cache.remove(entry)
@@ -105,11 +126,13 @@ class Survey:
     def _count(self, pieces: _Pieces) -> dict[str, Any]:
         summaries, histograms = [], []
         for blocks, applied in pieces:
-            summaries.append(self._summary(blocks, applied, None))
+            kept, marks = self._summary(blocks, applied, None)
+            summaries.append((kept, marks, _tokens_of(kept, applied)))
             if applied.lengths is not None:
                 histograms.append([np.array(np.unique(own, return_counts=True)) for own in applied.lengths])
-        kept, marks = map(np.concatenate, zip(*summaries, strict=True))
-        return {"kept": kept, "marks": marks, "lengths": [_summed(each) for each in zip(*histograms, strict=True)]}
+        kept, marks, tokens = map(np.concatenate, zip(*summaries, strict=True))
+        lengths = [_summed(each) for each in zip(*histograms, strict=True)]
+        return {"kept": kept, "marks": marks, "tokens": tokens, "lengths": lengths}
 
     def _sort(self, edges: Sequence[np.ndarray], pieces: _Pieces) -> dict[str, Any]:
         width, parts, censuses = int(np.prod([len(each) for each in edges])), [], []
@@ -117,8 +140,9 @@ class Survey:
             lengths = np.zeros((len(edges), 0), np.int64) if applied.lengths is None else applied.lengths
             cells = cells_of(edges, lengths)
             kept, marks = self._summary(blocks, applied, cells)
-            if (kept != self.kept[blocks]).any():
-                raise self.outdated(blocks[kept != self.kept[blocks]])
+            wrong = (kept != self.kept[blocks]) | (_tokens_of(kept, applied) != self._tokens[blocks])
+            if wrong.any():
+                raise self.outdated(blocks[wrong])
             block, widest = np.repeat(np.arange(len(blocks)), kept), np.zeros(len(blocks), np.int64)
             np.maximum.at(widest, block, lengths.sum(axis=0))
             counts = np.bincount(block * width + cells, minlength=len(blocks) * width).reshape(-1, width)
@@ -135,6 +159,13 @@ class Survey:
         kept = np.diff(firsts)
         mixed = ((rows - np.repeat(edges[:-1] - 1, kept) << 16) + (0 if cells is None else cells)) * 0x2545F4914F6CDD1D
         return kept, np.diff(edges_of((mixed ^ mixed >> 31) * mixed)[firsts])
+
+
+def _tokens_of(kept: np.ndarray, applied: Applied) -> np.ndarray:
+    """The measured lengths of each block's rows, summed."""
+    if applied.lengths is None:
+        return np.zeros(len(kept), np.int64)
+    return np.diff(edges_of(applied.lengths.sum(axis=0))[edges_of(kept)])
 
 
 def _summed(histograms: Sequence[np.ndarray]) -> np.ndarray:

@@ -18,7 +18,7 @@ from datapipes.plan.buckets import cells_of
 from datapipes.plan.hashing import key
 from datapipes.plan.pools import PoolLayout
 from datapipes.plan.windows import Layout, Visit
-from datapipes.runtime.agreement import together
+from datapipes.runtime.agreement import excuse, together
 from datapipes.runtime.bucketing import Buckets
 from datapipes.runtime.dataset import Dataset
 from datapipes.runtime.job import Job
@@ -52,8 +52,15 @@ class Bucketed(Dataset):
         if probe is None:
             return
         self.adopt(notes)
-        if self._identity and probe.knows(self.buckets.census.tops):
-            return
+        if probe.has_answered:  # whether ranks meet must not depend on which of them has prepared this copy of the pipe
+            try:
+                self.prepare()
+            except Exception as error:
+                if ranks > 1:
+                    excuse(error)
+                raise
+            if probe.knows(self.buckets.census.tops):
+                return
 
         def ask() -> list[int]:
             self.prepare()

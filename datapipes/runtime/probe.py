@@ -26,6 +26,10 @@ class Probe:
     def __reduce__(self) -> tuple[Any, ...]:
         return _find, (self._token, self.key, self._known)
 
+    @property
+    def has_answered(self) -> bool:
+        return bool(self._known)
+
     def knows(self, tops: np.ndarray) -> bool:
         return cache.digest(tops) in self._known
 
