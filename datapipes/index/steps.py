@@ -57,7 +57,7 @@ class Filter:
             found = f"{mask.dtype} of shape {list(mask.shape)}" if isinstance(mask, np.ndarray) else type(mask).__name__
             raise ValueError(
                 f"The filter {self.function.name} returned {found} for a chunk of {len(chunk):,} rows. "
-                "Return one boolean a row."
+                "Return one boolean a row. Missing numbers and booleans are NaN in a chunk: test with np.isnan or == 1."
             )
         return np.flatnonzero(mask)
 

@@ -25,7 +25,6 @@ from datapipes.threads import cores
 
 TASK_BYTES = 64 << 20
 RECHECK_BYTES = 32 << 20
-_VERSION = 2
 _rebuilds: Counter[str] = Counter()
 _Pieces = Iterator[tuple[np.ndarray, Applied]]
 
@@ -50,6 +49,7 @@ class Survey:
         if not rebuild:
             self._recheck_emptied()
         if not self.kept.any():
+            self.discard()
             raise DataError(
                 f"vectorized_filter keeps none of the {index.sizes.rows.sum():,} rows in "
                 f"{listed((file.path for file in index.files), 3)}. Its function returns true for the rows that stay."
@@ -68,15 +68,19 @@ class Survey:
         if wrong.any():
             raise self.outdated(blocks[wrong])
 
-    def outdated(self, blocks: np.ndarray) -> DataError:
-        """Also discards the survey."""
+    def discard(self) -> None:
+        """Before an error, since the user's cure may be one that the fingerprint does not see."""
         for name in self._entries:
             cache.remove(name)
+
+    def outdated(self, blocks: np.ndarray) -> DataError:
+        """Also discards the survey."""
+        self.discard()
         file = self._index.files[int(self._index.file_numbers(blocks)[0])]
         return DataError(
             f"{file.path}: the maps and filters now give other rows or lengths than when they were surveyed. Masks and "
             "lengths must depend on the row alone: not on chance, on other rows, or on a file that changes. If you "
-            "changed one on purpose, run again: the old survey has been discarded."
+            "changed one on purpose, build the pipe again: the old survey has been discarded."
         )
 
     def _recheck_emptied(self) -> None:

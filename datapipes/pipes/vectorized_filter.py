@@ -20,7 +20,8 @@ class VectorizedFilter(Stepwise):
     The first use runs the stages up to here over all the data, and caches the counts.
 
     Args:
-        fn: Takes a `Chunk` and returns one boolean a row, which must depend on that row alone. A null counts as false.
+        fn: Takes a `Chunk` and returns one boolean a row, which must depend on that row alone.
+            In an Arrow mask, a null counts as false. In the chunk, missing numbers are NaN.
 
     Example:
         >>> pipe.vectorized_filter(lambda chunk: chunk.lengths("sequence") <= 1024)

@@ -21,7 +21,10 @@ class Bucket:
 
 @dataclass(frozen=True, repr=False)
 class BucketStats:
-    """Printable. Padding is counted to each bucket's tops: with pad_to="batch" there is at most that much."""
+    """Printable. Padding is counted to each bucket's tops: with pad_to="batch" there is at most that much.
+
+    Rows and steps are those before `uneven` makes the ranks even.
+    """
 
     columns: tuple[str, ...]
     buckets: tuple[Bucket, ...]

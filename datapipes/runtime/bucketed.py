@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from datapipes.chunk import Chunk
-from datapipes.errors import warn
+from datapipes.chunk.chunk import Chunk, columns_of
+from datapipes.chunk.ragged import Ragged
+from datapipes.errors import DataError, warn
 from datapipes.index.cache import digest
 from datapipes.index.source import SourceReader
 from datapipes.index.steps import apply_steps
@@ -43,7 +44,11 @@ class Bucketed(Dataset):
     def _survey_further(self) -> dict[str, Any]:
         (feed,), (survey,), settings = self.recipe.feeds, self._surveys, self.recipe.bucketing
         assert survey is not None and settings is not None
-        self.buckets = Buckets(settings, survey, feed.source.index(), self.sizes[0], self.recipe.shuffle)
+        try:
+            self.buckets = Buckets(settings, survey, feed.source.index(), self.sizes[0], self.recipe.shuffle)
+        except DataError:
+            survey.discard()
+            raise
         settings.rebuild = False
         return {"buckets": digest(survey.marks, self.buckets.of_cell, self.buckets.census.tops)}
 
@@ -90,6 +95,11 @@ class Bucketed(Dataset):
         own = list(self.buckets.batch_sizes())
         notes: dict[str, Any] = {"sizes": resumed.get("sizes", own)}
         if probe is not None:
+            if notes["sizes"] != own:
+                warn(
+                    "The restored epoch keeps its batch sizes, and the probe's new ones apply from the next. To have "
+                    "them at once, start that epoch with set_epoch."
+                )
             return notes | {"probe_key": digest(probe.key), "tops": digest(tops), "answers": probe.answers(tops)}
         if any(old > new for old, new in zip(notes["sizes"], own, strict=True)):
             raise ValueError(
@@ -109,6 +119,7 @@ class Bucketed(Dataset):
 
     def _window(self, visit: Visit, readers: list[SourceReader], seed: int) -> Window:
         buckets, (survey,), chunks, of_rows = self.buckets, self._surveys, list[Chunk](), []
+        lengths = []
         assert survey is not None
         with closing(readers[0].pieces(visit.reads[0][1])) as pieces:
             for blocks, chunk in pieces:
@@ -120,7 +131,18 @@ class Bucketed(Dataset):
                 if (applied.lengths > buckets.cell_tops[:, cells]).any():
                     raise survey.outdated(blocks)
                 chunks.append(applied.chunk)
+                lengths.append(applied.lengths)
                 of_rows.append(buckets.of_cell[cells])
         picks = visit.pick(np.concatenate(of_rows))
-        tops = zip(buckets.settings.columns, buckets.census.tops, strict=True) if buckets.settings.pad_to_bucket else ()
-        return Window(chunks, picks, {name: top[picks.buckets] for name, top in tops})
+        if not buckets.settings.pad_to_bucket:
+            return Window(chunks, picks, {})
+        tops = buckets.census.tops[:, picks.buckets]
+        measured = np.concatenate(lengths, axis=1)
+        widths = {name: top for top, own in zip(tops, measured, strict=True) for name in _as_long_as(chunks, own)}
+        return Window(chunks, picks, widths | dict(zip(buckets.settings.columns, tops, strict=True)))
+
+
+def _as_long_as(chunks: list[Chunk], lengths: np.ndarray) -> list[str]:
+    """The ragged columns that run parallel to a measured one, as its ids or its labels do."""
+    ragged = [name for name, column in columns_of(chunks[0]).items() if isinstance(column, Ragged)]
+    return [name for name in ragged if np.array_equal(np.concatenate([c.lengths(name) for c in chunks]), lengths)]

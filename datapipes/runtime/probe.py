@@ -49,12 +49,15 @@ class Probe:
         if self._function is None:
             raise RuntimeError("A probe does not travel to another process. Build the pipe in the process that trains.")
         answers: list[int] = []
-        for lengths in tops.T.tolist():
-            answer = self._function(*lengths)
+        for lengths in np.maximum(tops, 1).T.tolist():
+            answer: Any = self._function(*lengths)
+            answer = answer.item() if getattr(answer, "ndim", None) == 0 else answer
+            answer = int(answer) if isinstance(answer, float) and answer.is_integer() else answer
             if isinstance(answer, bool) or not isinstance(answer, numbers.Integral) or answer < 1:
                 raise ValueError(
                     f"probe({', '.join(map(str, lengths))}) returned {answer!r:.60}, but it must return the rows "
-                    "that fit, at least 1. If none fits, cut long rows short in a map, or use vectorized_filter."
+                    "that fit, at least 1, as a whole number. If none fits, cut long rows short in a map, "
+                    "or use vectorized_filter."
                 )
             answers.append(int(answer))
         return answers

@@ -23,9 +23,7 @@ class Tail:
 
 def split_pipe(pipe: Any) -> Tail:
     if not isinstance(pipe, IterDataPipe) or not any(isinstance(stage, Sink) for stage in all_stages(pipe)):
-        raise TypeError(
-            f"The loader needs a pipe with a sink, got {pipe!r:.200}. End it with .distribute_even(batch_size=...)."
-        )
+        raise TypeError(f"The loader needs a pipe with a sink, got {pipe!r:.200}. End it with .distribute_even(...).")
     stages: list[Any] = []
     while not isinstance(pipe, Sink):
         sources = inputs_of(pipe)

@@ -10,7 +10,7 @@ import pytest
 
 import datapipes as dp
 from datapipes.plan.dealing import UNEVEN
-from tests.support import ids_of
+from tests.support import ids_of, write_shards
 
 FROZEN = Path(__file__).parents[1] / "runtime" / "frozen" / "buckets.json"
 
@@ -237,3 +237,24 @@ def test_the_order_is_pinned_and_a_state_of_version_1_resumes_with_the_same_batc
     sample, pipe = json.loads(FROZEN.read_text()), frozen_pipe(tmp_path)
     assert play(pipe, 2)[0] == sample["order"]
     assert play(pipe, **sample["topology"], state=sample["state"])[0] == sample["remaining"]
+
+
+def test_columns_that_run_parallel_to_the_measured_one_are_padded_to_the_bucket_too(tmp_path):
+    rows = dp.shard_files(write_shards(tmp_path, [400])).batched_parse_csv()
+    buckets = rows.bucket_by_length("sequence", num_buckets=4, batch_size=5, pad_to="bucket")
+    pipe = buckets.vectorized_map(dp.encode_chars("sequence", "AC", into="tokens")).distribute_even()
+    assert {batch["tokens"].shape[1] for batch in pipe} == {own.ranges[0][1] for own in pipe.bucket_stats().buckets}
+
+
+def test_a_survey_that_ends_in_an_error_is_not_kept(tmp_path):
+    files, limit = write_shards(tmp_path, [40]), tmp_path / "limit.txt"
+
+    def pipe():
+        rows = dp.shard_files(files).batched_parse_csv()
+        return rows.vectorized_filter(lambda chunk: chunk["id"] < int(limit.read_text())).distribute_even(1)
+
+    limit.write_text("0")
+    with pytest.raises(dp.DataError, match="keeps none"):
+        len(pipe())
+    limit.write_text("7")
+    assert len(pipe()) == 7
