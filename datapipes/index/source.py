@@ -44,6 +44,9 @@ class Source:
             self._files = self.paths.files(self.choice.suffixes)
         return self._files
 
+    def listing(self) -> list[tuple[str, int]]:
+        return [(file.name, file.size) for file in self.files()]
+
     @cached_property
     def format(self) -> Format:
         return self.choice.for_files(self.files())

@@ -29,15 +29,22 @@ _rebuilds: Counter[str] = Counter()
 _Pieces = Iterator[tuple[np.ndarray, Applied]]
 
 
+def rows_key(source: Source, steps: Sequence[Step]) -> str:
+    """Changes with the files, the way they are parsed, and the steps."""
+    index = source.index()
+    paths = [file.path for file in index.files] if source.origin or "path" in index.columns else None
+    return cache.digest(
+        format_key(source.format), index.fingerprint, index.blocks, index.columns, paths, fingerprint(steps)
+    )
+
+
 class Survey:
     """Of a source's rows after `steps`. The first pass runs at once."""
 
     def __init__(self, source: Source, steps: Sequence[Step], rebuild: bool = False) -> None:
         self._source, self._steps, self._rebuild = source, steps, rebuild
         index = self._index = source.index()
-        names = [file.path for file in index.files] if source.origin or "path" in index.columns else None
-        data = (format_key(source.format), index.fingerprint, index.blocks, index.columns, names)
-        self._key = cache.digest(_VERSION, *data, fingerprint(steps))
+        self._key = rows_key(source, steps)
         _rebuilds[self._key] += rebuild
         self._entries: list[str] = []
         results = self._pass("rows", self._count)

@@ -3,6 +3,7 @@
 from datapipes.pipes import (  # noqa: F401
     batched_parse,
     bucket_by_length,
+    cache_chunks,
     chunk_shuffle,
     distribute_even,
     register_parser,

@@ -39,7 +39,7 @@ class Dataset(Supply):
         self._identity: dict[str, Any] = {}
 
     def listing(self) -> list[tuple[str, int]]:
-        return [(file.name, file.size) for feed in self.recipe.feeds for file in feed.source.files()]
+        return [entry for feed in self.recipe.feeds for entry in feed.source.listing()]
 
     def prepare(self) -> None:
         if self._identity:

@@ -74,7 +74,7 @@ class Stream(Supply):
         return None
 
     def groups(self, job: Job, worker: int, pad_value: Any, threads: int) -> Generator[Group, None, None]:
-        self._reseed(job.epoch)
+        self.begin(job.epoch)
         *earlier, leg = job.legs
         rows = _Rows(as_chunks(self._pipe))
         if not rows.fill(1):
@@ -97,9 +97,9 @@ class Stream(Supply):
             real = np.arange(size) < count if leg.uneven == "pad" else None
             yield Table(chunks, pad_value).group(picks, np.array([0, size]), real, {})
 
-    def _reseed(self, epoch: int) -> None:
+    def begin(self, epoch: int) -> None:
         """Loaders give each worker its own seeds, under which a shuffler would repeat some rows and lose others."""
-        seed = self._identity["seed"]
+        seed = self._identity.get("seed", 0)
         for number, stage in enumerate(all_stages(self._pipe)):
             if _ours([stage]):
                 stage._begin(seed, epoch, number)

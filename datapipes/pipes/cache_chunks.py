@@ -1,0 +1,56 @@
+"""`cache_chunks`"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from torch.utils.data import IterDataPipe, functional_datapipe
+
+from datapipes.index.listing import Paths
+from datapipes.pipes.shard_files import PathLike
+from datapipes.pipes.stage import Stage, describe
+from datapipes.pipes.write_store import storable
+from datapipes.runtime import storing
+from datapipes.runtime.recipe import Feed, Recipe, recipe_of
+from datapipes.store.folder import Folder
+from datapipes.store.reader import StoreFormat, StoreSource
+
+
+@functional_datapipe("cache_chunks")
+class CacheChunks(Stage):
+    """Run the stages before this one once, shared among ranks, and read their rows from a store from then on.
+
+    The store is written again when the source files, the parser's options or the functions change.
+
+    Args:
+        path: A folder for this cache alone.
+        version: Change it to write the store again, after a change that cannot be seen, as in a file that a map reads.
+
+    Example:
+        >>> pipe.vectorized_map(tokenize).cache_chunks("tokens.cache").chunk_shuffle().distribute_even(batch_size=64)
+    """
+
+    def __init__(self, source_datapipe: IterDataPipe[Any], path: PathLike, *, version: Any = None) -> None:
+        self._filler = filler = _Filler(storable(source_datapipe, "cache_chunks"), Folder(path), version)
+        self._source = StoreSource(Paths(()), StoreFormat(), folder=filler.folder, find=filler.fill)
+
+    def __repr__(self) -> str:
+        own = self._filler
+        return describe(own.pipe, "cache_chunks", repr(own.folder.shown), version=own.version)
+
+    def _recipe(self) -> Recipe:
+        """A shuffle before the cache takes effect after it."""
+        before, feeds = recipe_of(self._filler.pipe), (Feed(self._source),)
+        return Recipe(feeds) if before is None else Recipe(feeds, before.shuffle)
+
+
+class _Filler:
+    """Holds the earlier stages where a walk over the graph does not find them: no epoch runs them."""
+
+    def __init__(self, pipe: IterDataPipe[Any], folder: Folder, version: Any) -> None:
+        self.pipe, self.folder, self.version = pipe, folder, version
+
+    def fill(self) -> dict[str, Any]:
+        recipe = recipe_of(self.pipe)
+        feed = recipe.feeds[0] if recipe is not None and len(recipe.feeds) == 1 else None
+        return storing.cache(self.pipe, feed, self.folder, self.version)

@@ -1,0 +1,42 @@
+"""`open_store`"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from datapipes.errors import column_names
+from datapipes.index.listing import Paths
+from datapipes.pipes.shard_files import PathLike
+from datapipes.pipes.stage import Stage, describe
+from datapipes.runtime.recipe import Feed, Recipe
+from datapipes.store.folder import Folder
+from datapipes.store.reader import StoreFormat, StoreSource
+
+
+class OpenStore(Stage):
+    def __init__(self, source: StoreSource) -> None:
+        self._source = source
+
+    def __repr__(self) -> str:
+        columns = self._source.columns
+        return describe(None, "open_store", repr(self._source.folder.shown), columns=columns and list(columns))
+
+    def _recipe(self) -> Recipe:
+        return Recipe((Feed(self._source),))
+
+
+def open_store(path: PathLike, columns: str | Sequence[str] | None = None, *, origin: bool = False) -> Stage:
+    """Start a pipe from a store that `write_store` made. It needs no index pass, and checks what it reads.
+
+    Args:
+        path: The store's folder.
+        columns: The columns to read. By default all.
+        origin: Add the columns `file` and `row`.
+
+    Example:
+        >>> pipe = dp.open_store("proteins.store").chunk_shuffle().distribute_even(batch_size=256)
+    """
+    names = None if columns is None else column_names("columns", columns)
+    if names == ():
+        raise ValueError("columns is empty. Name at least one, or pass None for all.")
+    return OpenStore(StoreSource(Paths(()), StoreFormat(), names, origin=origin, folder=Folder(path)))

@@ -1,0 +1,56 @@
+"""`write_store`"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from torch.utils.data import IterDataPipe
+
+from datapipes.errors import whole_number
+from datapipes.pipes.shard_files import PathLike
+from datapipes.pipes.stage import rows_from
+from datapipes.runtime import storing
+from datapipes.runtime.graph import all_stages
+from datapipes.store.folder import Folder
+from datapipes.store.report import StoreReport, report_on
+
+HIGHEST_LEVEL = 22
+
+
+def write_store(
+    pipe: IterDataPipe[Any],
+    path: PathLike,
+    *,
+    level: int | None = None,
+    rows_per_shard: int | None = None,
+    overwrite: bool = False,
+) -> StoreReport:
+    """Write a pipe's rows, in order, as compressed Parquet. Returns a printable report on where the bytes went.
+
+    The store appears whole or not at all, and a rerun keeps the finished shards. Ranks that call this share the work.
+
+    Args:
+        pipe: A pipe of chunks or single rows, without `distribute_even`.
+        path: A folder for the store alone.
+        level: zstd's level, from 1 to 22. By default each column gets the lowest of 1, 3 and 9 that pays.
+        rows_per_shard: Rows in each file. By default a file holds up to 64 MiB of values.
+        overwrite: Replace a store that is there, once the new one is complete.
+
+    Example:
+        >>> print(dp.write_store(dp.shard_files("proteins/*.csv").batched_parse_csv(), "proteins.store"))
+    """
+    if level is not None and whole_number("level", level) > HIGHEST_LEVEL:
+        raise ValueError(f"level must be at most {HIGHEST_LEVEL}, got {level}.")
+    rows = None if rows_per_shard is None else whole_number("rows_per_shard", rows_per_shard)
+    folder = Folder(path)
+    return report_on(
+        folder, storing.write(storable(pipe, "write_store"), folder, level and int(level), rows, overwrite)
+    )
+
+
+def storable(pipe: Any, name: str) -> IterDataPipe[Any]:
+    if not isinstance(pipe, IterDataPipe):
+        raise TypeError(f"{name} needs a datapipe, got {pipe!r:.80}. For rows in Python, use IterableWrapper(rows).")
+    if any(hasattr(stage, "_bucketing") for stage in all_stages(rows_from(pipe, name))):
+        raise TypeError(f"{name} stores rows, not batches. Put bucket_by_length after the store.")
+    return pipe

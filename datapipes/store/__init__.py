@@ -1,0 +1,1 @@
+"""The compact store: Parquet shards and a manifest. docs/store.md describes the format."""

@@ -1,0 +1,99 @@
+"""A lossless codec for one array: palette, difference, zigzag, byte planes, zstd. Stored data rests on its layout."""
+
+from __future__ import annotations
+
+import math
+import struct
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+import zstandard
+
+NO_AXIS = -1
+_HEAD = struct.Struct("<BbBBI")  # axes, the axis of the difference, bytes of a code, planes or not, palette entries
+_LARGEST_PALETTE = 1 << 16
+
+
+@dataclass(frozen=True)
+class Recipe:
+    palette: bool = False  # replace values by their rank, if there are few enough
+    axis: int = NO_AXIS  # take each value's difference to the one before it along this axis
+    planes: bool = True  # all first bytes, then all second bytes, and so on
+
+    def __str__(self) -> str:
+        steps = {"palette": self.palette, f"delta({self.axis})": self.axis != NO_AXIS, "planes": self.planes}
+        return "+".join([step for step, used in steps.items() if used] or ["raw"])
+
+
+def recipes(axes: int) -> list[Recipe]:
+    """The candidates for arrays with so many axes, the quickest to decode first."""
+    deltas = [NO_AXIS, *range(min(axes, 3))]
+    return [Recipe(planes=False), *(Recipe(palette, axis) for palette in (False, True) for axis in deltas)]
+
+
+def encode(array: np.ndarray, recipe: Recipe, level: int) -> bytes:
+    codes, palette = _bits(array), np.zeros(0, np.uint8)
+    if recipe.palette and codes.size:
+        codes, palette = _ranked(codes)
+    if recipe.axis != NO_AXIS and codes.size:
+        moved = np.moveaxis(codes, recipe.axis, 0)
+        steps = np.concatenate([moved[:1], moved[1:] - moved[:-1]]).view(f"<i{codes.itemsize}")
+        codes = np.moveaxis((steps << 1) ^ (steps >> (8 * codes.itemsize - 1)), 0, recipe.axis)
+    data = np.ascontiguousarray(codes).reshape(-1).view(np.uint8)
+    streams = [*data.reshape(-1, codes.itemsize).T] if recipe.planes else [data]
+    compressor = zstandard.ZstdCompressor(level)
+    frames = [compressor.compress(stream.tobytes()) for stream in (np.diff(palette, prepend=palette[:1] * 0), *streams)]
+    head = _HEAD.pack(array.ndim, recipe.axis, codes.itemsize, recipe.planes, len(palette))
+    return b"".join([head, np.array([*array.shape, *map(len, frames)], "<u4").tobytes(), *frames])
+
+
+def decode(blob: bytes | memoryview, dtype: np.dtype) -> np.ndarray:
+    axes, axis, width, planes, entries = _HEAD.unpack_from(blob)
+    numbers = np.frombuffer(blob, "<u4", axes + 1 + (width if planes else 1), _HEAD.size).tolist()
+    shape, position, streams = numbers[:axes], _HEAD.size + 4 * len(numbers), []
+    decompressor = zstandard.ZstdDecompressor()
+    for size in numbers[axes:]:
+        streams.append(np.frombuffer(decompressor.decompress(blob[position : position + size]), np.uint8))
+        position += size
+    if not math.prod(shape):
+        return np.zeros(shape, dtype)
+    codes = np.stack(streams[1:], axis=1).view(f"<u{width}").reshape(*shape, -1)
+    if axis != NO_AXIS:
+        signs = codes & 1
+        codes >>= 1
+        codes ^= np.negative(signs, out=signs)
+        _sum_along(np.moveaxis(codes, axis, 0))
+    if entries:
+        bits = f"<u{_word(dtype)}"
+        codes = np.cumsum(streams[0].view(bits), dtype=bits).take(codes)
+    return codes.view(dtype).reshape(shape)
+
+
+def _sum_along(steps: np.ndarray) -> None:
+    if steps[0].size < 256:
+        np.cumsum(steps, axis=0, dtype=steps.dtype, out=steps)
+        return
+    for before, line in pairwise(steps):  # whole lines at a time are quicker than cumsum
+        line += before
+
+
+def _word(dtype: np.dtype) -> int:
+    return min(dtype.itemsize, 8)
+
+
+def _bits(array: np.ndarray) -> np.ndarray:
+    """[*shape, words] unsigned whole numbers, so that NaN and -0.0 stay what they are."""
+    word = _word(array.dtype)
+    return np.ascontiguousarray(array).reshape(-1).view(f"<u{word}").reshape(*array.shape, array.itemsize // word)
+
+
+def _ranked(bits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    if bits.itemsize <= 2:
+        present = np.bincount(bits.reshape(-1)) > 0
+        palette = np.flatnonzero(present).astype(bits.dtype)
+        return (np.cumsum(present) - 1).astype(np.min_scalar_type(len(palette) - 1))[bits], palette
+    palette, ranks = np.unique(bits, return_inverse=True)
+    if len(palette) > _LARGEST_PALETTE:
+        return bits, palette[:0]
+    return ranks.reshape(bits.shape).astype(np.min_scalar_type(len(palette) - 1)), palette

@@ -1,0 +1,112 @@
+"""How a column stands in Parquet, so that its dtype and shapes come back exactly."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from datapipes.chunk.convert import Column, as_column
+from datapipes.chunk.ragged import Ragged, as_binary, bytes_of, offsets_of
+from datapipes.errors import DataError
+from datapipes.store import codec
+
+# Plain data, in the manifest. For arrays: "values" is the dtype in the file and "dtype" the one in batches, "shape" is
+# that of a row with None where it varies, "ragged" is false for one array of all rows, and "as" is one of these.
+Form = dict[str, Any]
+PLAIN, LIST, BYTES, CODEC = "plain", "list", "bytes", "codec"
+_CODEC_ROW_BYTES = 16 << 10  # smaller rows compress better together, and would cost Python work each
+
+
+def form_of(name: str, column: Column) -> Form:
+    """All but "as", which `container_for` picks."""
+    if isinstance(column, pa.Array):
+        return {"type": str(column.type).replace("large_", "")}
+    if column.dtype == object:
+        kinds = sorted({type(value).__name__ for value in column[:100]})
+        raise DataError(
+            f"Column {name!r} holds Python objects ({', '.join(kinds)}), which a store cannot hold: reading them back "
+            "would run code. In a map, turn them into columns of numbers, arrays, text or bytes, or drop them."
+        )
+    if isinstance(column, np.ndarray):
+        return {
+            "values": column.dtype.name,
+            "dtype": column.dtype.name,
+            "shape": list(column.shape[1:]),
+            "ragged": False,
+        }
+    shape = [None, *column.values.shape[1:]] if column.shapes is None else [None] * column.axes
+    return {"values": column.values.dtype.name, "dtype": column.dtype.name, "shape": shape, "ragged": True}
+
+
+def container_for(form: Form, column: Column) -> str:
+    if "type" in form:
+        return PLAIN
+    dtype = np.dtype(form["values"])
+    if form["shape"] and column.nbytes >= _CODEC_ROW_BYTES * len(column):
+        return CODEC
+    if dtype.kind == "c" or dtype.itemsize > 8 or 0 in form["shape"] or (form["shape"] and dtype.itemsize == 1):
+        return BYTES if 0 not in form["shape"] else CODEC  # Parquet would widen each byte to four
+    return LIST if form["shape"] else PLAIN
+
+
+def rows_of(column: Column) -> list[np.ndarray | None]:
+    return list(replace(column, dtype=column.values.dtype) if isinstance(column, Ragged) else column)
+
+
+def to_stored(column: Column, form: Form) -> pa.Array:
+    """For every container but CODEC."""
+    if form["as"] == PLAIN:
+        if isinstance(column, np.ndarray):
+            return pa.array(column)
+        return column.cast({"string": pa.large_string(), "binary": pa.large_binary()}.get(form["type"], column.type))
+    if isinstance(column, np.ndarray):
+        column = Ragged.from_dense(column if column.ndim > 1 else column[:, None])
+    mask = None if column.missing is None else pa.array(column.missing)
+    if form["as"] == BYTES:
+        stored = as_binary(column.values, column.offsets)
+        stored = stored if mask is None else pc.if_else(mask, None, stored)
+    else:
+        offsets = column.offsets * math.prod(column.values.shape[1:])
+        stored = pa.LargeListArray.from_arrays(offsets, pa.array(column.values.reshape(-1)), mask=mask)
+    if column.shapes is None:
+        return stored
+    shapes = pa.LargeListArray.from_arrays(np.arange(len(column) + 1) * column.axes, column.shapes.reshape(-1))
+    return pa.StructArray.from_arrays([shapes, stored], ["shape", "values"])
+
+
+def from_stored(array: pa.Array, form: Form) -> Column:
+    if form["as"] == PLAIN:
+        return array if "type" in form else as_column(array)
+    narrow, dtype, shape = np.dtype(form["values"]), np.dtype(form["dtype"]), form["shape"]
+    flat, shapes = None in shape[1:], None
+    if isinstance(array, pa.StructArray):
+        shapes = array.field("shape").flatten().to_numpy().reshape(len(array), len(shape)).copy()
+        array = array.field("values")
+    missing = array.is_null().to_numpy(zero_copy_only=False) if array.null_count else None
+    if form["as"] == CODEC:
+        empty = np.zeros([size or 0 for size in shape], narrow)
+        rows = [codec.decode(memoryview(blob.as_buffer()), narrow) if blob.is_valid else empty for blob in array]
+        values, offsets = np.concatenate(rows, axis=None), offsets_of([row.size for row in rows])
+        shapes = np.array([row.shape for row in rows], np.int64)
+        if not form["ragged"]:
+            return values.reshape(len(rows), *shape)
+        if not flat:
+            return Ragged(
+                values.reshape(shapes[:, 0].sum(), *shape[1:]), offsets_of(shapes[:, 0]), dtype, None, missing
+            )
+    elif form["as"] == BYTES:
+        data, offsets = bytes_of(array)
+        values, offsets = data.view(narrow), offsets // narrow.itemsize
+    else:
+        offsets = array.offsets.to_numpy()
+        values, offsets = array.flatten().to_numpy(zero_copy_only=False), offsets - offsets[0]
+    if not form["ragged"]:
+        return values.reshape(len(array), *shape)
+    if flat:
+        return Ragged(values, offsets, dtype, shapes, missing)
+    return Ragged(values.reshape(-1, *shape[1:]), offsets // math.prod(shape[1:]), dtype, None, missing)

@@ -1,0 +1,108 @@
+"""Choose each column's encoding by trying candidates on a sample."""
+
+from __future__ import annotations
+
+import io
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from datapipes.chunk.columns import size_in_bytes, slice_rows
+from datapipes.chunk.convert import Column, is_bytes, is_text
+from datapipes.store import codec
+from datapipes.store.columns import CODEC, Form, container_for, rows_of, to_stored
+
+_SAMPLE_BYTES = 512 << 10
+_LEVELS = (1, 3, 9)
+_WORTH = 0.98  # a later candidate is slower, and must save this much over an earlier one
+_DICTIONARY = "RLE_DICTIONARY"
+
+
+@dataclass(frozen=True)
+class Encoding:
+    form: Form
+    parquet: str = "PLAIN"
+    level: int | None = None  # of zstd, or None for bytes that are kept as they are
+    recipe: codec.Recipe | None = None  # for rows that go through our own codec
+
+    def __str__(self) -> str:
+        name = self.parquet.lower() if self.recipe is None else f"array({self.recipe})"
+        return "none" if self.level is None else f"{name}, zstd {self.level}"
+
+    def stored(self, column: Column) -> pa.Array:
+        if self.recipe is None:
+            return to_stored(column, self.form)
+        blobs = [row if row is None else codec.encode(row, self.recipe, self.level or 1) for row in rows_of(column)]
+        return pa.array(blobs, pa.large_binary())
+
+
+def choose(form: Form, column: Column, level: int | None) -> Encoding:
+    """Without a `level`, that is chosen too."""
+    form = {**form, "as": container_for(form, column)}
+    sample = slice_rows(column, 0, max(len(column) * _SAMPLE_BYTES // max(size_in_bytes(column), 1), 1))
+    levels = _LEVELS if level is None else (level,)
+    if form["as"] == CODEC:
+        every = rows_of(column)
+        present = [row for row in every if row is not None]
+        rows = [_middle(row) for row in present[:: max(len(present) // 4, 1)][:6]]
+        tried = codec.recipes(len(form["shape"]))
+        recipe = _best({each: sum(len(codec.encode(row, each, 3)) for row in rows) for each in tried})
+        sizes = {each: sum(len(codec.encode(row, recipe, each)) for row in rows) for each in levels}
+        return Encoding(form, level=_best(sizes), recipe=recipe)
+    table = pa.table({"x": to_stored(sample, form)})
+
+    def size(parquet: str, level: int | None) -> int:
+        with open_writer(sink := io.BytesIO(), table.schema, {"x": Encoding(form, parquet, level)}) as writer:
+            writer.write_table(table)
+        return sink.tell()
+
+    parquet = _best({each: size(each, level or 3) for each in _candidates(table.schema[0].type)})
+    large = size_in_bytes(sample) >= _SAMPLE_BYTES // 8  # too small a sample cannot show that compression is useless
+    return Encoding(form, parquet, _best({each: size(parquet, each) for each in (None,) * large + levels}))
+
+
+def open_writer(sink: Any, schema: pa.Schema, encodings: Mapping[str, Encoding]) -> pq.ParquetWriter:
+    leaves = {leaf: encodings[field.name] for field in schema for leaf in _leaves(field)}
+    levels = {leaf: own.level for leaf, own in leaves.items() if own.level is not None and own.recipe is None}
+    return pq.ParquetWriter(
+        sink,
+        schema,
+        compression={leaf: "zstd" if leaf in levels else "none" for leaf in leaves},
+        compression_level=levels,
+        use_dictionary=[leaf for leaf, own in leaves.items() if own.parquet == _DICTIONARY],
+        column_encoding={leaf: own.parquet for leaf, own in leaves.items() if own.parquet != _DICTIONARY},
+        write_statistics=False,
+    )
+
+
+def _leaves(field: pa.Field) -> list[str]:
+    """The paths under which Parquet takes a column's options."""
+    pq.write_table(pa.schema([field]).empty_table(), sink := io.BytesIO())
+    return [leaf.path for leaf in pq.read_metadata(sink).schema]
+
+
+def _candidates(kind: pa.DataType) -> list[str]:
+    kind = kind.value_type if pa.types.is_large_list(kind) else kind
+    if pa.types.is_integer(kind):
+        return ["PLAIN", _DICTIONARY, "DELTA_BINARY_PACKED", "BYTE_STREAM_SPLIT"]
+    if pa.types.is_floating(kind):
+        return ["PLAIN", _DICTIONARY, "BYTE_STREAM_SPLIT"]
+    if is_text(kind) or is_bytes(kind):
+        return ["DELTA_LENGTH_BYTE_ARRAY", "PLAIN", _DICTIONARY, "DELTA_BYTE_ARRAY"]
+    return ["PLAIN", _DICTIONARY]
+
+
+def _middle(row: np.ndarray) -> np.ndarray:
+    keep = max(len(row) * _SAMPLE_BYTES // 2 // max(row.nbytes, 1), 2)
+    return row[max(len(row) - keep, 0) // 2 :][:keep]
+
+
+def _best(sizes: Mapping[Any, int]) -> Any:
+    best = next(iter(sizes))
+    for candidate, size in sizes.items():
+        best = candidate if size < _WORTH * sizes[best] else best
+    return best

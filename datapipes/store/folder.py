@@ -1,0 +1,148 @@
+"""A store's folder: its manifest, the shards that await one, and the locks of those who write there."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import uuid
+import zlib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import filelock
+import fsspec
+
+from datapipes.errors import DataError, listed
+from datapipes.formats.file import File, local_file
+from datapipes.index.listing import NoFilesError, is_hidden
+
+FORMAT, VERSION, MANIFEST = "datapipes-store", 1, "_manifest.json"
+_OURS = re.compile(r"part-\d+-\d+-[0-9a-f]{8}\.parquet|_pending-[0-9a-f]+")
+
+
+class Folder:
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.shown = os.path.expanduser(os.fspath(path)).rstrip("/") or "/"
+        self._fs, self.root = fsspec.filesystem("file", auto_mkdir=True), os.path.abspath(self.shown)
+
+    def names(self, inside: str = "") -> list[str]:
+        try:
+            return sorted(os.path.basename(path) for path in self._fs.ls(f"{self.root}/{inside}", detail=False))
+        except FileNotFoundError:
+            return []
+
+    def files(self, names: Iterable[str]) -> list[File]:
+        try:
+            return [local_file(f"{self.shown}/{name}") for name in names]
+        except FileNotFoundError as error:
+            raise DataError(f"{error.filename}: this shard of the store is missing. Fetch or write it again.") from None
+
+    def size(self, name: str) -> int | None:
+        with suppress(FileNotFoundError):
+            return self._fs.size(f"{self.root}/{name}")
+        return None
+
+    def read(self, name: str) -> bytes | None:
+        with suppress(FileNotFoundError, NotADirectoryError):
+            return self._fs.cat_file(f"{self.root}/{name}")
+        return None
+
+    def write(self, name: str, data: bytes, scratch: str) -> None:
+        """All or nothing, also if the machine goes down."""
+        partial = self.local_path(scratch, f"{uuid.uuid4().hex}.partial")
+        with open(partial, "wb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        self.keep(partial, name)
+
+    def local_path(self, scratch: str, name: str) -> str:
+        """Where to make a file that `keep` will take."""
+        os.makedirs(f"{self.root}/{scratch}", exist_ok=True)
+        return f"{self.root}/{scratch}/{name}"
+
+    def keep(self, local_path: str, name: str) -> None:
+        os.replace(local_path, f"{self.root}/{name}")
+
+    def move(self, name: str, to: str) -> None:
+        os.replace(f"{self.root}/{name}", f"{self.root}/{to}")
+
+    def remove(self, name: str) -> None:
+        with suppress(OSError):  # another rank may be at it too
+            self._fs.rm(f"{self.root}/{name}", recursive=True)
+
+    def remove_leftovers(self, manifest: dict[str, Any]) -> None:
+        """Only ever files that a writer made."""
+        used = {shard["file"] for shard in manifest["shards"]}
+        for name in self.names():
+            if _OURS.fullmatch(name) and name not in used:
+                self.remove(name)
+
+    def foreign_names(self) -> list[str]:
+        return [name for name in self.names() if not (_OURS.fullmatch(name) or is_hidden(name))]
+
+    @contextmanager
+    def locked(self, scratch: str, name: str, wait: bool) -> Iterator[bool]:
+        """Yields False if another process has the lock and `wait` is off. A killed one lets go of it."""
+        lock = filelock.FileLock(f"{self.root}/{scratch}/{name}.lock")
+        while True:
+            try:
+                lock.acquire(blocking=wait, poll_interval=0.02)
+            except FileNotFoundError:  # another writer has just finished, and removed the folder
+                continue
+            except filelock.Timeout:
+                pass
+            break
+        try:
+            yield lock.is_locked
+        finally:
+            lock.release()
+
+    def manifest(self) -> dict[str, Any] | None:
+        """None where there is no store."""
+        if (data := self.read(MANIFEST)) is None:
+            return None
+        where = f"{self.shown}/{MANIFEST}"
+        try:
+            manifest = json.loads(data)
+            newer = manifest["format"] == FORMAT and manifest["version"] > VERSION
+            intact = newer or manifest.pop("checksum") == _checksum(manifest)
+        except (ValueError, KeyError, TypeError):
+            newer = intact = False
+        if newer:
+            raise NewerStoreError(
+                f"{where}: the store has version {manifest['version']}, from a newer release of datapipes. This one "
+                f"reads version {VERSION}. Upgrade datapipes."
+            )
+        if not intact:
+            raise DataError(
+                f"{where}: the manifest is damaged. Fetch it again, or write the store with overwrite=True."
+            )
+        return manifest
+
+    def required_manifest(self) -> dict[str, Any]:
+        if (manifest := self.manifest()) is not None:
+            return manifest
+        if any(name.startswith("_pending-") for name in self.names()):
+            raise DataError(
+                f"{self.shown}: this store was not finished. Run write_store again: it keeps the shards so far."
+            )
+        found = f"It holds {listed(names, 3)}" if (names := self.names()) else "It is missing or empty"
+        raise NoFilesError(
+            f"{self.shown} is not a store: it has no {MANIFEST}. {found}. For other files, use shard_files."
+        )
+
+    def commit(self, contents: dict[str, Any], scratch: str) -> None:
+        manifest = {"format": FORMAT, "version": VERSION, **contents}
+        text = json.dumps({**manifest, "checksum": _checksum(manifest)}, separators=(",", ":"))
+        self.write(MANIFEST, text.encode(), scratch)
+
+
+class NewerStoreError(DataError):
+    """A store that this release must neither read nor take for damaged."""
+
+
+def _checksum(manifest: dict[str, Any]) -> int:
+    return zlib.crc32(json.dumps(manifest, sort_keys=True).encode())

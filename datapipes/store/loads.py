@@ -1,0 +1,84 @@
+"""Cut a stream of chunks into shards, and these into loads that fit in memory."""
+
+from __future__ import annotations
+
+import uuid
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+
+from datapipes.chunk.chunk import Chunk, columns_of, concat_chunks, slice_chunk
+from datapipes.errors import DataError, listed
+from datapipes.formats.parsed import weight
+from datapipes.store.columns import form_of
+from datapipes.store.encodings import Encoding, choose
+from datapipes.store.shard import Shard
+
+LOAD_BYTES = 4 << 20
+SHARD_BYTES = 64 << 20
+
+
+@dataclass(frozen=True)
+class Load:
+    shard: Shard
+    chunk: Chunk
+    turn: int
+    last: bool  # of its shard
+
+
+class Cutter:
+    """One writer's encodings are chosen once for each form of a column. `place` gives a new shard's path."""
+
+    def __init__(self, level: int | None, rows_per_shard: int | None, place: Callable[[str], str]) -> None:
+        self._level, self._most_rows, self._place = level, rows_per_shard, place
+        self._chosen: dict[str, Encoding] = {}
+        self._names: list[str] = []
+        self.open: set[Shard] = set()  # begun, and not yet kept
+
+    def loads(self, task: int, chunks: Iterable[Chunk]) -> Iterator[Load]:
+        """A shard ends when it is full, or where a map changes a column's form."""
+        shard, held, count, turn, rows, nbytes = None, None, 0, 0, 0, 0
+        for chunk in _resized(chunks):
+            encodings = self._encodings(chunk)
+            while len(chunk):
+                full = rows >= self._most_rows if self._most_rows else nbytes >= SHARD_BYTES
+                fresh = shard is None or full or shard.encodings != encodings
+                if shard is not None and held is not None:
+                    yield Load(shard, held, turn, fresh)
+                    turn += 1
+                if fresh:
+                    shard = Shard(self._place(f"part-{task:05}-{count:04}-{uuid.uuid4().hex[:8]}.parquet"), encodings)
+                    self.open.add(shard)
+                    count, turn, rows, nbytes = count + 1, 0, 0, 0
+                room = min(self._most_rows - rows, len(chunk)) if self._most_rows else len(chunk)
+                held, chunk = slice_chunk(chunk, 0, room), slice_chunk(chunk, room, len(chunk))
+                rows, nbytes = rows + room, nbytes + weight(held)
+        if shard is not None and held is not None:
+            yield Load(shard, held, turn, True)
+
+    def _encodings(self, chunk: Chunk) -> dict[str, Encoding]:
+        self._names, encodings = self._names or list(chunk), {}
+        if set(chunk) != set(self._names):
+            raise DataError(
+                f"Some rows have the columns {listed(self._names)}, and others {listed(chunk)}. Give all the same."
+            )
+        for name in self._names:
+            form = form_of(name, column := columns_of(chunk)[name])
+            if (known := repr((name, form))) not in self._chosen:
+                self._chosen[known] = choose(form, column, self._level)
+            encodings[name] = self._chosen[known]
+        return encodings
+
+
+def _resized(chunks: Iterable[Chunk]) -> Iterator[Chunk]:
+    """Chunks of about LOAD_BYTES."""
+    held: list[Chunk] = []
+    nbytes = 0
+    for chunk in filter(len, chunks):
+        held.append(chunk)
+        if (nbytes := nbytes + weight(chunk)) >= LOAD_BYTES // 2:
+            joined = concat_chunks(held)
+            step = -(-len(joined) // max(nbytes // LOAD_BYTES, 1))
+            yield from (slice_chunk(joined, start, start + step) for start in range(0, len(joined), step))
+            held, nbytes = [], 0
+    if held:
+        yield concat_chunks(held)

@@ -1,0 +1,121 @@
+"""Write one Parquet file of a store, and describe it for the manifest."""
+
+from __future__ import annotations
+
+import base64
+import os
+import threading
+import zlib
+from collections.abc import Mapping
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from datapipes.chunk.chunk import Chunk, columns_of, slice_chunk
+from datapipes.chunk.convert import Column, is_bytes, is_text
+from datapipes.chunk.ragged import Ragged, bytes_of
+from datapipes.formats import base
+from datapipes.formats.kinds import FileKinds
+from datapipes.formats.parquet.footer import Footer
+from datapipes.formats.parsed import weight
+from datapipes.store.encodings import Encoding, open_writer
+from datapipes.threads import check_cancelled
+
+_COLUMN_BYTES = 16 << 10  # a row group gives each column about this much at least, or it would compress badly
+
+
+class Shard:
+    """Takes loads of rows, which several threads may encode at once. They are written in the order of their turns."""
+
+    def __init__(self, path: str, encodings: Mapping[str, Encoding]) -> None:
+        self.path, self.encodings = path, encodings
+        self._file: Any = None
+        self._writer: Any = None
+        self._kinds = FileKinds()
+        self._groups: list[list[int]] = []  # rows, and bytes once read
+        self._raw = dict.fromkeys(encodings, 0)
+        self._turn, self._next = 0, threading.Condition()
+
+    def write(self, chunk: Chunk, turn: int) -> None:
+        columns = columns_of(chunk)
+        table = pa.table({name: encoding.stored(columns[name]) for name, encoding in self.encodings.items()})
+        with self._next:
+            while not self._next.wait_for(lambda: self._turn == turn, 0.05):
+                check_cancelled()
+            if self._writer is None:
+                self._file = open(self.path, "w+b")  # noqa: SIM115 (it stays open for later loads)
+                self._writer = open_writer(self._file, table.schema, self.encodings)
+            self._kinds.add(chunk)
+            for name, column in columns.items():
+                self._raw[name] += raw_bytes(column)
+            groups = weight(chunk) // max(2 * base.BLOCK_BYTES, _COLUMN_BYTES * len(columns))
+            groups = min(max(groups, 1), len(chunk))
+            for start, stop in pairwise(len(chunk) * number // groups for number in range(groups + 1)):
+                self._writer.write_table(table[start:stop], stop - start)
+                self._groups.append([stop - start, max(weight(slice_chunk(chunk, start, stop)), 1)])
+            self._turn += 1
+            self._next.notify_all()
+
+    def finish(self) -> dict[str, Any]:
+        """Close the file, safely on disk, and read it back for its checksums."""
+        self._writer.close()
+        with self._file as file:
+            file.flush()
+            os.fsync(file.fileno())
+            size = file.tell()
+
+            def read(start: int, stop: int) -> bytes:
+                return os.pread(file.fileno(), stop - start, start)
+
+            footer_bytes = int.from_bytes(read(size - 8, size - 4), "little") + 8
+            footer = Footer(read(size - footer_bytes, size))
+            ranges = [[span_of(footer, group, name) for name in self._raw] for group in range(len(self._groups))]
+            checksums = np.array([[zlib.crc32(read(*span)) for span in spans] for spans in ranges], "<u4")
+        stored = np.diff(ranges).sum(axis=(0, 2)).tolist()
+        return {
+            "file": os.path.basename(self.path),
+            "bytes": size,
+            "footer": [footer_bytes, footer.checksum],
+            "groups": self._groups,
+            "checksums": base64.b64encode(checksums.tobytes()).decode(),  # [groups, columns]
+            "columns": {
+                name: {
+                    "form": own.form,
+                    "kind": self._kinds.kinds[name],
+                    "codec": str(own),
+                    "raw": self._raw[name],
+                    "stored": nbytes,
+                }
+                for (name, own), nbytes in zip(self.encodings.items(), stored, strict=True)
+            },
+        }
+
+    def abandon(self) -> None:
+        for close in (
+            self._writer and self._writer.close,
+            self._file and self._file.close,
+            lambda: os.unlink(self.path),
+        ):
+            try:
+                close and close()
+            except (OSError, ValueError):  # as on a full disk
+                continue
+        if self._writer is not None:
+            self._writer.is_open = False
+
+
+def span_of(footer: Footer, group: int, name: str) -> tuple[int, int]:
+    """Where a column of a row group lies."""
+    ranges = footer.ranges([group], footer.leaves([name]))
+    return ranges[0][0], ranges[-1][1]
+
+
+def raw_bytes(column: Column) -> int:
+    """The values alone, as a batch holds them."""
+    if isinstance(column, Ragged):
+        return column.values.size * column.dtype.itemsize
+    if isinstance(column, pa.Array) and (is_text(column.type) or is_bytes(column.type)):
+        return len(bytes_of(column)[0])
+    return int(column.nbytes)
