@@ -18,7 +18,7 @@ from datapipes.formats.cursors import Cursors
 from datapipes.formats.file import File
 from datapipes.formats.kinds import conform
 from datapipes.formats.parquet.footer import Footer
-from datapipes.formats.parquet.groups import decode_groups, fetch_groups
+from datapipes.formats.parquet.groups import decode_groups, fetch_ranges
 from datapipes.index.index import Index
 from datapipes.index.source import Source
 from datapipes.store.columns import from_stored
@@ -42,12 +42,13 @@ class StoreFormat(Format):
 
     def fetch(self, part: Part, columns: dict[str, Any], cursors: Cursors) -> Callable[[], Any]:
         file, detail, groups = part.file, part.detail, list(range(part.start, part.stop))
-        footer, checksums = _footer(file, *detail["footer"]), _checksums(detail["checksums"], detail["width"])
+        footer, spans = _footer(file, *detail["footer"])
+        checksums = _checksums(detail["checksums"], detail["width"])
         leaves = footer.leaves(name for name, _, _ in detail["columns"])
-        held = fetch_groups(file, footer, groups, leaves)
+        held = fetch_ranges(file, sorted(spans[group][place] for group in groups for _, place, _ in detail["columns"]))
         for group in groups:
             for name, place, _ in detail["columns"]:
-                start, stop = span_of(footer, group, name)
+                start, stop = spans[group][place]
                 first = max(each for each in held if each <= start)
                 if zlib.crc32(memoryview(held[first])[start - first : stop - first]) != checksums[group, place]:
                     raise _damaged(file, f"column {name!r} of row group {group} does not match its checksum")
@@ -111,11 +112,15 @@ class StoreSource(Source):
 
 
 @lru_cache(64)
-def _footer(file: File, size: int, checksum: int) -> Footer:
+def _footer(file: File, size: int, checksum: int) -> tuple[Footer, list[list[tuple[int, int]]]]:
+    """With it comes where each column of each row group lies."""
     data = file.read(file.size - size, file.size)
     if zlib.crc32(data) != checksum:
         raise _damaged(file, "its footer does not match its checksum")
-    return Footer(data)
+    footer = Footer(data)
+    return footer, [
+        [span_of(footer, group, name) for name in footer.schema.names] for group in range(len(footer.groups))
+    ]
 
 
 @lru_cache(64)

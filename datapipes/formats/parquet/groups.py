@@ -20,9 +20,13 @@ _BLOCKS_A_BATCH = 8
 
 def fetch_groups(file: File, footer: Footer, groups: Sequence[int], leaves: Sequence[int]) -> Held:
     """The stored bytes of these leaves of these row groups, in few reads."""
+    return fetch_ranges(file, footer.ranges(groups, leaves))
+
+
+def fetch_ranges(file: File, ranges: Sequence[tuple[int, int]]) -> Held:
     gap = _REMOTE_GAP if file.remote else _LOCAL_GAP
     spans: list[list[int]] = []
-    for start, stop in footer.ranges(groups, leaves):
+    for start, stop in ranges:
         if spans and start - spans[-1][1] <= gap:
             spans[-1][1] = max(stop, spans[-1][1])
         else:
