@@ -58,7 +58,7 @@ def decode(blob: bytes | memoryview, dtype: np.dtype) -> np.ndarray:
         position += size
     if not math.prod(shape):
         return np.zeros(shape, dtype)
-    codes = np.stack(streams[1:], axis=1).view(f"<u{width}").reshape(*shape, -1)
+    codes = np.stack(streams[1:], axis=1).reshape(-1).view(f"<u{width}").reshape(*shape, -1)
     if axis != NO_AXIS:
         signs = codes & 1
         codes >>= 1
