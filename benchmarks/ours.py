@@ -1,6 +1,7 @@
 """Turns a job's datapipes chain into contenders."""
 
 import os
+import tempfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -15,8 +16,9 @@ def ours(
     workers: int = 0,
     dataloader2: bool = False,
     imports: tuple[str, ...] = (),
+    conversion: Conversion | None = None,
 ) -> Contender:
-    """The pipe under `dp.Loader`, or under DataLoader2 with `dp.ReadingService`."""
+    """The pipe under `dp.Loader`, or under DataLoader2 with `dp.ReadingService`. A `conversion` replaces the index."""
 
     def indexed_pipe(data: Data, cache: Path) -> Any:
         os.environ["DATAPIPES_CACHE"] = str(cache)
@@ -47,4 +49,17 @@ def ours(
 
     imports += ("datapipes", "torchdata.dataloader2") if dataloader2 else ("datapipes",)
     resumable = Resumable(prepare, open_loader, state_of)
-    return Contender(name, lambda data: open_loader(prepare(data)), imports, index, resumable=resumable)
+    return Contender(name, lambda data: open_loader(prepare(data)), imports, conversion or index, resumable=resumable)
+
+
+def store_of(make_rows: Callable[[Data], Any]) -> Conversion:
+    """`write_store` at its defaults. The source's index pass counts towards the time, but not the size."""
+
+    def write(data: Data, folder: Path) -> None:
+        import datapipes as dp
+
+        with tempfile.TemporaryDirectory() as empty_cache:
+            os.environ["DATAPIPES_CACHE"] = empty_cache
+            dp.write_store(make_rows(data), folder)
+
+    return Conversion("datapipes-store", write, reuse=False)

@@ -16,7 +16,7 @@ from pyarrow import csv
 
 from benchmarks import peers
 from benchmarks.job import Batch, Contender, Data, Epochs, Job
-from benchmarks.ours import ours
+from benchmarks.ours import ours, store_of
 
 ALPHABET = "ACDEFGHIKLMNPQRSTVWY"
 BATCH_SIZE = 256
@@ -102,15 +102,27 @@ def our_bucketed_pipe(data: Data) -> Any:
     return _our_rows(data, "csv", "uint8").bucket_by_length("tokens", batch_size=BATCH_SIZE).distribute_even()
 
 
-def _our_rows(data: Data, suffix: str, dtype: str) -> Any:
+def our_store_pipe(data: Data) -> Any:
     import datapipes as dp
 
-    parse = getattr(dp.shard_files(data.files), f"batched_parse_{suffix}")
-    return (
-        parse(**OPTIONS.get(suffix, {}))
-        .vectorized_map(dp.encode_chars("sequence", ALPHABET, into="tokens", dtype=dtype), drop=["sequence"])
-        .chunk_shuffle(seed=0)
-    )
+    return _shuffled_tokens(dp.open_store(data.converted(STORE.name)), "uint8").distribute_even(batch_size=BATCH_SIZE)
+
+
+def _our_rows(data: Data, suffix: str, dtype: str) -> Any:
+    return _shuffled_tokens(_parsed(data, suffix), dtype)
+
+
+def _parsed(data: Data, suffix: str = "csv") -> Any:
+    import datapipes as dp
+
+    return getattr(dp.shard_files(data.files), f"batched_parse_{suffix}")(**OPTIONS.get(suffix, {}))
+
+
+def _shuffled_tokens(rows: Any, dtype: str) -> Any:
+    import datapipes as dp
+
+    encode = dp.encode_chars("sequence", ALPHABET, into="tokens", dtype=dtype)
+    return rows.vectorized_map(encode, drop=["sequence"]).chunk_shuffle(seed=0)
 
 
 def in_format(suffix: str, rows: int, write: Callable[[pa.Table, Path], None], read: Callable[[str], pa.Table]) -> Job:
@@ -166,6 +178,7 @@ def _collate_table(table: pa.Table) -> Batch:
     return _collate(table["id"].to_numpy(), sequences, table["label"].to_numpy())
 
 
+STORE = store_of(_parsed)
 JOB = Job(
     rows=1_000_000,
     make=partial(make, _write_table, "csv"),
@@ -180,6 +193,7 @@ JOB = Job(
         ours("ours-2w-dataloader2", our_pipe, workers=2, dataloader2=True),
         ours("ours-batch-32", partial(our_pipe, batch_size=32)),
         ours("ours-buckets", our_bucketed_pipe),
+        ours("ours-store", our_store_pipe, conversion=STORE),
         peers.hugging_face_streaming("csv", _collate_table, BATCH_SIZE),
         peers.hugging_face_map("csv", _collate_table, BATCH_SIZE),
         peers.litdata(_read_rows, _collate_rows, BATCH_SIZE),
