@@ -1,0 +1,24 @@
+"""Write the rows as a compressed store, and report where the bytes went."""
+
+from __future__ import annotations
+
+import argparse
+import os
+from dataclasses import asdict
+
+from datapipes.cli.output import Result, UsageError, store_text
+from datapipes.cli.source import pipe_of, whole
+from datapipes.pipes.write_store import HIGHEST_LEVEL, write_store
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("out", metavar="OUT", help="a folder for the store alone")
+    parser.add_argument("--level", type=whole(1, HIGHEST_LEVEL), help="zstd's level (default: chosen for each column)")
+    parser.add_argument("--overwrite", action="store_true", help="replace a store at OUT once the new one is complete")
+
+
+def run(args: argparse.Namespace) -> Result:
+    if os.path.isfile(args.out):  # as after `convert *.csv`
+        raise UsageError(f"{args.out} is a file. The last argument must be the folder for the store.")
+    report = write_store(pipe_of(args), args.out, level=args.level, overwrite=args.overwrite)
+    return Result(asdict(report), store_text(report))

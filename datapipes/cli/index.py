@@ -1,0 +1,87 @@
+"""Build the index, and report every bad file."""
+
+from __future__ import annotations
+
+import argparse
+from typing import Any
+
+from datapipes.cli.output import Result, counted, explained, in_units
+from datapipes.cli.source import pipe_of, source_of
+from datapipes.errors import DataError
+from datapipes.formats.base import Scan
+from datapipes.formats.file import File
+from datapipes.formats.lines import bad_row
+from datapipes.index.build import scan_files, settle
+from datapipes.index.index import Index
+from datapipes.index.source import Source
+from datapipes.store.reader import StoreSource
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    pass
+
+
+def run(args: argparse.Namespace) -> Result:
+    source = source_of(pipe_of(args))
+    files = source.files()
+    try:
+        index = source.index()
+    except (DataError, OSError):
+        bad = {} if isinstance(source, StoreSource) else _bad_files(source, files)
+        if not bad:  # the fault is in no single file
+            raise
+        return _failure(files, bad)
+    return _success(index)
+
+
+def _success(index: Index) -> Result:
+    facts: dict[str, Any] = {
+        "files": len(index.files),
+        "bytes": sum(file.size for file in index.files),
+        "rows": int(index.sizes.rows.sum()),
+        "skipped": [
+            {"path": index.files[int(number)].path, "rows": len(rows), "first": index.faults[number]}
+            for number, rows in index.skipped.items()
+        ],
+        "bad_files": [],
+    }
+    text = f"Indexed {counted(facts['rows'], 'row')} in {counted(facts['files'], 'file')} ({in_units(facts['bytes'])})."
+    skipped = sum(map(len, index.skipped.values()))
+    return Result(facts, f"{text} Skipped {counted(skipped, 'bad row')}." if skipped else text)
+
+
+def _failure(files: list[File], bad: dict[str, str]) -> Result:
+    found = [{"path": file.path, "error": bad[file.path]} for file in files if file.path in bad]
+    lines = [explained(each["error"]) for each in found]
+    lines.append(f"{counted(len(found), 'bad file')} of {len(files):,}. The index is not complete.")
+    return Result({"files": len(files), "bad_files": found}, "\n".join(lines), 1)
+
+
+def _bad_files(source: Source, files: list[File]) -> dict[str, str]:
+    """Each one's first fault, by path. Good files' scans stay in the cache for the next try."""
+    format = source.format.for_columns(source.columns)
+    bad: dict[str, str] = {}
+    good: dict[str, tuple[File, Scan]] = {}
+    for file in files:
+        try:
+            if format.files_per_task == 1:
+                (scan,) = scan_files([file], format, source.strict)
+            else:  # the cache is not to hold an entry for each row
+                scan = format.scan(file, source.strict, lambda _: None)
+            if source.strict and scan.fault:
+                raise bad_row(file, scan.fault)
+            good[file.path] = file, scan
+        except (DataError, OSError) as error:
+            bad[file.path] = str(error) if file.path in str(error) else f"{file.path}: {error}"
+    # A file that is sound alone may still not fit the others. Such a message starts with its path.
+    while good:
+        try:
+            settle([file for file, _ in good.values()], [scan for _, scan in good.values()], format, source.columns)
+            break
+        except DataError as error:
+            message = str(error)
+            if (path := max(filter(message.startswith, good), key=len, default=None)) is None:
+                break
+            bad[path] = message
+            del good[path]
+    return bad

@@ -1,0 +1,144 @@
+"""Show an epoch's steps, last batches, reading and memory, beside sharding by file."""
+
+from __future__ import annotations
+
+import argparse
+from dataclasses import asdict, replace
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+
+from datapipes.chunk.chunk import chunk_bytes
+from datapipes.cli import plot
+from datapipes.cli.output import Result, UsageError, counted, in_units, shown
+from datapipes.cli.source import first_blocks, pipe_of, source_of, whole
+from datapipes.errors import table
+from datapipes.index.index import Index
+from datapipes.index.survey import Survey
+from datapipes.plan.dealing import Leg, batch_sizes
+from datapipes.plan.epoch import EpochPlan
+from datapipes.plan.order import Sizes
+from datapipes.plan.pools import Pools
+from datapipes.plan.spans import edges_of
+from datapipes.runtime.bucket_stats import stats_of
+from datapipes.runtime.bucketed import Bucketed, dataset_of
+from datapipes.runtime.job import Job
+
+_MOST_READERS = 16384
+_WINDOWS_HELD = 3
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--ranks", type=whole(1), default=1, metavar="N", help="training processes (default: 1)")
+    add("--workers", type=whole(0), default=0, metavar="N", help="workers of each rank (default: 0)")
+    add("--batch-size", type=whole(1), required=True, metavar="N", help="rows in a batch, per rank")
+    add("--bucket", metavar="COLUMN", help="form batches by this column's lengths, and show the buckets")
+    add("--plot", type=plot.picture_file, metavar="FILE", help="draw lengths and bucket edges (.png, .svg or .pdf)")
+
+
+def run(args: argparse.Namespace) -> Result:
+    leg = Leg(args.ranks, max(args.workers, 1), args.batch_size, "exact")
+    if leg.lanes > _MOST_READERS:
+        raise UsageError(f"--ranks times --workers is {leg.lanes:,}, above this command's limit of {_MOST_READERS:,}.")
+    if args.plot and args.bucket is None:
+        raise UsageError("--plot draws a column's lengths. Name the column with --bucket.")
+    if args.plot:
+        plot.library()  # before the long work
+    pipe = pipe_of(args).chunk_shuffle()
+    if args.bucket is not None:
+        pipe = pipe.bucket_by_length(args.bucket, batch_size=leg.batch_size)
+        leg = replace(leg, batch_size=1)  # the plan deals whole batches
+    dataset, job, source = dataset_of(pipe._recipe()), Job(0, (leg,), 0), source_of(pipe)
+    dataset.prepare()
+    dataset.advise(job)
+    plan, index = dataset.plan(job), source.index()
+    rows, pools = int(index.sizes.rows.sum()), dataset.buckets.pools if isinstance(dataset, Bucketed) else None
+    read, held = _reading(plan, index.sizes)
+    blocks, chunks = first_blocks(source, 1)
+    growth = sum(map(chunk_bytes, chunks)) / max(int(index.sizes.nbytes[blocks].sum()), 1)
+    facts: dict[str, Any] = {
+        "files": len(index.files),
+        "rows": rows,
+        "steps": plan.steps,
+        "last_batches": _last_batches(plan, rows) if pools is None else _last_bucket_batches(plan, pools),
+        "read_amplification": read / max(int(index.sizes.nbytes.sum()), 1),
+        "memory_per_reader": round(held * growth),
+        "memory_per_rank": round(held * growth) * leg.workers,
+        "by_file": _by_file(index, leg.ranks, args.batch_size),
+    }
+    text = _text(facts)
+    if isinstance(dataset, Bucketed):
+        stats = stats_of(dataset.buckets)
+        facts["buckets"] = asdict(stats)
+        text += f"\n\n{replace(stats, columns=tuple(map(shown, stats.columns)))}"
+        if args.plot:
+            ((lengths, counts),) = Survey(source, dataset.recipe.feeds[0].steps).histograms
+            plot.draw(args.plot, lengths, counts, stats)
+    return Result(facts, text)
+
+
+def _last_batches(plan: EpochPlan, rows: int) -> list[list[int]]:
+    """[steps, ranks] the rows in the batches of the last two steps."""
+    leg = plan.leg
+    tail = batch_sizes(rows, leg.ranks, leg.batch_size, leg.uneven).tail
+    return np.append(np.full(2 * leg.ranks, leg.batch_size), tail).reshape(-1, leg.ranks)[-2:][-plan.steps :].tolist()
+
+
+def _last_bucket_batches(plan: EpochPlan, pools: Pools) -> list[list[int]]:
+    """The same with buckets. Sizes depend on how many rows a bucket has, not on which, so nothing is read."""
+    counts_of = dict(zip(pools.blocks[pools.edges[:-1]].tolist(), pools.counts, strict=True))  # by first block
+
+    def size(step: int, rank: int) -> int:
+        sizes: list[int] = []
+        for visit in list(plan.visits(rank, step % plan.leg.workers))[-2:]:
+            counts = counts_of[int(visit.reads[0][1][0])]
+            sizes += np.diff(visit.pick(np.repeat(np.arange(len(counts)), counts)).ends, prepend=0).tolist()
+        return sizes[-1 - (plan.steps - 1 - step) // plan.leg.workers]
+
+    return [[size(step, rank) for rank in range(plan.leg.ranks)] for step in range(plan.steps)[-2:]]
+
+
+def _reading(plan: EpochPlan, sizes: Sizes) -> tuple[int, int]:
+    """The bytes that all readers go through, and the most that one has in its windows at a time."""
+    before = edges_of(sizes.nbytes)
+    run_start = np.maximum.accumulate(np.where(sizes.joined, 0, np.arange(len(sizes.joined))))
+    in_run = sizes.joined | np.append(sizes.joined[1:], False)
+    read = held = 0
+    for lane in range(plan.leg.lanes):
+        windows, reached = [], dict[int, int]()  # by run, the last block that this reader had from it
+        for visit in plan.visits(lane % plan.leg.ranks, lane // plan.leg.ranks):
+            blocks = np.concatenate([own for _, own in visit.reads])
+            windows.append(int(sizes.nbytes[blocks].sum()))
+            for block in blocks[in_run[blocks]].tolist():  # what comes before it in its run is passed over
+                start = int(run_start[block])
+                last = reached.get(start, start - 1)
+                read += max(int(before[block] - before[start if last > block else last + 1]), 0)
+                reached[start] = block
+        read, held = read + sum(windows), max(held, sum(sorted(windows)[-_WINDOWS_HELD:]))
+    return read, held
+
+
+def _by_file(index: Index, ranks: int, batch_size: int) -> dict[str, int]:
+    """Whole files are dealt to the ranks in turn, and all stop with the first that runs out."""
+    rows = np.zeros(ranks, np.int64)
+    np.add.at(rows, np.arange(len(index.files)) % ranks, np.diff(edges_of(index.sizes.rows)[index.file_edges]))
+    steps = -(-rows // batch_size)
+    lost = np.maximum(rows - steps.min() * batch_size, 0).sum()
+    return {"fewest_steps": int(steps.min()), "most_steps": int(steps.max()), "lost_rows": int(lost)}
+
+
+def _text(facts: dict[str, Any]) -> str:
+    by_file, last = facts["by_file"], facts["last_batches"]
+    steps = " to ".join(dict.fromkeys(f"{by_file[name]:,}" for name in ("fewest_steps", "most_steps")))
+    lost = f"{by_file['lost_rows']:,} ({by_file['lost_rows'] / facts['rows']:.1%})"
+    compared = [["steps per rank", facts["steps"], steps], ["rows lost", 0, lost]]
+    lines = [f"{counted(facts['rows'], 'row')} in {counted(facts['files'], 'file')}", ""]
+    lines += [table(["", "datapipes", "sharding by file"], compared), ""]
+    for step, sizes in enumerate(last, facts["steps"] - len(last) + 1):
+        alike = [f"{counted(size, 'row')} on {counted(len(list(own)), 'rank')}" for size, own in groupby(sorted(sizes))]
+        lines.append(f"step {step:,}: {', '.join(reversed(alike))}")
+    lines.append(f"read amplification: {facts['read_amplification']:.2f}")
+    reader, rank = in_units(facts["memory_per_reader"]), in_units(facts["memory_per_rank"])
+    return "\n".join([*lines, f"memory for rows, before maps: about {reader} a reader, {rank} a rank"])

@@ -1,0 +1,131 @@
+"""The arguments that all subcommands share, and the pipe that they describe."""
+
+from __future__ import annotations
+
+import argparse
+import csv
+import importlib
+import json
+import os
+import runpy
+import sys
+from collections.abc import Callable
+from contextlib import closing
+from typing import Any
+
+import numpy as np
+
+from datapipes.chunk import Chunk
+from datapipes.cli.output import UsageError
+from datapipes.errors import listed
+from datapipes.formats.registry import ENTRIES
+from datapipes.index.source import Source, SourceReader
+from datapipes.pipes.open_store import open_store
+from datapipes.pipes.shard_files import shard_files
+from datapipes.store.folder import MANIFEST, Folder
+
+
+def add_source_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("paths", nargs="+", metavar="PATHS", help="files, folders or globs, or one store")
+    add = parser.add_argument_group("reading").add_argument
+    add("--format", metavar="NAME", help=f"{listed(ENTRIES)}, or one from --import (default: by suffix)")
+    add("--columns", type=_names, metavar="A,B", help="the columns to read (default: all)")
+    add("--trust", action="store_true", help="load pickles, which runs whatever code they hold")
+    add(
+        "--option",
+        type=_option,
+        action="append",
+        default=[],
+        metavar="NAME=VALUE",
+        help="an option of the parser; VALUE is JSON, or else text (repeatable)",
+    )
+    add("--on-error", choices=("raise", "skip"), default="raise", help="what to do at a bad row (default: raise)")
+    add(
+        "--import",
+        dest="modules",
+        action="append",
+        default=[],
+        metavar="MODULE",
+        help="a module or .py file that registers parsers (repeatable)",
+    )
+
+
+def whole(least: int, most: int = 2**31) -> Callable[[str], int]:
+    """The type of a flag that takes a whole number."""
+
+    def number(text: str) -> int:
+        if not text.isdecimal() or not least <= int(text) <= most:
+            raise argparse.ArgumentTypeError(f"must be a whole number from {least} to {most:,}, got {text!r}")
+        return int(text)
+
+    return number
+
+
+def pipe_of(args: argparse.Namespace) -> Any:
+    options = dict(args.option)
+    if len(options) < len(args.option):
+        raise UsageError(f"--option names an option twice: {listed(name for name, _ in args.option)}.")
+    options |= {"trust": True} if args.trust else {}
+    for module in args.modules:
+        _load(module)
+    if args.format is None and (store := next(filter(_is_store, args.paths), None)):
+        if len(args.paths) > 1:
+            raise UsageError(f"{store} is a store. Give it as the only path.")
+        if options or args.on_error != "raise":
+            raise UsageError(f"{store} is a store, which has no parser. Leave out --option, --trust and --on-error.")
+        return open_store(store, args.columns)
+    if args.format is not None and args.format not in ENTRIES:
+        raise UsageError(f"There is no format {args.format!r}. Pick one of {listed(ENTRIES)}, or --import your own.")
+    stage = "batched_parse" if args.format is None else f"batched_parse_{args.format}"
+    return getattr(shard_files(args.paths), stage)(args.columns, on_error=args.on_error, **options)
+
+
+def source_of(pipe: Any) -> Source:
+    return pipe._recipe().feeds[0].source
+
+
+def first_blocks(source: Source, rows: int) -> tuple[np.ndarray, list[Chunk]]:
+    """The fewest leading blocks that hold so many rows, and their chunks."""
+    counts = source.index().sizes.rows
+    blocks = np.flatnonzero(np.cumsum(counts) - counts < rows)
+    with closing(SourceReader(source, 0)) as reader:
+        return blocks, [chunk for _, chunk in reader.pieces(blocks)]
+
+
+def _is_store(path: str) -> bool:
+    """An unfinished one counts, so that its shards are never taken for the whole."""
+    folder = Folder(path)
+    return os.path.isdir(folder.shown) and any(n == MANIFEST or n.startswith("_pending-") for n in folder.names())
+
+
+def _load(module: str) -> None:
+    script = module.endswith(".py")
+    folder = os.path.dirname(os.path.abspath(module)) if script else os.getcwd()
+    if folder not in sys.path:  # as `python` would have it; an installed command starts without
+        sys.path.insert(0, folder)
+    try:
+        runpy.run_path(module) if script else importlib.import_module(module)
+    except (Exception, SystemExit) as error:
+        raise ImportError(f"--import {module} failed with {type(error).__name__}: {error}") from error
+
+
+def _names(text: str) -> list[str]:
+    try:
+        return next(csv.reader([text], strict=True))
+    except csv.Error:
+        raise argparse.ArgumentTypeError(f"must be names as in one line of CSV, got {text!r}") from None
+
+
+def _option(text: str) -> tuple[str, Any]:
+    name, equals, value = text.partition("=")
+    if not equals or not name.isidentifier():
+        raise argparse.ArgumentTypeError(f"must be NAME=VALUE, got {text!r}")
+    if name in ("columns", "on_error", "trust"):
+        raise argparse.ArgumentTypeError(f"{name} has a flag of its own, --{name.replace('_', '-')}")
+    try:
+        # As text, Python's False would count as true.
+        return name, json.loads({"True": "true", "False": "false", "None": "null"}.get(value, value))
+    except ValueError:
+        if len(value) > 1 and value[0] in "[{":
+            raise argparse.ArgumentTypeError(f"{value!r} is not valid JSON, which needs double quotes") from None
+        return name, "\t" if value == r"\t" else value
