@@ -5,6 +5,7 @@ from __future__ import annotations
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import closing
+from dataclasses import replace
 from functools import partial
 from itertools import pairwise
 from typing import Any
@@ -35,51 +36,72 @@ TASK_BYTES = 32 << 20
 
 def write(pipe: Any, folder: Folder, level: int | None, rows_per_shard: int | None, overwrite: bool) -> dict[str, Any]:
     """Returns the manifest. Ranks may come at any time, so a late one must know its own job's store."""
-    work = _work(pipe, rows_per_shard)
-    shared_key, job = _shared(folder, [work.key, uuid.uuid4().hex])
-    if group_store() is None and find_ranks(None, None).count > 1:
+    work, store = _work(pipe, rows_per_shard), group_store()
+    shared_key, job = _shared(folder, _outline(pipe, level, rows_per_shard), [work.key, uuid.uuid4().hex])
+    if store is None and find_ranks(None, None).count > 1:
         job = digest(work.key, level, rows_per_shard)
+
+    def done() -> bool:
+        return store is not None and store.check([f"stores/done/{job}"])
+
     old = usable_manifest(folder)
-    if old is not None and old["job"] == job:
-        return old
+    if old is not None:
+        folder.remove_leftovers(old)  # its writer may have been killed just before that
+        if old["job"] == job or done():
+            return old
+    else:
+        _check_free(folder)
     if not overwrite and MANIFEST in folder.names() and (usable_manifest(folder) or {}).get("job") != job:
         raise FileExistsError(f"{folder.shown} holds a store already. Pass overwrite=True to replace it.")
-    _check_free(folder)
     resumable = shared_key if work.nbytes is not None else job  # a stream may give other rows the next time
-    work = Work(resumable, work.tasks, work.nbytes, work.source_bytes)
-    return Writer(folder, work, level, rows_per_shard, {"job": job, "rows_key": ""}, old).run()
+    work = replace(work, key=resumable, done=done)
+    manifest = Writer(folder, work, level, rows_per_shard, {"job": job, "rows_key": ""}, old).run()
+    if store is not None:
+        store.set(f"stores/done/{job}", "1")
+    return manifest
 
 
 def cache(pipe: Any, feed: Feed | None, folder: Folder, version: Any) -> dict[str, Any]:
     """The manifest of a store with the pipe's rows, which is written if the one there has others."""
     work = _work(pipe, None) if feed is None else _indexed_work(feed, None)
-    (wanted,) = _shared(folder, [digest(work.key, fingerprint(version))])
+    (wanted,) = _shared(folder, _outline(pipe, fingerprint(version)), [digest(work.key, fingerprint(version))])
     old = usable_manifest(folder)
     if (
         old is not None
         and old["rows_key"] == wanted
         and all(folder.size(s["file"]) == s["bytes"] for s in old["shards"])
     ):
+        folder.remove_leftovers(old)
         return old
     if old is not None and not old["rows_key"]:
         raise FileExistsError(f"{folder.shown} holds a store from write_store. Give cache_chunks a folder of its own.")
-    _check_free(folder)
-    work = Work(wanted, work.tasks, work.nbytes, work.source_bytes)
-    return Writer(folder, work, None, None, {"job": "", "rows_key": wanted}, old).run()
+    if old is None:
+        _check_free(folder)
+    return Writer(folder, replace(work, key=wanted), None, None, {"job": "", "rows_key": wanted}, old).run()
 
 
 def _check_free(folder: Folder) -> None:
-    if MANIFEST not in folder.names() and (names := folder.foreign_names()):
+    if names := folder.foreign_names():
         raise FileExistsError(
             f"{folder.shown} holds other files ({listed(names, 3)}). Give the store a folder of its own."
         )
 
 
-def _shared(folder: Folder, own: list[str]) -> list[str]:
+def _outline(pipe: Any, *options: Any) -> str:
+    """What is surely the same on all ranks. It keeps a call that one rank made alone apart from the others' next."""
+    recipe = recipe_of(pipe)
+    feeds = [
+        (feed.source.index().fingerprint, [step.function.name for step in feed.steps if hasattr(step, "function")])
+        for feed in (recipe.feeds if recipe else ())
+    ]
+    return digest(feeds, *options)
+
+
+def _shared(folder: Folder, outline: str, own: list[str]) -> list[str]:
     """The values of the first rank to come. A function's fingerprint may differ by rank, as through a device."""
     if (store := group_store()) is None:
         return own
-    name = f"stores/{digest(folder.shown)}"
+    name = f"stores/{digest(folder.shown, outline)}"
     turn = store.add(f"{name}/by/{dist.get_rank()}", 1)
     return store.compare_set(f"{name}/{turn}", "", " ".join(own)).decode().split()
 
@@ -120,16 +142,18 @@ def _indexed_work(feed: Feed, rows_per_shard: int | None) -> Work:
     rows = edges_of(sizes.rows if survey is None else survey.kept)
 
     def chunks(first: int, stop: int, skip: int, most: int, advance: Callable[[int], None]) -> Iterator[Chunk]:
-        with closing(SourceReader(source, reading_threads(0))) as reader:
-            with closing(reader.pieces(np.arange(first, stop))) as pieces:
-                for blocks, chunk in pieces:
-                    applied = apply_steps(steps, chunk, key(Use.SURVEY, blocks[0]))
-                    if survey is not None:
-                        survey.check(blocks, applied)
-                    rows, chunk = len(applied.chunk), applied.chunk
-                    yield slice_chunk(chunk, min(skip, rows), min(skip + most, rows))
-                    skip, most = max(skip - rows, 0), most - min(max(rows - skip, 0), most)
-                    advance(int(sizes.nbytes[blocks].sum()))
+        with (
+            closing(SourceReader(source, reading_threads(0))) as reader,
+            closing(reader.pieces(np.arange(first, stop))) as pieces,
+        ):
+            for blocks, chunk in pieces:
+                applied = apply_steps(steps, chunk, key(Use.SURVEY, blocks[0]))
+                if survey is not None:
+                    survey.check(blocks, applied)
+                rows, chunk = len(applied.chunk), applied.chunk
+                yield slice_chunk(chunk, min(skip, rows), min(skip + most, rows))
+                skip, most = max(skip - rows, 0), most - min(max(rows - skip, 0), most)
+                advance(int(sizes.nbytes[blocks].sum()))
 
     if rows_per_shard:
         cuts = np.unique([*(rows[starts] // rows_per_shard * rows_per_shard), rows[-1]]).tolist()

@@ -19,6 +19,7 @@ from datapipes.formats.file import File, local_file
 from datapipes.index.listing import NoFilesError, is_hidden
 
 FORMAT, VERSION, MANIFEST = "datapipes-store", 1, "_manifest.json"
+_LEFTOVERS = "leftovers.json"
 _OURS = re.compile(r"part-\d+-\d+-[0-9a-f]{8}\.parquet|_pending-[0-9a-f]+")
 
 
@@ -74,14 +75,19 @@ class Folder:
             self._fs.rm(f"{self.root}/{name}", recursive=True)
 
     def remove_leftovers(self, manifest: dict[str, Any]) -> None:
-        """Only ever files that a writer made."""
-        used = {shard["file"] for shard in manifest["shards"]}
-        for name in self.names():
-            if _OURS.fullmatch(name) and name not in used:
-                self.remove(name)
+        """Only what `commit` listed: another rank may have begun the next store here since."""
+        pending = f"_pending-{manifest['generation']}"
+        for name in filter(_OURS.fullmatch, json.loads(self.read(f"{pending}/{_LEFTOVERS}") or "[]")):
+            self.remove(name)
+        self.remove(pending)
 
     def foreign_names(self) -> list[str]:
-        return [name for name in self.names() if not (_OURS.fullmatch(name) or is_hidden(name))]
+        """Other tools have a file of the manifest's name too. Ours says so, or is damaged and has shards beside it."""
+        names = self.names()
+        foreign = [name for name in names if not (_OURS.fullmatch(name) or is_hidden(name))]
+        if MANIFEST in names and not any(map(_OURS.fullmatch, names)):
+            return foreign if FORMAT.encode() in (self.read(MANIFEST) or b"") else [MANIFEST, *foreign]
+        return foreign
 
     @contextmanager
     def locked(self, scratch: str, name: str, wait: bool) -> Iterator[bool]:
@@ -137,6 +143,9 @@ class Folder:
     def commit(self, contents: dict[str, Any], scratch: str) -> None:
         manifest = {"format": FORMAT, "version": VERSION, **contents}
         text = json.dumps({**manifest, "checksum": _checksum(manifest)}, separators=(",", ":"))
+        used = {scratch, *(shard["file"] for shard in contents["shards"])}
+        leftovers = [name for name in self.names() if _OURS.fullmatch(name) and name not in used]
+        self.write(f"{scratch}/{_LEFTOVERS}", json.dumps(leftovers).encode(), scratch)
         self.write(MANIFEST, text.encode(), scratch)
 
 

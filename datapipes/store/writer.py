@@ -36,6 +36,7 @@ class Work:
     ]  # each takes a function for the bytes it has done
     nbytes: Sequence[int] | None  # of each task, for the progress bar
     source_bytes: int | None  # of the source files
+    done: Callable[[], bool] = lambda: False  # whether another rank has finished it, and perhaps replaced it since
 
 
 def usable_manifest(folder: Folder) -> dict[str, Any] | None:
@@ -81,18 +82,19 @@ class Writer:
         except OSError as error:
             if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
                 raise
+            kept = "it starts from the first row" if work.nbytes is None else "the finished shards are kept"
             raise OSError(
                 error.errno,
-                f"{os.strerror(error.errno)}, while writing the store {folder.shown}. Make room and run again: the "
-                "finished shards are kept, and an older store there is intact",
+                f"{os.strerror(error.errno)}, while writing the store {folder.shown}. Make room and run again: "
+                f"{kept}, and an older store there is intact",
             ) from error
         manifest = folder.required_manifest()
-        folder.remove_leftovers(manifest)
+        folder.remove_leftovers({**manifest, "generation": self._generation})
         return manifest
 
     def _committed(self) -> dict[str, Any] | None:
         manifest = usable_manifest(self._folder)
-        return manifest if manifest and manifest["generation"] == self._generation else None
+        return manifest if manifest and (manifest["generation"] == self._generation or self._work.done()) else None
 
     def _receipt(self, task: int) -> list[dict[str, Any]] | None:
         """A task's shards, if they are all there. A writer that was killed at its end has moved some out."""
