@@ -2,21 +2,26 @@
 
 from __future__ import annotations
 
+import io
 import math
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.parquet as pq
 
 from datapipes.chunk.convert import Column, as_column
 from datapipes.chunk.ragged import Ragged, as_binary, bytes_of, offsets_of
 from datapipes.errors import DataError
+from datapipes.formats.kinds import arrow_kind, conform
 from datapipes.store import codec
 
 # Plain data, in the manifest. For arrays: "values" is the dtype in the file and "dtype" the one in batches, "shape" is
 # that of a row with None where it varies, "ragged" is false for one array of all rows, and "as" is one of these.
+# Arrow's types have "type" in words, and all but text and bytes also "exact", since Parquet changes some time units.
 Form = dict[str, Any]
 PLAIN, LIST, BYTES, CODEC = "plain", "list", "bytes", "codec"
 _CODEC_ROW_BYTES = 16 << 10  # smaller rows compress better together, and would cost Python work each
@@ -25,7 +30,17 @@ _CODEC_ROW_BYTES = 16 << 10  # smaller rows compress better together, and would 
 def form_of(name: str, column: Column) -> Form:
     """All but "as", which `container_for` picks."""
     if isinstance(column, pa.Array):
-        return {"type": str(column.type).replace("large_", "")}
+        try:
+            leaves_of(column.type)
+        except pa.ArrowNotImplementedError:
+            raise DataError(
+                f"Column {name!r} holds {column.type} values, which Parquet cannot hold. In a map, turn them into "
+                "columns of numbers, arrays, text or bytes, or drop them."
+            ) from None
+        kind = arrow_kind(column.type)
+        if kind["form"] == "arrow":
+            return {"type": str(column.type), "exact": kind}
+        return {"type": str(column.type).removeprefix("large_")}
     if column.dtype == object:
         kinds = sorted({type(value).__name__ for value in column[:100]})
         raise DataError(
@@ -41,6 +56,13 @@ def form_of(name: str, column: Column) -> Form:
         }
     shape = [None, *column.values.shape[1:]] if column.shapes is None else [None] * column.axes
     return {"values": column.values.dtype.name, "dtype": column.dtype.name, "shape": shape, "ragged": True}
+
+
+@lru_cache(256)
+def leaves_of(kind: pa.DataType) -> tuple[str, ...]:
+    """What follows a column's name in the paths under which Parquet takes its options."""
+    pq.write_table(pa.schema([("x", kind)]).empty_table(), sink := io.BytesIO())
+    return tuple(leaf.path[1:] for leaf in pq.read_metadata(sink).schema)
 
 
 def container_for(form: Form, column: Column) -> str:
@@ -81,6 +103,8 @@ def to_stored(column: Column, form: Form) -> pa.Array:
 
 def from_stored(array: pa.Array, form: Form) -> Column:
     if form["as"] == PLAIN:
+        if "exact" in form:
+            return conform(array, form["exact"])
         return array if "type" in form else as_column(array)
     narrow, dtype, shape = np.dtype(form["values"]), np.dtype(form["dtype"]), form["shape"]
     flat, shapes = None in shape[1:], None

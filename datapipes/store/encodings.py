@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import io
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -13,8 +13,9 @@ import pyarrow.parquet as pq
 
 from datapipes.chunk.columns import size_in_bytes, slice_rows
 from datapipes.chunk.convert import Column, is_bytes, is_text
+from datapipes.chunk.ragged import Ragged
 from datapipes.store import codec
-from datapipes.store.columns import CODEC, Form, container_for, rows_of, to_stored
+from datapipes.store.columns import BYTES, CODEC, LIST, Form, container_for, leaves_of, rows_of, to_stored
 
 _SAMPLE_BYTES = 512 << 10
 _LEVELS = (1, 3, 9)
@@ -42,7 +43,7 @@ class Encoding:
 
 def choose(form: Form, column: Column, level: int | None) -> Encoding:
     """Without a `level`, that is chosen too."""
-    form = {**form, "as": container_for(form, column)}
+    form = {"as": container_for(form, column), **form}
     sample = slice_rows(column, 0, max(len(column) * _SAMPLE_BYTES // max(size_in_bytes(column), 1), 1))
     levels = _LEVELS if level is None else (level,)
     if form["as"] == CODEC:
@@ -51,7 +52,7 @@ def choose(form: Form, column: Column, level: int | None) -> Encoding:
         rows = [_middle(row) for row in present[:: max(len(present) // 4, 1)][:6]]
         tried = codec.recipes(len(form["shape"]))
         recipe = _best({each: sum(len(codec.encode(row, each, 3)) for row in rows) for each in tried})
-        sizes = {each: sum(len(codec.encode(row, recipe, each)) for row in rows) for each in levels}
+        sizes: dict[Any, int] = {each: sum(len(codec.encode(row, recipe, each)) for row in rows) for each in levels}
         return Encoding(form, level=_best(sizes), recipe=recipe)
     table = pa.table({"x": to_stored(sample, form)})
 
@@ -62,11 +63,19 @@ def choose(form: Form, column: Column, level: int | None) -> Encoding:
 
     parquet = _best({each: size(each, level or 3) for each in _candidates(table.schema[0].type)})
     large = size_in_bytes(sample) >= _SAMPLE_BYTES // 8  # too small a sample cannot show that compression is useless
-    return Encoding(form, parquet, _best({each: size(parquet, each) for each in (None,) * large + levels}))
+    sizes = {each: size(parquet, each) for each in (None,) * large + levels}
+    best = _best(sizes)
+    if form["as"] == LIST and large and sizes[best] > (sample.values if isinstance(sample, Ragged) else sample).nbytes:
+        return choose({**form, "as": BYTES}, column, level)  # a list spends bits on every item, bytes only on a row
+    return Encoding(form, parquet, best)
 
 
 def open_writer(sink: Any, schema: pa.Schema, encodings: Mapping[str, Encoding]) -> pq.ParquetWriter:
-    leaves = {leaf: encodings[field.name] for field in schema for leaf in _leaves(field)}
+    leaves: dict[str, Encoding] = {}
+    for field in schema:
+        for leaf in (field.name + tail for tail in leaves_of(field.type)):
+            own = encodings[field.name]  # names with dots can share a path, and only PLAIN suits every type
+            leaves[leaf] = replace(own, parquet="PLAIN") if leaf in leaves else own
     levels = {leaf: own.level for leaf, own in leaves.items() if own.level is not None and own.recipe is None}
     return pq.ParquetWriter(
         sink,
@@ -77,12 +86,6 @@ def open_writer(sink: Any, schema: pa.Schema, encodings: Mapping[str, Encoding])
         column_encoding={leaf: own.parquet for leaf, own in leaves.items() if own.parquet != _DICTIONARY},
         write_statistics=False,
     )
-
-
-def _leaves(field: pa.Field) -> list[str]:
-    """The paths under which Parquet takes a column's options."""
-    pq.write_table(pa.schema([field]).empty_table(), sink := io.BytesIO())
-    return [leaf.path for leaf in pq.read_metadata(sink).schema]
 
 
 def _candidates(kind: pa.DataType) -> list[str]:
