@@ -66,4 +66,4 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     """Lines for a report, with the first column on the left and the others on the right."""
     lines = [[f"{cell:,}" if isinstance(cell, int) else str(cell) for cell in row] for row in (header, *rows)]
     first, *widths = (max(map(len, column)) for column in zip(*lines, strict=True))
-    return "\n".join("  ".join([name.ljust(first), *map(str.rjust, cells, widths)]) for name, *cells in lines)
+    return "\n".join("  ".join([name.ljust(first), *map(str.rjust, cells, widths)]).rstrip() for name, *cells in lines)

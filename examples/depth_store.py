@@ -34,8 +34,8 @@ def make_frames(folder: Path, count: int = 8) -> Path:
     return folder
 
 
-def from_store(store: Path) -> Iterator[tuple[str, np.ndarray]]:
-    for batch in dp.open_store(store).distribute_even(batch_size=8):
+def from_store(batches: Iterable[dict]) -> Iterator[tuple[str, np.ndarray]]:
+    for batch in batches:
         for path, frame in zip(batch["path"], batch["image"], strict=True):
             yield path, frame.numpy()
 
@@ -69,14 +69,14 @@ def main() -> None:
         store = args.out or Path(scratch) / "depth.store"
         print(dp.write_store(dp.shard_files(files).batched_parse_image(), store, level=args.level))
 
-        paths = []
-        for path, frame in from_store(store):
+        paths, batches = [], dp.open_store(store).distribute_even(batch_size=8)
+        for path, frame in from_store(batches):
             if not np.array_equal(frame, from_png(path)):
                 sys.exit(f"{path}: the store's frame differs from what Pillow reads.")
             paths.append(path)
         print(f"\nLossless: all {len(paths):,} frames equal what Pillow reads.")
 
-        ours, pillow = cpu_seconds(lambda: from_store(store)), cpu_seconds(lambda: map(from_png, paths))
+        ours, pillow = cpu_seconds(lambda: from_store(batches)), cpu_seconds(lambda: map(from_png, paths))
         print(f"Frames per CPU second: store {len(paths) / ours:,.0f}, Pillow {len(paths) / pillow:,.0f}")
 
 

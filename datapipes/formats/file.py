@@ -77,7 +77,7 @@ class File:
     def changed(self) -> DataError:
         return DataError(
             f"{self.path}: the file was changed or removed after it was indexed. "
-            "Leave files as they are during a run. A new run indexes them again."
+            "Leave files as they are during a run. A pipe that is built anew sees them as they are now."
         )
 
     @contextmanager

@@ -13,6 +13,7 @@ from datapipes.errors import DataError, listed, warn
 from datapipes.formats.file import File, local_file
 from datapipes.formats.streams import plain_name
 
+STORE_SHARD = re.compile(r"part-\d{5,}-\d{4,}-[0-9a-f]{8}\.parquet")
 _DIGITS = re.compile(r"(\d+)")
 _CLUTTER = ("Thumbs.db", "desktop.ini", "_manifest.json")
 
@@ -51,9 +52,23 @@ class Paths:
                 found.setdefault(file.location, file)
         if not found:
             raise NoFilesError("shard_files was given no paths. Pass a file, a folder, a glob or a list of them.")
+        found = _without_stores(found)
         root = os.path.commonprefix(list(found))  # noqa: RUF071 (commonpath would mangle URLs)
         skip = root.rfind("/") + 1
         return [replace(found[location], name=location[skip:]) for location in sorted(found, key=natural_key)]
+
+
+def _without_stores(found: dict[str, File]) -> dict[str, File]:
+    """A store that lies among its own source files would otherwise become part of them."""
+    shards = [file for file in found.values() if STORE_SHARD.fullmatch(file.name)]
+    if not shards:
+        return found
+    folder = os.path.dirname(shards[0].path)
+    if len(shards) == len(found):
+        warn(f"{folder} is a store. Read as plain files, its arrays stay encoded. Use dp.open_store.")
+        return found
+    warn(f"Passing over the store {folder}, which lies among the files. To read it, use dp.open_store.")
+    return {location: file for location, file in found.items() if not STORE_SHARD.fullmatch(file.name)}
 
 
 def _as_text(path: Any) -> str:

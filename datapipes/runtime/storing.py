@@ -15,16 +15,17 @@ import torch.distributed as dist
 from torch.utils.data import IterDataPipe
 
 from datapipes.chunk.chunk import Chunk, chunk_bytes, slice_chunk
-from datapipes.errors import listed
+from datapipes.errors import listed, warn
 from datapipes.functions.fingerprint import fingerprint
 from datapipes.index.cache import digest
+from datapipes.index.listing import Paths
 from datapipes.index.source import SourceReader
 from datapipes.index.steps import apply_steps, surveyed
 from datapipes.index.survey import Survey, rows_key
 from datapipes.index.team import group_store
 from datapipes.plan.hashing import Use, key
 from datapipes.plan.spans import edges_of
-from datapipes.runtime.graph import all_stages
+from datapipes.runtime.graph import all_stages, stage_name
 from datapipes.runtime.recipe import Feed, recipe_of
 from datapipes.runtime.stream import Stream, as_chunks
 from datapipes.runtime.topology import find_ranks, reading_threads
@@ -77,6 +78,10 @@ def cache(pipe: Any, feed: Feed | None, folder: Folder, version: Any) -> dict[st
         raise FileExistsError(f"{folder.shown} holds a store from write_store. Give cache_chunks a folder of its own.")
     if old is None:
         _check_free(folder)
+    else:
+        warn(
+            f"{folder.shown} is written again: its shards, its source, its version, or a function or value it uses changed."
+        )
     return Writer(folder, replace(work, key=wanted), None, None, {"job": "", "rows_key": wanted}, old).run()
 
 
@@ -119,8 +124,22 @@ def _work(pipe: Any, rows_per_shard: int | None) -> Work:
             yield chunk
             advance(chunk_bytes(chunk))
 
-    name = digest([source.index().fingerprint for source in sources], fingerprint(list(map(_settings, stages))))
+    name = digest(
+        [rows_key(source, ()) for source in sources],
+        list(map(_listed_files, stages)),
+        fingerprint(list(map(_settings, stages))),
+    )
     return Work(name, [chunks], None, sum(file.size for source in sources for file in source.files()) or None)
+
+
+def _listed_files(stage: Any) -> list[tuple[str, int, str]]:
+    """The files that a stage names for a foreign one to open."""
+    lists = stage_name(stage) == "list_files" or isinstance(vars(stage).get("_paths"), Paths)
+    return (
+        [(file.path, file.size, file.stamp) for file in vars(stage).get("_paths", Paths(stage)).files()]
+        if lists
+        else []
+    )
 
 
 def _settings(stage: Any) -> Any:

@@ -8,7 +8,10 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
+import pyarrow as pa
 import zstandard
+
+from datapipes.chunk.ragged import allocate
 
 NO_AXIS = -1
 _HEAD = struct.Struct("<BbBBI")  # axes, the axis of the difference, bytes of a code, planes or not, palette entries
@@ -58,20 +61,32 @@ def decode(blob: bytes | memoryview, dtype: np.dtype) -> np.ndarray:
         position += size
     if not math.prod(shape):
         return np.zeros(shape, dtype)
-    codes = np.stack(streams[1:], axis=1).reshape(-1).view(f"<u{width}").reshape(*shape, -1)
+    codes = _interleaved(streams[1:], np.dtype(f"<u{width}")).reshape(*shape, -1)
     if axis != NO_AXIS:
-        signs = codes & 1
+        signs = np.bitwise_and(codes, 1, out=allocate(codes.shape, codes.dtype))
         codes >>= 1
         codes ^= np.negative(signs, out=signs)
         _sum_along(np.moveaxis(codes, axis, 0))
     if entries:
         bits = f"<u{_word(dtype)}"
-        codes = np.cumsum(streams[0].view(bits), dtype=bits).take(codes)
+        palette = pa.array(np.cumsum(streams[0].view(bits), dtype=bits))
+        codes = np.frombuffer(palette.take(codes.reshape(-1)).buffers()[1], bits, codes.size)  # NumPy widens indices
     return codes.view(dtype).reshape(shape)
 
 
+def _interleaved(planes: list[np.ndarray], dtype: np.dtype) -> np.ndarray:
+    if len(planes) == 1:
+        return planes[0].view(dtype).copy()
+    codes = allocate(planes[0].shape, dtype)
+    codes[:] = planes[-1]
+    for plane in planes[-2::-1]:
+        codes <<= 8
+        codes |= plane
+    return codes
+
+
 def _sum_along(steps: np.ndarray) -> None:
-    if steps[0].size < 256:
+    if steps[0].size < 256 or not steps[0].flags.c_contiguous:
         np.cumsum(steps, axis=0, dtype=steps.dtype, out=steps)
         return
     for before, line in pairwise(steps):  # whole lines at a time are quicker than cumsum

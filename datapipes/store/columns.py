@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from datapipes.chunk.convert import Column, as_column
-from datapipes.chunk.ragged import Ragged, as_binary, bytes_of, offsets_of
+from datapipes.chunk.ragged import Ragged, allocate, as_binary, bytes_of, offsets_of
 from datapipes.errors import DataError
 from datapipes.formats.kinds import arrow_kind, conform
 from datapipes.store import codec
@@ -115,7 +115,8 @@ def from_stored(array: pa.Array, form: Form) -> Column:
     if form["as"] == CODEC:
         empty = np.zeros([size or 0 for size in shape], narrow)
         rows = [codec.decode(memoryview(blob.as_buffer()), narrow) if blob.is_valid else empty for blob in array]
-        values, offsets = np.concatenate(rows, axis=None), offsets_of([row.size for row in rows])
+        offsets, flats = offsets_of([row.size for row in rows]), [row.reshape(-1) for row in rows]
+        values = flats[0] if len(rows) == 1 else np.concatenate(flats, out=allocate((int(offsets[-1]),), narrow))
         shapes = np.array([row.shape for row in rows], np.int64)
         if not form["ragged"]:
             return values.reshape(len(rows), *shape)

@@ -9,6 +9,7 @@ import uuid
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from typing import Any
 
 import filelock
@@ -16,16 +17,18 @@ import fsspec
 
 from datapipes.errors import DataError, listed
 from datapipes.formats.file import File, local_file
-from datapipes.index.listing import NoFilesError, is_hidden
+from datapipes.index.listing import STORE_SHARD, NoFilesError, is_hidden
 
 FORMAT, VERSION, MANIFEST = "datapipes-store", 1, "_manifest.json"
 _LEFTOVERS = "leftovers.json"
-_OURS = re.compile(r"part-\d+-\d+-[0-9a-f]{8}\.parquet|_pending-[0-9a-f]+")
+_OURS = re.compile(rf"{STORE_SHARD.pattern}|_pending-[0-9a-f]+")
 
 
 class Folder:
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        self.shown = os.path.expanduser(os.fspath(path)).rstrip("/") or "/"
+        self.shown = os.path.expanduser(os.fspath(path)).rstrip("/")
+        if not self.shown or "://" in self.shown or os.path.isfile(self.shown):
+            raise ValueError(f"A store needs the path of a folder of its own, got {os.fspath(path)!r}.")
         self._fs, self.root = fsspec.filesystem("file", auto_mkdir=True), os.path.abspath(self.shown)
 
     def names(self, inside: str = "") -> list[str]:
@@ -35,10 +38,15 @@ class Folder:
             return []
 
     def files(self, names: Iterable[str]) -> list[File]:
-        try:
-            return [local_file(f"{self.shown}/{name}") for name in names]
-        except FileNotFoundError as error:
-            raise DataError(f"{error.filename}: this shard of the store is missing. Fetch or write it again.") from None
+        files = []
+        for name in names:
+            if not os.path.exists(f"{self.root}/{name}"):
+                raise self._missing(name)
+            files.append(replace(local_file(f"{self.root}/{name}"), path=f"{self.shown}/{name}"))
+        return files
+
+    def _missing(self, name: str) -> DataError:
+        return DataError(f"{self.shown}/{name}: this shard of the store is missing. Fetch or write it again.")
 
     def size(self, name: str) -> int | None:
         with suppress(FileNotFoundError):

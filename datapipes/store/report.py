@@ -35,7 +35,9 @@ class StoreReport:
         rows: list[list[Any]] = [[own.name, own.raw_bytes, own.stored_bytes, own.codec] for own in self.columns]
         rows += [["(overhead)", "", self.overhead_bytes, ""]]
         rows += [["(all)", sum(own.raw_bytes for own in self.columns), self.stored_bytes, ""]]
-        lines = [f"{self.path}: {self.rows:,} rows in {self.shards:,} shard{'s' * (self.shards > 1)}"]
+        lines = [
+            f"{self.path}: {self.rows:,} row{'s' * (self.rows > 1)} in {self.shards:,} shard{'s' * (self.shards > 1)}"
+        ]
         lines += [table(["column", "raw bytes", "stored bytes", "codec"], rows)]
         if self.ratio is not None:
             lines += [f"{self.ratio:.3f} times the {self.source_bytes:,} bytes of the source files"]
@@ -58,7 +60,7 @@ def report_on(folder: Folder, manifest: dict[str, Any]) -> StoreReport:
 
 def _advice(columns: list[ColumnReport], overhead: int, excess: int) -> str:
     largest = max(columns, key=lambda column: column.stored_bytes)
-    if overhead >= excess:
+    if overhead >= min(excess, largest.stored_bytes):
         cure = (
             f"The store's own {overhead:,} bytes of footers and manifest outweigh what compression saves. Read the "
             "source in place, or raise rows_per_shard if you set it"

@@ -2,8 +2,10 @@
 
 from itertools import islice
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
-from torch.utils.data.datapipes.iter import IterableWrapper
+from torch.utils.data.datapipes.iter import FileLister, FileOpener, IterableWrapper
 
 import datapipes as dp
 from tests.support import ids_of, write_shards
@@ -130,3 +132,23 @@ def test_dataloader2_maps_each_row_once(job, stock_service):
     assert job.mapped() == ROWS
     assert column(job.pipe(), "id") == ROWS
     assert job.mapped() == []
+
+
+@pytest.mark.filterwarnings("ignore:Passing over the store")
+def test_a_cache_among_its_source_files_does_not_become_part_of_them(tmp_path):
+    pq.write_table(pa.table({"x": [1, 2]}), tmp_path / "a.parquet")
+    for _ in range(2):
+        pipe = dp.shard_files(tmp_path).batched_parse().cache_chunks(tmp_path / "cache")
+        assert [x for chunk in pipe for x in chunk["x"].tolist()] == [1, 2]
+
+
+def test_a_file_that_a_foreign_lister_finds_rebuilds_the_cache(tmp_path):
+    def rows():
+        files = FileOpener(FileLister(str(tmp_path / "source")), mode="b")
+        return sum(map(len, files.batched_parse_csv().cache_chunks(tmp_path / "cache")))
+
+    write_shards(tmp_path / "source", [3])
+    assert rows() == 3
+    write_shards(tmp_path / "source", [3, 4])
+    with pytest.warns(UserWarning, match="is written again"):
+        assert rows() == 7
