@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import closing
@@ -79,13 +80,13 @@ def cache(pipe: Any, feed: Feed | None, folder: Folder, version: Any) -> dict[st
     if old is None:
         _check_free(folder)
     else:
-        warn(
-            f"{folder.shown} is written again: its shards, its source, its version, or a function or value it uses changed."
-        )
+        warn(f"{folder.shown} is written again: its shards, source or version, or a function or value, changed.")
     return Writer(folder, replace(work, key=wanted), None, None, {"job": "", "rows_key": wanted}, old).run()
 
 
 def _check_free(folder: Folder) -> None:
+    if os.path.isfile(folder.shown):
+        raise FileExistsError(f"{folder.shown} is a file. Give the store a folder of its own.")
     if names := folder.foreign_names():
         raise FileExistsError(
             f"{folder.shown} holds other files ({listed(names, 3)}). Give the store a folder of its own."

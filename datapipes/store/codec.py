@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 import struct
 from dataclasses import dataclass
-from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
@@ -15,6 +14,7 @@ from datapipes.chunk.ragged import allocate
 
 NO_AXIS = -1
 _HEAD = struct.Struct("<BbBBI")  # axes, the axis of the difference, bytes of a code, planes or not, palette entries
+_BAND = 16
 _LARGEST_PALETTE = 1 << 16
 
 
@@ -89,8 +89,12 @@ def _sum_along(steps: np.ndarray) -> None:
     if steps[0].size < 256 or not steps[0].flags.c_contiguous:
         np.cumsum(steps, axis=0, dtype=steps.dtype, out=steps)
         return
-    for before, line in pairwise(steps):  # whole lines at a time are quicker than cumsum
-        line += before
+    # Whole lines at a time are quicker than cumsum: first within bands of lines, then from band to band.
+    for line in range(1, min(_BAND, len(steps))):
+        own = steps[line::_BAND]
+        own += steps[line - 1 :: _BAND][: len(own)]
+    for start in range(_BAND, len(steps), _BAND):
+        steps[start : start + _BAND] += steps[start - 1]
 
 
 def _word(dtype: np.dtype) -> int:

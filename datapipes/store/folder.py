@@ -27,7 +27,7 @@ _OURS = re.compile(rf"{STORE_SHARD.pattern}|_pending-[0-9a-f]+")
 class Folder:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.shown = os.path.expanduser(os.fspath(path)).rstrip("/")
-        if not self.shown or "://" in self.shown or os.path.isfile(self.shown):
+        if not self.shown or "://" in self.shown:
             raise ValueError(f"A store needs the path of a folder of its own, got {os.fspath(path)!r}.")
         self._fs, self.root = fsspec.filesystem("file", auto_mkdir=True), os.path.abspath(self.shown)
 
