@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 from datapipes.chunk.convert import Column, is_bytes, is_list, is_text, to_numpy
 from datapipes.chunk.ragged import Ragged, allocate, bytes_of
+from datapipes.chunk.stretches import MOST_BUFFER_BYTES, take_text
 from datapipes.errors import DataError, listed
 
 _OBJECT_BYTES = 256  # a guess: the true size of a Python object cannot be had cheaply
@@ -73,6 +74,19 @@ def concat(name: str, parts: Sequence[Column]) -> Column:
             "Give it one kind throughout: pass types= to the parser, or, from a map, return rows of "
             "differing lengths as a list of arrays."
         ) from error
+
+
+def take_from(name: str, parts: Sequence[Column], rows: np.ndarray) -> Column:
+    """`take_rows` of the joined parts. Long values are copied once, and not twice."""
+    if sum(map(size_in_bytes, parts)) < MOST_BUFFER_BYTES and all(type(part) is type(parts[0]) for part in parts):
+        first = parts[0]
+        if (
+            isinstance(first, pa.Array)
+            and (is_text(first.type) or is_bytes(first.type))
+            and not any(p.null_count for p in parts)
+        ):
+            return take_text(parts, rows)
+    return take_rows(concat(name, parts), rows)
 
 
 def _is_null(column: Column) -> bool:

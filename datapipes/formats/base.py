@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from datapipes.chunk import Chunk
+from datapipes.chunk.chunk import Chunk, take_chunk
 from datapipes.errors import DataError, listed
 from datapipes.formats.cursors import Cursors
 from datapipes.formats.file import File
@@ -96,6 +96,23 @@ class Format(ABC):
     @abstractmethod
     def decode(self, parts: Sequence[Part], fetched: Sequence[Any], columns: dict[str, Any]) -> Chunk:
         """Turn fetched parts, of any files, into one chunk. Several threads may do so at once."""
+
+    def decode_rows(
+        self, parts: Sequence[Part], fetched: Sequence[Any], columns: dict[str, Any], rows: np.ndarray | None
+    ) -> Chunk:
+        """These rows of the parts, or all. A format may pick them as it decodes, which saves a copy."""
+        chunk = self.decode(parts, fetched, columns)
+        check_count(len(chunk), sum(part.rows for part in parts))
+        return chunk if rows is None else take_chunk(chunk, rows)
+
+
+class UnlikeIndexError(Exception):
+    """Blocks do not hold what the index says."""
+
+
+def check_count(found: int, expected: int) -> None:
+    if found != expected:
+        raise UnlikeIndexError(f"expected {expected:,} rows, found {found:,}")
 
 
 def block_table(blocks: Any) -> np.ndarray:

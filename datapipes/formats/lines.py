@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import codecs
+import os
 import zlib
 from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -20,9 +21,11 @@ from datapipes.formats.cursors import Cursor, Cursors
 from datapipes.formats.file import File
 from datapipes.formats.streams import MAGIC, checked_encoding, compression_of, open_stream
 
-SCAN_BYTES = 2 << 20
+SCAN_BYTES = 4 << 20
+_HEAD_BYTES = 2 << 20
 MAX_ROW_BYTES = 256 << 20
-LF, CR = 10, 13
+LF, CR, QUOTE, TOP_MARK = b'\n\r",'
+SAMPLE_BYTES, BYTES_A_MARK = 1 << 13, 12
 _SLAB = 1 << 20
 NOT_UTF8 = 'the text is not UTF-8. Pass its encoding, such as encoding="latin-1", "cp1252" or "utf-16"'
 _NOT_TEXT = {
@@ -45,11 +48,39 @@ def positions_of(array: np.ndarray, members: bytes) -> np.ndarray:
     return np.concatenate(found)
 
 
-def join_lines(pieces: Sequence[bytes]) -> np.ndarray:
-    """Stretches of whole rows as one, with a line end after each."""
-    ended = [each for piece in pieces for each in ((piece,) if piece.endswith(b"\n") else (piece, b"\n"))]
-    joined = allocate((sum(map(len, ended)),), np.dtype(np.uint8))
-    return np.concatenate([np.frombuffer(piece, np.uint8) for piece in ended], out=joined)
+class Marks(NamedTuple):
+    """Where the bytes up to the comma stand, and what they are. They take in line ends, quotes, tabs and commas."""
+
+    places: np.ndarray
+    values: np.ndarray
+
+
+def marks_of(array: np.ndarray) -> Marks | None:
+    """One comparison finds them all. None where they are too many for that to pay, as between words."""
+    sample = array[:SAMPLE_BYTES]
+    if np.count_nonzero(sample <= TOP_MARK) * BYTES_A_MARK > len(sample):
+        return None
+    mask = allocate((min(len(array), _SLAB),), np.dtype(bool))
+    slabs = [(start, array[start : start + _SLAB]) for start in range(0, len(array), _SLAB)]
+    found = [np.less_equal(slab, TOP_MARK, out=mask[: len(slab)]).nonzero()[0] + start for start, slab in slabs]
+    places = np.concatenate(found or [np.zeros(0, np.int64)])
+    return Marks(places, array.take(places))
+
+
+def join_lines(pieces: Sequence[bytes | Part]) -> np.ndarray:
+    """Stretches of whole rows as one, with a line end after each. A part is read straight into its place."""
+    sizes = [piece.stop - piece.start if isinstance(piece, Part) else len(piece) for piece in pieces]
+    joined, position = allocate((sum(sizes) + len(sizes),), np.dtype(np.uint8)), 0
+    out = joined.data
+    for piece, size in zip(pieces, sizes, strict=True):
+        if isinstance(piece, Part):
+            piece.file.read_into(piece.start, [out[position : position + size]])
+        else:
+            out[position : position + size] = piece
+        position += size
+        if out[position - 1] != LF:
+            out[position], position = LF, position + 1
+    return joined[:position]
 
 
 def as_text(array: np.ndarray, edges: np.ndarray) -> pa.Array:
@@ -78,6 +109,7 @@ class Piece:
     breaks: np.ndarray  # the ends of lines, which may lie inside rows
     offset: int  # of `data` in the file
     first_line: int
+    marks: Marks | None = None  # of all of `data`
 
     @property
     def array(self) -> np.ndarray:
@@ -141,7 +173,7 @@ class Scanner:
         self._fault: str | None = None
         self._offset = self._checksum = self.rows_seen = 0
         self.line = 1
-        self.head = self._read(max(SCAN_BYTES, 1 << 16))  # the bytes not yet handed out
+        self.head = self._read(min(max(SCAN_BYTES, 1 << 16), _HEAD_BYTES))  # the bytes not yet handed out
         for magic, found in _NOT_TEXT.items():
             if self.head.startswith(magic):
                 raise self.error(1, found)
@@ -164,15 +196,17 @@ class Scanner:
     def more(self, needed: int) -> bool:
         """Whether anything is left. The next `needed` bytes must end before the first read of the file does."""
         if needed == len(self.head) and self._read(1):
-            raise self.error(self.line, f"the header does not end in the first {SCAN_BYTES >> 20} MiB. Shorten it")
+            raise self.error(self.line, f"the header does not end in the first {_HEAD_BYTES >> 20} MiB. Shorten it")
         return bool(self.head)
 
     def pieces(self, row_ends: Callable[[Piece, bool], np.ndarray] | None = None) -> Iterator[Piece]:
         """The rest of the file. `row_ends` picks the rows out of a piece whose rows are its lines."""
         data, final = self.head, False
         while True:
-            breaks = line_ends(data, final)
-            piece = Piece(data, np.concatenate([[0], breaks]), breaks, self._offset, self.line)
+            marks = marks_of(np.frombuffer(data, np.uint8))
+            plain = marks is not None and CR not in marks.values.tobytes()
+            breaks = marks.places[marks.values == LF] + 1 if marks and plain else line_ends(data, final)
+            piece = Piece(data, np.concatenate([[0], breaks]), breaks, self._offset, self.line, marks)
             ends = breaks if row_ends is None else row_ends(piece, final)
             if final and len(data) > (ends[-1] if len(ends) else 0):
                 ends = np.append(ends, len(data))
@@ -190,8 +224,9 @@ class Scanner:
             if final:
                 return
             self._offset, self.line = self._offset + used, piece.line_at(used)
-            fresh = self._read(max(SCAN_BYTES, min(len(data) - used, MAX_ROW_BYTES // 4)))
-            data, final = data[used:] + fresh, not fresh
+            rest = len(data) - used
+            data = self._read(max(SCAN_BYTES, min(rest, MAX_ROW_BYTES // 4)), data[used:])
+            final = len(data) == rest
 
     def reject(self, line: int, found: str) -> None:
         """Note a bad row. The first one is kept for the message."""
@@ -224,10 +259,15 @@ class Scanner:
         holes, skipped = np.concatenate(self._holes), np.concatenate(self._skipped)
         return Scan(blocks, self._checksum, facts, holes, skipped, self._fault)
 
-    def _read(self, count: int) -> bytes:
-        data = self._stream.read(count)
-        self._checksum = zlib.crc32(data, self._checksum)
-        self._tell(len(data))
+    def _read(self, count: int, rest: bytes = b"") -> bytes:
+        """`rest`, which the last read ended with, and up to `count` more bytes."""
+        if self._sequential or self.file.remote:
+            data = rest + self._stream.read(count)
+        else:  # reading the rest again is cheaper than joining it on
+            self._stream.seek(-len(rest), os.SEEK_CUR)
+            data = self._stream.read(len(rest) + count)
+        self._checksum = zlib.crc32(memoryview(data)[len(rest) :], self._checksum)
+        self._tell(len(data) - len(rest))
         return data
 
 
@@ -237,6 +277,8 @@ def bad_row(file: File, fault: str) -> DataError:
 
 class LineFormat(Format):
     """A text format. Subclasses say where rows end, and parse them."""
+
+    reads_in_place = False  # whether `decode` hands all that was fetched to `join_lines`
 
     def __init__(self, encoding: str) -> None:
         self.encoding = checked_encoding(encoding)
@@ -250,8 +292,11 @@ class LineFormat(Format):
             scanner = Scanner(file, stream, strict, self._sequential(file), advance)
             return scanner.finish(self.survey(scanner))
 
-    def fetch(self, part: Part, columns: dict[str, Any], cursors: Cursors) -> bytes:
+    def fetch(self, part: Part, columns: dict[str, Any], cursors: Cursors) -> bytes | Part:
+        """For `join_lines`."""
         file = part.file
+        if self.reads_in_place and not (file.remote or len(part.holes) or self._sequential(file)):
+            return part
         if self._sequential(file):
             with file.blamed(self.name):
                 found = cursors.read(part.run, part.start, part.stop, part.continues, lambda: self._cursor(file))

@@ -60,6 +60,7 @@ class TextFormat(LineFormat):
 
     def fetch(self, part: Part, columns: dict[str, Any], cursors: Cursors) -> bytes:
         data = super().fetch(part, columns, cursors)
+        assert isinstance(data, bytes)
         return data.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if part.detail else data
 
     def decode(self, parts: Sequence[Part], fetched: Sequence[bytes], columns: dict[str, Any]) -> Chunk:

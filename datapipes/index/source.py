@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -14,7 +14,7 @@ import pyarrow as pa
 
 from datapipes.chunk.chunk import Chunk, chunk_of, columns_of
 from datapipes.errors import DataError, listed, warn
-from datapipes.formats.base import Format, Part
+from datapipes.formats.base import Format, Part, UnlikeIndexError
 from datapipes.formats.cursors import Cursors
 from datapipes.formats.file import File
 from datapipes.formats.registry import BySuffix
@@ -25,6 +25,7 @@ from datapipes.threads import ordered_map
 
 PIECE_BYTES = 4 << 20  # smaller pieces mean more calls, and each call hands the GIL to another thread
 _REMOTE_THREADS = 32
+Choose = Callable[[np.ndarray], np.ndarray | None]
 
 
 @dataclass(eq=False)
@@ -98,9 +99,14 @@ class SourceReader:
     def close(self) -> None:
         self._cursors.close()
 
-    def pieces(self, blocks: np.ndarray) -> Generator[tuple[np.ndarray, Chunk], None, None]:
-        """The blocks in order, joined into pieces of a good size for parsing and mapping."""
-        with closing(ordered_map(self._read, self._jobs(self._cut(blocks)), self._threads)) as pieces:
+    def pieces(
+        self, blocks: np.ndarray, choose: Choose | None = None
+    ) -> Generator[tuple[np.ndarray, Chunk], None, None]:
+        """The blocks in order, joined into pieces of a good size for parsing and mapping.
+
+        `choose` is given each piece's blocks in turn, on this thread, and may name the rows that are wanted of them.
+        """
+        with closing(ordered_map(self._read, self._jobs(self._cut(blocks), choose), self._threads)) as pieces:
             yield from pieces
 
     def _cut(self, blocks: np.ndarray) -> list[np.ndarray]:
@@ -108,12 +114,12 @@ class SourceReader:
         piece = (np.cumsum(sizes) - sizes) // PIECE_BYTES
         return [blocks[start:stop] for start, stop in pairwise(np.flatnonzero(np.diff(piece, prepend=-1, append=-1)))]
 
-    def _jobs(self, pieces: Iterable[np.ndarray]) -> Iterator[_Job]:
+    def _jobs(self, pieces: Iterable[np.ndarray], choose: Choose | None) -> Iterator[_Job]:
         last = None
         for blocks in pieces:
             parts = self._index.parts(blocks, self._index.sizes.joined)
             follows = last.fetched if last and last.parts[-1].continues and last.parts[-1].run == parts[0].run else None
-            yield (last := _Job(blocks, parts, follows, threading.Event()))
+            yield (last := _Job(blocks, parts, choose(blocks) if choose else None, follows, threading.Event()))
 
     def _read(self, job: _Job) -> tuple[np.ndarray, Chunk]:
         format, columns = self._source.format, self._index.columns
@@ -123,18 +129,15 @@ class SourceReader:
             fetched = [format.fetch(part, columns, self._cursors) for part in job.parts]
         finally:
             job.fetched.set()
-        expected = sum(part.rows for part in job.parts)
         try:
-            chunk = format.decode(job.parts, fetched, columns)
-        except pa.ArrowException as error:
+            chunk = format.decode_rows(job.parts, fetched, columns, job.rows)
+        except (pa.ArrowException, UnlikeIndexError) as error:
             raise _unlike_index(job.parts, str(error)[:200]) from error
-        if len(chunk) != expected:
-            raise _unlike_index(job.parts, f"expected {expected:,} rows, found {len(chunk):,}")
         if self._source.origin:
-            numbers, rows = self._index.origins(job.blocks)
+            numbers, rows = (each if job.rows is None else each[job.rows] for each in self._index.origins(job.blocks))
             distinct, which = np.unique(numbers, return_inverse=True)
-            paths = pa.array([self._index.files[number].path for number in distinct]).take(which)
-            chunk = chunk_of({**columns_of(chunk), "file": paths, "row": rows}, expected)
+            paths = pa.array([self._index.files[number].path for number in distinct], pa.string()).take(which)
+            chunk = chunk_of({**columns_of(chunk), "file": paths, "row": rows}, len(rows))
         return job.blocks, chunk
 
 
@@ -142,6 +145,7 @@ class SourceReader:
 class _Job:
     blocks: np.ndarray
     parts: list[Part]
+    rows: np.ndarray | None
     follows: threading.Event | None  # set once the piece before, in the same run, is fetched
     fetched: threading.Event
 

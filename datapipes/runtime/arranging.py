@@ -8,8 +8,6 @@ from __future__ import annotations
 
 import numpy as np
 
-from datapipes.chunk.chunk import Chunk, take_chunk
-
 WIDE_ROW_BYTES = 2048  # beyond this, a jump costs less than copying the row once more
 
 
@@ -21,15 +19,16 @@ class Arranger:
         self._turns[picked] = np.arange(len(picked))
         self._seen = self._kept = 0
 
-    def arrange(self, chunk: Chunk, reorder: bool) -> Chunk:
-        turns = self._turns[self._seen : self._seen + len(chunk)]
+    def arrange(self, count: int, reorder: bool) -> np.ndarray | None:
+        """The rows to keep of the next piece, or None for all `count` as they stand."""
+        turns = self._turns[self._seen : self._seen + count]
         rows = np.flatnonzero(turns >= 0)
         if reorder:
-            bits = len(chunk).bit_length()
+            bits = count.bit_length()
             rows = np.sort(turns[rows] << bits | rows) & ((1 << bits) - 1)  # quicker than argsort
         turns[rows] = np.arange(self._kept, self._kept + len(rows))
-        self._seen, self._kept = self._seen + len(chunk), self._kept + len(rows)
-        return take_chunk(chunk, rows) if reorder or len(rows) < len(chunk) else chunk
+        self._seen, self._kept = self._seen + count, self._kept + len(rows)
+        return rows if reorder or len(rows) < count else None
 
     def places(self, picked: np.ndarray) -> np.ndarray:
         """Where rows stand among the arranged pieces."""

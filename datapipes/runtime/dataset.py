@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Generator
 from contextlib import ExitStack, closing
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from datapipes.chunk import Chunk
+from datapipes.chunk.chunk import Chunk, take_chunk
 from datapipes.index.cache import digest
 from datapipes.index.source import SourceReader
 from datapipes.index.steps import apply_steps, surveyed
@@ -107,16 +108,19 @@ class Dataset(Supply):
         arranger = Arranger(wanted, sum(int(self.sizes[n].rows[blocks].sum()) for n, blocks in visit.reads))
         for source, blocks in visit.reads:
             steps, survey, sizes = self.recipe.feeds[source].steps, self._surveys[source], self.sizes[source]
-            with closing(readers[source].pieces(blocks)) as pieces:
+            choose = partial(self._arrange, arranger, sizes)
+            with closing(readers[source].pieces(blocks, None if survey else choose)) as pieces:
                 for own, chunk in pieces:
-                    narrow = sizes.nbytes[own].sum() < WIDE_ROW_BYTES * len(chunk)
                     if survey is not None:
                         applied = apply_steps(steps[: surveyed(steps)], chunk, key(seed, len(chunks), 0))
                         survey.check(own, applied)
-                        chunk = applied.chunk
-                    chunk = arranger.arrange(chunk, self.recipe.shuffle.on and narrow)
+                        chunk = applied.chunk if (rows := choose(own)) is None else take_chunk(applied.chunk, rows)
                     chunks.append(apply_steps(steps[surveyed(steps) :], chunk, key(seed, len(chunks))).chunk)
         return Window(chunks, replace(picks, rows=arranger.places(picks.rows)), {})
+
+    def _arrange(self, arranger: Arranger, sizes: Sizes, blocks: np.ndarray) -> np.ndarray | None:
+        count = int(sizes.rows[blocks].sum())
+        return arranger.arrange(count, self.recipe.shuffle.on and sizes.nbytes[blocks].sum() < WIDE_ROW_BYTES * count)
 
     def groups(self, job: Job, worker: int, pad_value: Any, threads: int) -> Generator[Group, None, None]:
         return lane_groups(self.windows(job, worker, threads), pad_value)

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from datapipes.chunk.ragged import Ragged
-from datapipes.runtime.stretches import INLINE_BYTES, MOST_BUFFER_BYTES, VIEW, joined, views_of
+from datapipes.chunk.stretches import INLINE_BYTES, MOST_BUFFER_BYTES, VIEW, joined, views_of
 
 
 class Padder:

@@ -35,6 +35,6 @@ def find_ranks(rank: int | None, world_size: int | None) -> Ranks:
 
 
 def reading_threads(workers: int) -> int:
-    """The parsing threads of one reader: its share of this machine's cores, less the one that maps and batches."""
+    """The parsing threads of one reader: its share of this machine's cores, where that is more than one."""
     share = cores() // (int(os.environ.get("LOCAL_WORLD_SIZE") or 1) * max(workers, 1))
-    return max(min(share - 1, 4), 0)
+    return min(share, 4) if share > 1 else 0

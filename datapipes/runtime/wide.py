@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from datapipes.chunk.convert import Column
-from datapipes.runtime.stretches import MOST_BUFFER_BYTES, joined, views_of
+from datapipes.chunk.stretches import MOST_BUFFER_BYTES, joined, views_of
 
 _LEAST_ROW_BYTES = 512
 

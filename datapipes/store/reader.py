@@ -11,7 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from datapipes.chunk.chunk import Chunk, chunk_of, concat_chunks
+from datapipes.chunk.chunk import Chunk, chunk_of, concat_chunks, parts_by_name
+from datapipes.chunk.columns import take_from
 from datapipes.errors import DataError
 from datapipes.formats.base import Format, Part, Scan, Schema, block_table, match_columns
 from datapipes.formats.cursors import Cursors
@@ -55,6 +56,11 @@ class StoreFormat(Format):
         return lambda: decode_groups(file, footer, groups, leaves, held)
 
     def decode(self, parts: Sequence[Part], fetched: Sequence[Any], columns: dict[str, Any]) -> Chunk:
+        return self.decode_rows(parts, fetched, columns, None)
+
+    def decode_rows(
+        self, parts: Sequence[Part], fetched: Sequence[Any], columns: dict[str, Any], rows: np.ndarray | None
+    ) -> Chunk:
         chunks = []
         for part, table in zip(parts, fetched, strict=True):
             for batch in table().to_batches():
@@ -63,7 +69,9 @@ class StoreFormat(Format):
                     column = from_stored(batch.column(spelt), form)
                     found[name] = column if kind is None else conform(column, kind)
                 chunks.append(chunk_of(found, len(batch)))
-        return concat_chunks(chunks)
+        if rows is None:
+            return concat_chunks(chunks)
+        return chunk_of({name: take_from(name, own, rows) for name, own in parts_by_name(chunks).items()}, len(rows))
 
 
 @dataclass(eq=False)

@@ -8,9 +8,10 @@ from collections.abc import Mapping, Sequence
 from itertools import groupby
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
-from datapipes.chunk.chunk import Chunk, concat_chunks
+from datapipes.chunk.chunk import Chunk, concat_chunks, take_chunk
 from datapipes.errors import DataError, column_names, listed, one_of, whole_number
 from datapipes.formats.base import Part, Scan, Schema, find_column, match_columns, union_of_names
 from datapipes.formats.csv.cells import Cell, convert, with_nulls
@@ -41,6 +42,7 @@ class CsvFormat(LineFormat):
     """
 
     name = "csv"
+    reads_in_place = True
     suffixes = (".csv", ".tsv", ".tab")
 
     def __init__(
@@ -120,7 +122,14 @@ class CsvFormat(LineFormat):
                 settled[name] = list(settle_type(name, tallies, self._decimal, notices))
         return Schema(settled, details, notices)
 
-    def decode(self, parts: Sequence[Part], fetched: Sequence[bytes], columns: dict[str, Any]) -> Chunk:
+    def decode(self, parts: Sequence[Part], fetched: Sequence[Any], columns: dict[str, Any]) -> Chunk:
+        return self.decode_rows(parts, fetched, columns, None)
+
+    def decode_rows(
+        self, parts: Sequence[Part], fetched: Sequence[Any], columns: dict[str, Any], rows: np.ndarray | None
+    ) -> Chunk:
+        if rows is not None and any(part.detail != parts[0].detail for part in parts):
+            return take_chunk(self.decode(parts, fetched, columns), rows)
         declared = self._declared(list(columns))
         types = [
             declared[column] if label == "declared" else pa.type_for_alias(label.rstrip("?"))
@@ -132,9 +141,9 @@ class CsvFormat(LineFormat):
             ways = {name: (label, False) for name, (label, _) in columns.items()} if spaced else columns
             wanted = list(zip(ways.items(), detail["places"], types, strict=True))
             read_as = {place: kind if direct else pa.string() for (_, (_, direct)), place, kind in wanted}
-            pieces = [piece for _, piece in group]
+            own, pieces = zip(*group, strict=True)
             layout = Layout(detail["delimiter"], detail["width"], self._decimal)
-            found = split_rows(join_lines(pieces), pieces, layout, read_as, check_utf8=False)
+            found = split_rows(join_lines(pieces), layout, read_as, sum(part.rows for part in own), rows)
             if spaced:
                 found = {place: without_spaces(cells) if place else cells for place, cells in found.items()}
             finished = {name: self._finish(found[place], kind, *how) for (name, how), place, kind in wanted}

@@ -81,10 +81,10 @@ class CsvScan:
             return {}
         types = dict.fromkeys(range(width), pa.string())
         layout = Layout(self._header.delimiter, width, ".")
-        columns = split_rows(piece.without(holes), [piece.data], layout, types, check_utf8=not piece.data.isascii())
-        if len(columns[0]) != rows:
-            raise pa.ArrowInvalid(f"counted {rows} rows and parsed {len(columns[0])}")
-        return columns
+        marks = None if holes.any() else piece.marks
+        return split_rows(
+            piece.without(holes), layout, types, int(rows), check_utf8=not piece.data.isascii(), scanned=marks
+        )
 
     def _mark(self, bad: np.ndarray, rows: np.ndarray, found: Callable[[int], str]) -> None:
         if rows.any():
@@ -98,6 +98,8 @@ class CsvScan:
             return np.zeros(len(piece), bool)
         extra = np.diff(piece.edges) - len(text)
         rows = np.flatnonzero((extra >= 0) & (extra <= 5))
+        if not len(rows):
+            return np.zeros(len(piece), bool)
         ends = starts[rows] + len(text) + extra[rows]
         rows = rows[(piece.array[ends[:, None] - np.minimum([1, 2, 3], len(text))] == text[-1]).any(axis=1)]
         rows = rows[np.isin(piece.array[starts[rows]], (text[0], 0xEF))]

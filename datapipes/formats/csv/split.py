@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import codecs
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,10 +10,10 @@ import pyarrow as pa
 import pyarrow.csv
 
 from datapipes.formats.csv.cells import FALSE, MISSING, TRUE, with_nulls
-from datapipes.formats.lines import LF, positions_of
+from datapipes.formats.lines import BYTES_A_MARK, CR, LF, QUOTE, SAMPLE_BYTES, TOP_MARK, Marks, marks_of, positions_of
 
-_SAMPLE_BYTES = 1 << 13
-_LONG_CELL_BYTES = 12  # on average. Below that, Arrow's reader is the faster one.
+_MOST_CUT_COLUMNS = 32
+_BRIEF_BYTES = 64
 
 
 @dataclass(frozen=True)
@@ -25,46 +24,83 @@ class Layout:
 
 
 def split_rows(
-    data: np.ndarray, made_from: Sequence[bytes], layout: Layout, types: dict[int, pa.DataType], check_utf8: bool
+    data: np.ndarray,
+    layout: Layout,
+    types: dict[int, pa.DataType],
+    expected: int,
+    rows: np.ndarray | None = None,
+    *,
+    check_utf8: bool = False,
+    scanned: Marks | None = None,
 ) -> dict[int, pa.Array]:
-    """The columns at the places in `types`. Raises `ArrowInvalid` for a row that does not fit.
+    """The columns at the places in `types`, of all rows or of some. Raises `ArrowInvalid` unless `expected` rows fit.
 
-    `made_from` holds the bytes of `data`, in the form that is quickest to search.
+    A scan passes the marks that it has found. It gets only the start of long words, which tells what they are.
     """
-    sample = data[:_SAMPLE_BYTES].tobytes()
-    long_cells = (sample.count(layout.delimiter.encode()) + sample.count(b"\n")) * _LONG_CELL_BYTES <= len(sample)
-    if long_cells and layout.width <= 32 and layout.decimal == "." and not any(b'"' in each for each in made_from):
-        cells = _cut_cells(data, layout, crlf=any(b"\r" in each for each in made_from))
-        if cells is not None:
-            return {place: _column(*cells, place, kind, check_utf8) for place, kind in types.items()}
-    if sample.startswith(codecs.BOM_UTF8):  # Arrow would drop it, but here it is part of a cell
+    cuts = layout.width <= _MOST_CUT_COLUMNS and layout.decimal == "."
+    marks = _marks(data, layout.delimiter.encode(), scanned) if cuts else None
+    cells = _cut_cells(data, marks, layout, scanned is not None and not check_utf8) if marks else None
+    if cells is not None:
+        array, per_row = cells
+        _check_count(len(array) // per_row, expected)
+        firsts = (np.arange(expected) if rows is None else rows) * per_row
+        return {place: _typed(array.take(firsts + 2 * place), kind, check_utf8) for place, kind in types.items()}
+    if data[:3].tobytes() == codecs.BOM_UTF8:  # Arrow would drop it, but here it is part of a cell
         data = np.insert(data, 0, LF)
-    return _read_with_arrow(data, layout, types, check_utf8)
+    table = _read_with_arrow(data, layout, types, check_utf8)
+    _check_count(len(table), expected)
+    columns = zip(types, (table if rows is None else table.take(rows)).columns, strict=True)
+    return {place: c.chunk(0) if c.num_chunks == 1 else c.combine_chunks() for place, c in columns}
 
 
-def _cut_cells(data: np.ndarray, layout: Layout, crlf: bool) -> tuple[pa.Array, int] | None:
+def _marks(data: np.ndarray, delimiter: bytes, scanned: Marks | None) -> Marks | None:
+    """Every separator, quote and line end at least. None where cells are so short that Arrow's reader is faster."""
+    if delimiter[0] <= TOP_MARK and (marks := scanned or marks_of(data)):
+        return marks
+    sample = data[:SAMPLE_BYTES].tobytes()
+    if b'"' in sample or (sample.count(delimiter) + sample.count(b"\n")) * BYTES_A_MARK > len(sample):
+        return None
+    places = positions_of(data, delimiter + b'\n\r"')
+    return Marks(places, data.take(places))
+
+
+def _check_count(found: int, expected: int) -> None:
+    if found != expected:
+        raise pa.ArrowInvalid(f"expected {expected:,} rows, found {found:,}")
+
+
+def _cut_cells(data: np.ndarray, marks: Marks, layout: Layout, brief: bool) -> tuple[pa.Array, int] | None:
     """View rows without quotes as cell, separator, cell, separator, and say how many of these make a row.
 
-    Arrow's reader looks at each byte in turn, while this searches many at a time. Returns None for irregular rows.
+    Arrow's reader looks at each byte in turn, while marks are found many at a time. Returns None for irregular rows.
     """
-    line_end = b"\r\n" if crlf else b"\n"
-    pattern = np.frombuffer(layout.delimiter.encode() * (layout.width - 1) + line_end, np.uint8)
-    marks = positions_of(data, layout.delimiter.encode() + line_end)
-    if not len(marks) or len(marks) % len(pattern) or marks[-1] != len(data) - 1:
+    count = marks.places.searchsorted(len(data))
+    places, values = marks.places[:count], marks.values[:count].tobytes()
+    if QUOTE in values:
         return None
-    rows = marks.reshape(-1, len(pattern))
-    if (data[rows] != pattern).any() or (crlf and (rows[:, -1] - rows[:, -2] != 1).any()):
+    line_end = b"\r\n" if CR in values else b"\n"
+    pattern = layout.delimiter.encode() * (layout.width - 1) + line_end
+    if values.translate(None, pattern):  # spaces and the like
+        separates = np.isin(marks.values[:count], list(pattern))
+        places, values = places[separates], marks.values[:count][separates].tobytes()
+    if not values or values != pattern * (len(values) // len(pattern)) or places[-1] != len(data) - 1:
+        return None
+    rows = places.reshape(-1, len(pattern))
+    if len(line_end) > 1 and (rows[:, -1] - rows[:, -2] != 1).any():
         return None
     if layout.width == 1 and (np.diff(rows[:, -1], prepend=-1) == len(line_end)).any():  # blank lines
         return None
-    offsets = np.zeros(2 * len(marks) + 1, np.int32)
-    offsets[1::2], offsets[2::2] = marks, marks + 1
+    offsets = np.zeros(2 * len(places) + 1, np.int32)
+    offsets[1::2], offsets[2::2] = places, places + 1
+    if brief:
+        starts = offsets[:-1:2]
+        words = (data.take(starts) | 32) - np.uint8(ord("a")) < 26
+        np.minimum(offsets[1::2], starts + _BRIEF_BYTES, out=offsets[1::2], where=words)
     buffers = [None, pa.py_buffer(offsets), pa.py_buffer(data)]
-    return pa.Array.from_buffers(pa.string(), 2 * len(marks), buffers), 2 * len(pattern)
+    return pa.Array.from_buffers(pa.string(), 2 * len(places), buffers), 2 * len(pattern)
 
 
-def _column(cells: pa.Array, per_row: int, place: int, kind: pa.DataType, check_utf8: bool) -> pa.Array:
-    column = cells.take(np.arange(2 * place, len(cells), per_row))
+def _typed(column: pa.Array, kind: pa.DataType, check_utf8: bool) -> pa.Array:
     if check_utf8:
         column.validate(full=True)
     if kind == pa.string():
@@ -72,11 +108,9 @@ def _column(cells: pa.Array, per_row: int, place: int, kind: pa.DataType, check_
     return (column if pa.types.is_integer(kind) else with_nulls(column)).cast(kind)
 
 
-def _read_with_arrow(
-    data: np.ndarray, layout: Layout, types: dict[int, pa.DataType], check_utf8: bool
-) -> dict[int, pa.Array]:
+def _read_with_arrow(data: np.ndarray, layout: Layout, types: dict[int, pa.DataType], check_utf8: bool) -> pa.Table:
     names = [*map(str, range(layout.width))]
-    table = pyarrow.csv.read_csv(
+    return pyarrow.csv.read_csv(
         pa.BufferReader(pa.py_buffer(data)),
         # One block: Arrow's own cutting can lose a byte of a quoted line break.
         pyarrow.csv.ReadOptions(use_threads=False, block_size=len(data) + 1, column_names=names),
@@ -91,5 +125,3 @@ def _read_with_arrow(
             decimal_point=layout.decimal,
         ),
     )
-    columns = zip(types, table.columns, strict=True)
-    return {place: c.chunk(0) if c.num_chunks == 1 else c.combine_chunks() for place, c in columns}

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 
+from datapipes.chunk.convert import is_text
 from datapipes.chunk.ragged import bytes_of
 
 VIEW = np.dtype("V16")  # four int32: size, a prefix that only comparisons use, buffer, start
@@ -34,3 +35,14 @@ def joined(views: np.ndarray, buffers: Sequence[pa.Buffer], like: np.ndarray) ->
     array = pa.Array.from_buffers(pa.binary_view(), len(views), [None, pa.py_buffer(views), *buffers])
     data, _ = bytes_of(array.cast(pa.large_binary()))
     return data.view(like.dtype).reshape(-1, *like.shape[1:]) if len(data) else like[:0].copy()
+
+
+def take_text(parts: Sequence[pa.Array], rows: np.ndarray) -> pa.Array:
+    """These rows of text or binary arrays that have no nulls, as if the arrays were joined."""
+    datas, offsets = zip(*map(bytes_of, parts), strict=True)
+    views = [
+        views_of(data, n, own[:-1], np.diff(own)) for n, (data, own) in enumerate(zip(datas, offsets, strict=True))
+    ]
+    buffers = [None, pa.py_buffer(np.concatenate(views).take(rows)), *map(pa.py_buffer, datas)]
+    array = pa.Array.from_buffers(pa.binary_view(), len(rows), buffers).cast(pa.large_binary())
+    return array.view(pa.large_string()) if is_text(parts[0].type) else array
