@@ -3,13 +3,13 @@
 import argparse
 import json
 import os
-import platform
 import shutil
 import sys
 import tempfile
 from dataclasses import asdict
 from pathlib import Path
 
+from benchmarks.figures import machine
 from benchmarks.job import job_names, load_job
 from benchmarks.report import report
 from benchmarks.runner import Runner, Settings
@@ -57,14 +57,13 @@ def main() -> int:
     data = (args.data or Path(tempfile.gettempdir(), "datapipes-benchmarks")).resolve()
     rounds = 0 if args.measure == "shuffle-quality" else args.rounds
     settings = Settings(rounds, args.scale, args.only, args.peers_python, data)
-    machine = {"platform": platform.platform(), "cores": os.cpu_count(), "python": platform.python_version()}
     finished = []
     for name in args.jobs:
         runner = Runner(name, settings)
         finished.append(runner.run_resumes() if args.measure == "resume" else runner.run())
         print(report(finished[-1]))
         if args.json:
-            args.json.write_text(json.dumps({"machine": machine, "jobs": list(map(asdict, finished))}, indent=2))
+            args.json.write_text(json.dumps({"machine": machine(), "jobs": list(map(asdict, finished))}, indent=2))
     return int(any(outcome.error for results in finished for outcome in results.outcomes.values()))
 
 

@@ -46,7 +46,7 @@ def _speed(results: Results, passed: dict[str, Outcome]) -> str:
             ]
         )
     header = ["Contender", "Rows/s", "Spread", f"To {results.baseline}", "First batch, ms", "Main, MB", "Worker, MB"]
-    return _table(header, rows)
+    return table(header, rows)
 
 
 def _resumes(passed: dict[str, Outcome]) -> str:
@@ -55,7 +55,7 @@ def _resumes(passed: dict[str, Outcome]) -> str:
         if ratios := [one["resumed"] / one["fresh"] for one in outcome.resumes]:
             waits = [f"{median(one[kind] for one in outcome.resumes) * 1000:,.0f}" for kind in ("fresh", "resumed")]
             rows.append([name, *waits, f"{median(ratios):.2f}", f"{min(ratios):.2f} to {max(ratios):.2f}"])
-    return _table(["Contender", "Epoch's start, ms", f"Resume at {STOP_AT:.0%}, ms", "Ratio", "Spread"], rows)
+    return table(["Contender", "Epoch's start, ms", f"Resume at {STOP_AT:.0%}, ms", "Ratio", "Spread"], rows)
 
 
 def _shuffle_quality(passed: dict[str, Outcome]) -> str:
@@ -64,7 +64,7 @@ def _shuffle_quality(passed: dict[str, Outcome]) -> str:
         for name, outcome in passed.items()
         if outcome.check and (files := outcome.check["files_per_batch"])
     ]
-    return _table(["Contender", "Files per batch", "Perfect shuffle", "Quality"], rows)
+    return table(["Contender", "Files per batch", "Perfect shuffle", "Quality"], rows)
 
 
 def _conversions(results: Results) -> str:
@@ -72,7 +72,7 @@ def _conversions(results: Results) -> str:
         [name, f"{one['seconds']:.2f}", _megabytes(one["bytes"]), f"{one['bytes'] / results.source_bytes:.2f}"]
         for name, one in results.conversions.items()
     ]
-    return _table(["Conversion", "Seconds", "Disk, MB", "To source"], rows)
+    return table(["Conversion", "Seconds", "Disk, MB", "To source"], rows)
 
 
 def _rates(outcome: Outcome) -> list[float]:
@@ -87,7 +87,7 @@ def _megabytes(size: int) -> str:
     return f"{size / 1e6:,.1f}"
 
 
-def _table(header: list[str], rows: list[list[str]]) -> str:
+def table(header: list[str], rows: list[list[str]]) -> str:
     if not rows:
         return ""
     widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]

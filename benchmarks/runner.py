@@ -60,7 +60,7 @@ class Runner:
         self._contenders = [
             one for one in job.contenders if one is baseline or not settings.only or one.name in settings.only
         ]
-        _make_once(job, self._data, rows)
+        make_once(job, self._data, rows)
         size = sum(map(os.path.getsize, self._data.files))
         self._results = Results(name, rows, size, baseline.name, {one.name: Outcome() for one in self._contenders})
 
@@ -152,7 +152,7 @@ class Runner:
         return started(str(python), self._results.job, contender.name, self._data.root)
 
 
-def _make_once(job: Job, data: Data, rows: int) -> None:
+def make_once(job: Job, data: Data, rows: int) -> None:
     if data.source.exists():
         return
     print(f"Making {rows:,} rows in {data.source}", file=sys.stderr)

@@ -1,0 +1,52 @@
+"""Measure datapipes against its own targets, on the data of the protein job."""
+
+import argparse
+import os
+import tempfile
+from pathlib import Path
+
+from benchmarks.figures import apart, parse_options, save, show
+from benchmarks.job import Data
+from benchmarks.jobs.proteins import JOB
+from benchmarks.runner import make_once
+from benchmarks.targets import bytes_read, first_run, heavy_map, memory, plan, waiting
+from benchmarks.targets.bench import Bench
+
+MEASURES = {
+    "heavy-map": heavy_map,
+    "first-run": first_run,
+    "waiting": waiting,
+    "bytes-read": bytes_read,
+    "memory": memory,
+    "plan": plan,
+}
+
+
+def make_data(bench: Bench) -> None:
+    make_once(JOB, bench.data, bench.rows)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.targets", description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of {', '.join(MEASURES)} (default: all)")
+    args = parse_options(parser, "where data is made and kept")
+    if unknown := set(args.names) - set(MEASURES):
+        parser.error(f"no measure named {', '.join(sorted(unknown))}. Choose from {', '.join(MEASURES)}.")
+    rows = max(1, round(JOB.rows * args.scale))
+    folder = (args.data or Path(tempfile.gettempdir(), "datapipes-benchmarks")).resolve()
+    bench = Bench(Data(folder / f"proteins-v{JOB.version}-{rows}"), rows, args.rounds, args.scale)
+
+    # All work happens in children, so that none inherits the threads or the freed memory of another.
+    if args.names != ["plan"]:
+        apart("fork", make_data, bench)
+    finished = {}
+    with tempfile.TemporaryDirectory() as cache:
+        os.environ["DATAPIPES_CACHE"] = cache
+        for name in args.names or MEASURES:
+            finished[name] = apart("fork", MEASURES[name].measure, bench)
+            show(f"{name}: {MEASURES[name].__doc__}", finished[name])
+            save(args, finished)
+
+
+if __name__ == "__main__":
+    main()

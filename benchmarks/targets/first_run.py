@@ -1,0 +1,31 @@
+"""An epoch that has to build the index, against one that finds it in the cache."""
+
+import os
+import tempfile
+import time
+
+import datapipes as dp
+from benchmarks.figures import Figure, ratios
+from benchmarks.targets.bench import Bench
+
+
+def run_seconds(bench: Bench) -> float:
+    start = time.perf_counter()
+    with dp.Loader(bench.pipe()) as loader:
+        bench.epoch_seconds(loader)
+    return time.perf_counter() - start
+
+
+def measure(bench: Bench) -> list[Figure]:
+    run_seconds(bench)  # Late imports, and the page cache.
+    first, later = [], []
+    for _ in range(bench.rounds):
+        with tempfile.TemporaryDirectory() as cache:
+            os.environ["DATAPIPES_CACHE"] = cache
+            first.append(run_seconds(bench))
+            later.append(run_seconds(bench))
+    return [
+        Figure("First run, s", first),
+        Figure("Later run, s", later),
+        Figure("Rate, first to later", ratios(later, first), least=0.6),
+    ]

@@ -1,0 +1,40 @@
+"""A map that holds the GIL for 90% of the time, with and without workers."""
+
+import timeit
+from functools import partial
+from typing import Any
+
+import datapipes as dp
+from benchmarks.figures import Figure, ratios, turns
+from benchmarks.targets.bench import Bench
+
+
+def spin(steps: int) -> None:
+    for _ in range(steps):
+        pass
+
+
+def slow_map(steps_per_row: float, chunk: dp.Chunk) -> dict[str, Any]:
+    """A fixed amount of work. Watching the clock would let workers that share a core look parallel."""
+    spin(round(steps_per_row * len(chunk)))
+    return {"label": chunk["label"]}
+
+
+def measure(bench: Bench) -> list[Figure]:
+    plain = dp.Loader(bench.pipe())
+    plain_seconds = min(bench.epoch_seconds(plain) for _ in range(3))
+    step_seconds = min(timeit.repeat(partial(spin, 10**6), number=1, repeat=5)) / 10**6
+    slow = partial(slow_map, 9 * plain_seconds / step_seconds / bench.rows)
+    with plain, dp.Loader(bench.pipe(slow)) as alone, dp.Loader(bench.pipe(slow), 2) as helped:
+        bench.epoch_seconds(helped)  # Starts the workers.
+        len(alone)
+        seconds = {loader: [] for loader in (plain, alone, helped)}
+        for loader in turns(list(seconds), bench.rounds):
+            seconds[loader].append(bench.epoch_seconds(loader))
+    shares = [100 * (1 - rest) for rest in ratios(seconds[plain], seconds[alone])]
+    return [
+        Figure("Epoch with 0 workers, s", seconds[alone]),
+        Figure("Share of it that the map adds, %", shares),
+        Figure("Epoch with 2 workers, s", seconds[helped]),
+        Figure("Rate, 2 workers to none", ratios(seconds[alone], seconds[helped]), least=1.7),
+    ]

@@ -1,0 +1,40 @@
+"""Peak memory in each of 20 epochs, and the use of /dev/shm."""
+
+import shutil
+from statistics import median
+
+import datapipes as dp
+from benchmarks.figures import Figure, apart
+from benchmarks.memory import resident_bytes
+from benchmarks.targets.bench import Bench
+from benchmarks.trial import speed
+
+EPOCHS = 20
+
+
+def build_index(bench: Bench) -> int:
+    return len(bench.pipe())
+
+
+def run_epochs(bench: Bench, workers: int) -> list[Figure]:
+    baseline, shared_before, peaks = resident_bytes(), shutil.disk_usage("/dev/shm").used, []
+    with dp.Loader(bench.pipe(), workers) as loader:
+        for _ in range(EPOCHS):
+            epoch = speed(loader, baseline)
+            bench.check(epoch["rows"])
+            peaks.append(sum(epoch["peak_bytes"]) / 1e6)
+        early, late = peaks[1:6], peaks[-5:]
+        figures = [
+            Figure(f"{workers} workers: all processes, epochs 2 to 6, MB", early),
+            Figure(f"{workers} workers: all processes, epochs 16 to 20, MB", late),
+            Figure(f"{workers} workers: late to early", [median(late) / median(early)], most=1.1),
+        ]
+        if workers:
+            shared = max(shutil.disk_usage("/dev/shm").used for _ in loader) - shared_before
+            figures.append(Figure(f"{workers} workers: /dev/shm, MB", [max(shared, 0) / 1e6], most=64))
+    return figures
+
+
+def measure(bench: Bench) -> list[Figure]:
+    apart("fork", build_index, bench)
+    return [figure for workers in (0, 2) for figure in apart("fork", run_epochs, bench, workers)]

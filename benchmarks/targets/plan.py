@@ -1,0 +1,54 @@
+"""One worker's plan on 1,024 ranks of 8 workers, from a made-up index."""
+
+import time
+
+import numpy as np
+
+from benchmarks import memory
+from benchmarks.figures import Figure, apart
+from benchmarks.targets.bench import Bench
+from datapipes.formats.base import BLOCK_BYTES
+from datapipes.plan.dealing import Leg
+from datapipes.plan.epoch import EpochPlan
+from datapipes.plan.order import Sizes
+from datapipes.plan.rows import RowLayout, whole_strand
+from datapipes.plan.windows import WINDOW_BYTES, Shuffle
+
+FILES, ROWS_PER_FILE, ROW_BYTES = 100_000, 100_000, 310
+RANKS, WORKERS = 1024, 8
+
+
+def made_up_sizes(files: int) -> Sizes:
+    """Each file has full blocks of protein-sized rows, and a shorter last one."""
+    edges = np.append(np.arange(0, ROWS_PER_FILE, BLOCK_BYTES // ROW_BYTES), ROWS_PER_FILE)
+    rows = np.tile(np.diff(edges), files)
+    return Sizes(rows, rows * ROW_BYTES, np.full(len(rows), False))
+
+
+def first_picks(sizes: Sizes, epoch: int) -> tuple[float, float]:
+    """Seconds, and peak MB above the index."""
+    memory.reset_peaks()
+    baseline, start = memory.resident_bytes(), time.perf_counter()
+    shuffle = Shuffle(True, 0, WINDOW_BYTES)
+    layout = RowLayout([whole_strand(0, sizes, shuffle, epoch)], shuffle, epoch)
+    plan = EpochPlan(layout, [Leg(RANKS, WORKERS, 256, "exact")])
+    next(plan.visits(RANKS // 2, WORKERS // 2)).pick(None)
+    return time.perf_counter() - start, memory.peaks_above(baseline)[0] / 1e6
+
+
+def one_round(files: int, epoch: int) -> tuple[float, ...]:
+    sizes = made_up_sizes(files)
+    held = (sizes.rows.nbytes + sizes.nbytes.nbytes + sizes.joined.nbytes) / 1e6
+    return len(sizes.rows), held, *first_picks(sizes, epoch)
+
+
+def measure(bench: Bench) -> list[Figure]:
+    files = max(1, round(FILES * bench.scale))
+    rounds = [apart("fork", one_round, files, epoch) for epoch in range(bench.rounds)]
+    blocks, held, seconds, peaks = map(list, zip(*rounds, strict=True))
+    return [
+        Figure(f"Blocks, for {files * ROWS_PER_FILE:,} rows in {files:,} files", blocks[:1]),
+        Figure("The index's block sizes, MB", held[:1]),
+        Figure("Time to the first picks, s", seconds, most=2),
+        Figure("Peak memory above the index, MB", peaks, most=500),
+    ]

@@ -1,0 +1,45 @@
+"""The wait for data after the first batch, with a step that sleeps twice our time per batch."""
+
+import time
+
+import datapipes as dp
+from benchmarks.figures import Figure, turns
+from benchmarks.targets.bench import Bench
+
+
+def train(bench: Bench, loader: dp.Loader, step_seconds: float) -> tuple[float, float, float]:
+    """The share of the time spent waiting in %, the longest wait in ms, and the mean step in µs."""
+    batches, rows, waits = iter(loader), 0, []
+    batch = next(batches)
+    start = time.perf_counter()
+    while batch is not None:
+        rows += batch["id"].shape[0]
+        time.sleep(step_seconds)
+        asked = time.perf_counter()
+        batch = next(batches, None)
+        waits.append(time.perf_counter() - asked)
+    seconds = time.perf_counter() - start
+    bench.check(rows)
+    return 100 * sum(waits) / seconds, 1e3 * max(waits), 1e6 * (seconds - sum(waits)) / len(waits)
+
+
+def measure(bench: Bench) -> list[Figure]:
+    with dp.Loader(bench.pipe()) as alone, dp.Loader(bench.pipe(), 2) as helped:
+        loaders = {0: alone, 2: helped}
+        steps = {
+            workers: 2 * min(bench.epoch_seconds(loader) for _ in range(3)) / len(loader)
+            for workers, loader in loaders.items()
+        }
+        results = {workers: [] for workers in loaders}
+        for workers in turns(list(loaders), bench.rounds):
+            results[workers].append(train(bench, loaders[workers], steps[workers]))
+    figures = []
+    for workers, rounds in results.items():
+        shares, longest, taken = map(list, zip(*rounds, strict=True))
+        figures += [
+            Figure(f"{workers} workers: sleep asked for, µs", [1e6 * steps[workers]]),
+            Figure(f"{workers} workers: step as it turned out, µs", taken),
+            Figure(f"{workers} workers: longest wait, ms", longest),
+            Figure(f"{workers} workers: waiting, %", shares, most=2),
+        ]
+    return figures
