@@ -1,5 +1,6 @@
 """The outside loaders, set up once for every job. Their settings are the fastest found on the protein job."""
 
+import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,9 @@ Row = dict[str, Any]
 ReadRows = Callable[[str], Iterator[Row]]
 CollateRows = Callable[[list[Row]], Batch]
 CollateTable = Callable[[pa.Table], Batch]
+Reshape = Callable[[pa.Table], pa.Table]
+
+BUFFER_ROWS = 10_000
 
 
 def offline_environment(scratch: Path) -> dict[str, str]:
@@ -33,12 +37,49 @@ def offline_environment(scratch: Path) -> dict[str, str]:
     }
 
 
-def hugging_face_streaming(builder: str, collate: CollateTable, batch_size: int) -> Contender:
+def torchdata(
+    read_rows: ReadRows | None,
+    collate: Callable[[list[Any]], Batch],
+    batch_size: int,
+    workers: int = 0,
+    buffer_rows: int = BUFFER_ROWS,
+) -> Contender:
+    """Without `read_rows`, its own CSV parser reads the files, and a row is a list of cells."""
+
+    def open_loader(data: Data) -> Iterable[Batch]:
+        from torch.utils.data import DataLoader
+        from torchdata.datapipes.iter import IterableWrapper
+
+        files = IterableWrapper(data.files).shuffle().sharding_filter()
+        rows = files.flatmap(read_rows) if read_rows else files.open_files().parse_csv(skip_lines=1)
+        rows = rows.shuffle(buffer_size=buffer_rows)
+        return DataLoader(
+            rows, batch_size, shuffle=True, collate_fn=collate, num_workers=workers, persistent_workers=workers > 0
+        )
+
+    return Contender(f"torchdata-{workers}w" if workers else "torchdata", open_loader, ("torchdata.datapipes.iter",))
+
+
+def hugging_face_streaming(
+    source: str | ReadRows,
+    collate: Callable[[Any], Batch],
+    batch_size: int,
+    reshape: Reshape | None = None,
+    buffer_rows: int = BUFFER_ROWS,
+) -> Contender:
+    """`source` is a builder's name, whose batches are Arrow tables, or a reader, whose batches are dicts of lists."""
+
     def open_loader(data: Data) -> Iterable[Batch]:
         import datasets
 
-        stream = datasets.load_dataset(builder, data_files=data.files, split="train", streaming=True)
-        shuffled = stream.with_format("arrow").shuffle(seed=0, buffer_size=10_000)
+        if isinstance(source, str):
+            stream = datasets.load_dataset(source, data_files=data.files, split="train", streaming=True)
+            stream = stream.with_format("arrow")
+        else:
+            stream = datasets.IterableDataset.from_generator(_rows, gen_kwargs={"read": source, "files": data.files})
+        if reshape:
+            stream = stream.map(reshape, batched=True)
+        shuffled = stream.shuffle(seed=0, buffer_size=buffer_rows)
 
         def batches(epoch: int) -> Iterator[Batch]:
             shuffled.set_epoch(epoch)
@@ -49,16 +90,30 @@ def hugging_face_streaming(builder: str, collate: CollateTable, batch_size: int)
     return Contender("hf-streaming", open_loader, ("torch", "datasets"), outside=True)
 
 
-def hugging_face_map(builder: str, collate: CollateTable, batch_size: int) -> Contender:
-    def load(data: Data, folder: Path) -> Any:
+def hugging_face_map(
+    source: str | ReadRows, collate: CollateTable, batch_size: int, reshape: Reshape | None = None
+) -> Contender:
+    """`source` is a builder's name or a reader. `reshape` is part of the conversion."""
+
+    def load(data: Data, folder: Path | str) -> Any:
         import datasets
 
-        return datasets.load_dataset(builder, data_files=data.files, split="train", cache_dir=str(folder))
+        if isinstance(source, str):
+            return datasets.load_dataset(source, data_files=data.files, split="train", cache_dir=str(folder))
+        arguments = {"read": source, "files": data.files}
+        return datasets.Dataset.from_generator(_rows, gen_kwargs=arguments, cache_dir=str(folder))
 
-    conversion = Conversion("hf-arrow", load)
+    def write_reshaped(data: Data, folder: Path) -> None:
+        with tempfile.TemporaryDirectory() as scratch:
+            load(data, scratch).with_format("arrow").map(reshape, batched=True).save_to_disk(folder)
+
+    conversion = Conversion("hf-arrow", write_reshaped if reshape else load)
 
     def open_loader(data: Data) -> Iterable[Batch]:
-        dataset = load(data, data.converted(conversion.name)).with_format("arrow")
+        import datasets
+
+        folder = data.converted(conversion.name)
+        dataset = (datasets.load_from_disk(folder) if reshape else load(data, folder)).with_format("arrow")
 
         def batches(epoch: int) -> Iterator[Batch]:
             order = np.random.default_rng(epoch).permutation(len(dataset))
@@ -93,9 +148,8 @@ def mosaic(read_rows: ReadRows, encodings: dict[str, str], collate: CollateRows,
         from benchmarks.mosaic import MDSWriter
 
         with MDSWriter(out=str(folder), columns=encodings) as writer:
-            for file in data.files:
-                for row in read_rows(file):
-                    writer.write(row)
+            for row in _rows(read_rows, data.files):
+                writer.write(row)
 
     conversion = Conversion("mosaic", write)
 
@@ -109,3 +163,8 @@ def mosaic(read_rows: ReadRows, encodings: dict[str, str], collate: CollateRows,
         return DataLoader(dataset, batch_size=batch_size, shuffle=True, collate_fn=collate)
 
     return Contender("mosaic", open_loader, ("benchmarks.mosaic",), conversion, outside=True)
+
+
+def _rows(read: ReadRows, files: list[str]) -> Iterator[Row]:
+    for file in files:
+        yield from read(file)

@@ -9,8 +9,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 import torch
 
+from benchmarks import peers
 from benchmarks.job import Batch, Contender, Data, Epochs, Job
 from benchmarks.ours import ours
 
@@ -62,7 +64,7 @@ def hand_loop(data: Data) -> Iterable[Batch]:
         rng = np.random.default_rng(epoch)
         waiting: list[dict[str, Any]] = []
         for file in rng.permutation(data.files):
-            records = pickle.loads(Path(file).read_bytes())
+            records = _read(file)
             waiting += [records[row] for row in rng.permutation(len(records)).tolist()]
             while len(waiting) >= BATCH_SIZE:
                 yield _collate_records(waiting[:BATCH_SIZE])
@@ -80,9 +82,55 @@ def our_pipe(data: Data) -> Any:
     return graphs.distribute_even(batch_size=BATCH_SIZE, pad_value=None).map(collate)
 
 
-def _collate_records(records: list[dict[str, Any]]) -> Batch:
-    columns = {name: [record[name] for record in records] for name in ("x", "edge_index", "label")}
+def _read(file: str) -> list[peers.Row]:
+    return pickle.loads(Path(file).read_bytes())
+
+
+def _read_rows(file: str) -> Iterator[peers.Row]:
+    yield from _read(file)
+
+
+def _read_flat_rows(file: str) -> Iterator[peers.Row]:
+    """For converted copies: flat arrays need no shape a row, and a batch of them is one concatenation."""
+    for record in _read(file):
+        yield record | {"x": record["x"].ravel(), "edge_index": record["edge_index"].T.ravel()}
+
+
+def _collate_records(records: list[peers.Row]) -> Batch:
+    return _collate_lists({name: [record[name] for record in records] for name in ("x", "edge_index", "label")})
+
+
+def _collate_lists(columns: dict[str, list[Any]]) -> Batch:
     return collate(columns | {"label": torch.from_numpy(np.array(columns["label"]))})
+
+
+def _collate_flat_rows(rows: list[peers.Row]) -> Batch:
+    x, ends = ([row[name] for row in rows] for name in ("x", "edge_index"))
+    x_offsets, end_offsets = (np.cumsum([0, *map(len, parts)]) for parts in (x, ends))
+    return _collate_flat(
+        [row["label"] for row in rows], np.concatenate(x), x_offsets, np.concatenate(ends), end_offsets
+    )
+
+
+def _collate_table(table: pa.Table) -> Batch:
+    x, ends = (pa.concat_arrays(table[name].chunks) for name in ("x", "edge_index"))
+    return _collate_flat(
+        table["label"], *(part.to_numpy() for part in (x.values, x.offsets, ends.values, ends.offsets))
+    )
+
+
+def _collate_flat(
+    labels: Any, x: np.ndarray, x_offsets: np.ndarray, ends: np.ndarray, end_offsets: np.ndarray
+) -> Batch:
+    node_offsets, edge_offsets = x_offsets // NODE_FEATURES, end_offsets // 2
+    columns = {
+        "label": np.array(labels),
+        "x": x.reshape(-1, NODE_FEATURES),
+        "edge_index": (ends + node_offsets[:-1].repeat(np.diff(end_offsets))).reshape(-1, 2).T,
+        "node_offsets": node_offsets,
+        "edge_offsets": edge_offsets,
+    }
+    return {name: torch.from_numpy(column) for name, column in columns.items()}
 
 
 def _joined(parts: Sequence[Any], axis: int) -> torch.Tensor:
@@ -95,9 +143,20 @@ def _padded(values: np.ndarray, lengths: np.ndarray) -> np.ndarray:
     return padded
 
 
+ENCODINGS = {"x": "ndarray:float32", "edge_index": "ndarray:int64", "label": "float64"}
 JOB = Job(
     rows=200_000,
     make=make,
     by_row=by_row,
-    contenders=(Contender("hand-loop", hand_loop), ours("ours", our_pipe), ours("ours-2w", our_pipe, workers=2)),
+    contenders=(
+        Contender("hand-loop", hand_loop),
+        peers.torchdata(_read, _collate_records, BATCH_SIZE),
+        peers.torchdata(_read, _collate_records, BATCH_SIZE, workers=2),
+        peers.hugging_face_streaming(_read_rows, _collate_lists, BATCH_SIZE),
+        peers.hugging_face_map(_read_flat_rows, _collate_table, BATCH_SIZE),
+        peers.litdata(_read_flat_rows, _collate_flat_rows, BATCH_SIZE),
+        peers.mosaic(_read_flat_rows, ENCODINGS, _collate_flat_rows, BATCH_SIZE),
+        ours("ours", our_pipe),
+        ours("ours-2w", our_pipe, workers=2),
+    ),
 )

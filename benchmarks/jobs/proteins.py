@@ -4,6 +4,7 @@ Every contender delivers the tensors `id`, `label`, `tokens` and `tokens_length`
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -26,20 +27,30 @@ IDS_PER_FILE = 10**8
 SHORTEST, LONGEST = 20, 1024
 SCHEMA = pa.schema({"id": pa.int64(), "sequence": pa.binary(), "label": pa.int64()})
 
-# Letters count from 1, any other byte is one more than the last letter, and 0 stays 0 for padding.
-TO_IDS = bytes([0, *(ALPHABET.find(chr(byte)) + 1 or len(ALPHABET) + 1 for byte in range(1, 256))])
 PADDING_LENGTHS = np.arange(LONGEST + 1, dtype=np.int32)
 PADDING = bytes(int(PADDING_LENGTHS.sum()))
 
 
-def make(write: Callable[[pa.Table, Path], None], suffix: str, folder: Path, rows: int) -> None:
+def id_table(alphabet: str) -> bytes:
+    """Letters count from 1, any other byte is one more than the last letter, and 0 stays 0 for padding."""
+    return bytes([0, *(alphabet.find(chr(byte)) + 1 or len(alphabet) + 1 for byte in range(1, 256))])
+
+
+def make(
+    write: Callable[[pa.Table, Path], None],
+    suffix: str,
+    folder: Path,
+    rows: int,
+    alphabet: str = ALPHABET,
+    log_length: tuple[float, float] = (5.5, 0.6),
+) -> None:
     rng = np.random.default_rng(0)
-    alphabet = np.frombuffer(ALPHABET.encode(), np.uint8)
+    codes = np.frombuffer(alphabet.encode(), np.uint8)
     for file, count in enumerate(rng.multinomial(rows, rng.dirichlet(np.ones(FILES)))):
         if count == 0:
             continue  # At tiny scales. Not every peer accepts a file without rows.
-        lengths = rng.lognormal(5.5, 0.6, count).clip(SHORTEST, LONGEST).astype(np.int32)
-        letters = alphabet[rng.integers(len(alphabet), size=lengths.sum(), dtype=np.uint8)]
+        lengths = rng.lognormal(*log_length, count).clip(SHORTEST, LONGEST).astype(np.int32)
+        letters = codes[rng.integers(len(codes), size=lengths.sum(), dtype=np.uint8)]
         columns = {
             "id": file * IDS_PER_FILE + np.arange(count),
             "sequence": _binary_array(letters, lengths).cast(pa.string()),
@@ -52,23 +63,24 @@ def file_of(batch: Batch) -> np.ndarray:
     return batch["id"].numpy() // IDS_PER_FILE
 
 
-def hand_loop(read: Callable[[str], pa.Table], data: Data) -> Iterable[Batch]:
+def hand_loop(read: Callable[[str], pa.Table], data: Data, alphabet: str = ALPHABET) -> Iterable[Batch]:
     """The fastest plain loop that we know. It mixes no files, and has no evenness, resume or checks."""
+    to_ids = id_table(alphabet)
 
     def batches(epoch: int) -> Iterator[Batch]:
         rng = np.random.default_rng(epoch)
         for file in rng.permutation(data.files):
-            yield from _file_batches(read(str(file)), rng)
+            yield from _file_batches(read(str(file)), to_ids, rng)
 
     return Epochs(batches)
 
 
-def _file_batches(table: pa.Table, rng: np.random.Generator) -> Iterator[Batch]:
+def _file_batches(table: pa.Table, to_ids: bytes, rng: np.random.Generator) -> Iterator[Batch]:
     rows = len(table)
     lengths = pc.binary_length(table["sequence"]).to_numpy()
     # The rows are followed by a run of padding of each length, so one take of row, padding, row, padding makes a batch.
     letters = bytearray().join([*(part.buffers()[2] for part in table["sequence"].chunks), PADDING])
-    pieces = _binary_array(letters.translate(TO_IDS), np.concatenate([lengths, PADDING_LENGTHS]))
+    pieces = _binary_array(letters.translate(to_ids), np.concatenate([lengths, PADDING_LENGTHS]))
 
     order = rng.permutation(rows)
     lengths = lengths[order]
@@ -83,17 +95,6 @@ def _file_batches(table: pa.Table, rng: np.random.Generator) -> Iterator[Batch]:
         yield {"id": ids, "label": labels, "tokens": tokens, "tokens_length": sizes}
 
 
-def torchdata_rows(data: Data, workers: int) -> Iterable[Batch]:
-    from torch.utils.data import DataLoader
-    from torchdata.datapipes.iter import IterableWrapper
-
-    files = IterableWrapper(data.files).shuffle().sharding_filter().open_files()
-    rows = files.parse_csv(skip_lines=1).shuffle(buffer_size=10_000)
-    return DataLoader(
-        rows, BATCH_SIZE, shuffle=True, collate_fn=_collate_cells, num_workers=workers, persistent_workers=workers > 0
-    )
-
-
 def our_pipe(data: Data, suffix: str = "csv", dtype: str = "uint8", batch_size: int = BATCH_SIZE) -> Any:
     return _our_rows(data, suffix, dtype).distribute_even(batch_size=batch_size)
 
@@ -105,24 +106,31 @@ def our_bucketed_pipe(data: Data) -> Any:
 def our_store_pipe(data: Data) -> Any:
     import datapipes as dp
 
-    return _shuffled_tokens(dp.open_store(data.converted(STORE.name)), "uint8").distribute_even(batch_size=BATCH_SIZE)
+    rows = encoded(dp.open_store(data.converted(STORE.name)))
+    return rows.chunk_shuffle(seed=0).distribute_even(batch_size=BATCH_SIZE)
+
+
+def our_id_store_pipe(data: Data) -> Any:
+    import datapipes as dp
+
+    return dp.open_store(data.converted(ID_STORE.name)).chunk_shuffle(seed=0).distribute_even(batch_size=BATCH_SIZE)
 
 
 def _our_rows(data: Data, suffix: str, dtype: str) -> Any:
-    return _shuffled_tokens(_parsed(data, suffix), dtype)
+    return encoded(parsed(data, suffix), dtype).chunk_shuffle(seed=0)
 
 
-def _parsed(data: Data, suffix: str = "csv") -> Any:
+def parsed(data: Data, suffix: str = "csv") -> Any:
     import datapipes as dp
 
     return getattr(dp.shard_files(data.files), f"batched_parse_{suffix}")(**OPTIONS.get(suffix, {}))
 
 
-def _shuffled_tokens(rows: Any, dtype: str) -> Any:
+def encoded(rows: Any, dtype: str = "uint8", alphabet: str = ALPHABET) -> Any:
     import datapipes as dp
 
-    encode = dp.encode_chars("sequence", ALPHABET, into="tokens", dtype=dtype)
-    return rows.vectorized_map(encode, drop=["sequence"]).chunk_shuffle(seed=0)
+    encode = dp.encode_chars("sequence", alphabet, into="tokens", dtype=dtype)
+    return rows.vectorized_map(encode, drop=["sequence"])
 
 
 def in_format(suffix: str, rows: int, write: Callable[[pa.Table, Path], None], read: Callable[[str], pa.Table]) -> Job:
@@ -132,18 +140,18 @@ def in_format(suffix: str, rows: int, write: Callable[[pa.Table, Path], None], r
     return Job(rows, partial(make, write, suffix), contenders, file_of)
 
 
-def _write_table(table: pa.Table, file: Path) -> None:
+def write_csv(table: pa.Table, file: Path) -> None:
     with file.open("wb") as output:
         output.write(",".join(table.column_names).encode() + b"\n")
         csv.write_csv(table, output, csv.WriteOptions(include_header=False, quoting_style="none"))
 
 
-def _read_table(file: str) -> pa.Table:
+def read_csv(file: str) -> pa.Table:
     return csv.read_csv(file, csv.ReadOptions(use_threads=False), None, csv.ConvertOptions(column_types=SCHEMA))
 
 
 def _read_rows(file: str) -> Iterator[peers.Row]:
-    yield from _read_table(file).to_pylist()
+    yield from read_csv(file).to_pylist()
 
 
 def _binary_array(values: np.ndarray | bytearray, lengths: np.ndarray) -> pa.Array:
@@ -152,10 +160,10 @@ def _binary_array(values: np.ndarray | bytearray, lengths: np.ndarray) -> pa.Arr
     return pa.Array.from_buffers(pa.binary(), len(lengths), [None, pa.py_buffer(offsets), pa.py_buffer(values)])
 
 
-def _collate(ids: Sequence[int], sequences: Sequence[bytes], labels: Sequence[int]) -> Batch:
+def _collate(to_ids: bytes, ids: Sequence[int], sequences: Sequence[bytes], labels: Sequence[int]) -> Batch:
     lengths = list(map(len, sequences))
     width = max(lengths)
-    padded = bytearray().join([sequence.translate(TO_IDS).ljust(width, b"\0") for sequence in sequences])
+    padded = bytearray().join([sequence.translate(to_ids).ljust(width, b"\0") for sequence in sequences])
     return {
         "id": torch.from_numpy(np.array(ids)),
         "label": torch.from_numpy(np.array(labels)),
@@ -164,29 +172,41 @@ def _collate(ids: Sequence[int], sequences: Sequence[bytes], labels: Sequence[in
     }
 
 
-def _collate_cells(rows: list[list[str]]) -> Batch:
+def _collate_cells(to_ids: bytes, rows: list[list[str]]) -> Batch:
     ids, sequences, labels = zip(*rows, strict=True)
-    return _collate(list(map(int, ids)), list(map(str.encode, sequences)), list(map(int, labels)))
+    return _collate(to_ids, list(map(int, ids)), list(map(str.encode, sequences)), list(map(int, labels)))
 
 
-def _collate_rows(rows: list[peers.Row]) -> Batch:
-    return _collate([row["id"] for row in rows], [row["sequence"] for row in rows], [row["label"] for row in rows])
+def _collate_rows(to_ids: bytes, rows: list[peers.Row]) -> Batch:
+    return _collate(to_ids, *([row[name] for row in rows] for name in ("id", "sequence", "label")))
 
 
-def _collate_table(table: pa.Table) -> Batch:
+def _collate_table(to_ids: bytes, table: pa.Table) -> Batch:
     sequences = table["sequence"].combine_chunks().cast(pa.large_binary()).to_numpy(zero_copy_only=False)
-    return _collate(table["id"].to_numpy(), sequences, table["label"].to_numpy())
+    return _collate(to_ids, table["id"].to_numpy(), sequences, table["label"].to_numpy())
 
 
-STORE = store_of(_parsed)
+def csv_peers(alphabet: str) -> tuple[Contender, ...]:
+    cells, rows, table = (partial(one, id_table(alphabet)) for one in (_collate_cells, _collate_rows, _collate_table))
+    return (
+        Contender("hand-loop", partial(hand_loop, read_csv, alphabet=alphabet)),
+        peers.torchdata(None, cells, BATCH_SIZE),
+        peers.torchdata(None, cells, BATCH_SIZE, workers=2),
+        peers.hugging_face_streaming("csv", table, BATCH_SIZE),
+        peers.hugging_face_map("csv", table, BATCH_SIZE),
+        peers.litdata(_read_rows, rows, BATCH_SIZE),
+        peers.mosaic(_read_rows, {"id": "int", "sequence": "bytes", "label": "int"}, rows, BATCH_SIZE),
+    )
+
+
+STORE = store_of(parsed)
+ID_STORE = replace(store_of(lambda data: encoded(parsed(data))), name="datapipes-store-ids")
 JOB = Job(
     rows=1_000_000,
-    make=partial(make, _write_table, "csv"),
+    make=partial(make, write_csv, "csv"),
     file_of=file_of,
     contenders=(
-        Contender("hand-loop", partial(hand_loop, _read_table)),
-        Contender("torchdata", partial(torchdata_rows, workers=0), ("torchdata.datapipes.iter",)),
-        Contender("torchdata-2w", partial(torchdata_rows, workers=2), ("torchdata.datapipes.iter",)),
+        *csv_peers(ALPHABET),
         ours("ours", our_pipe),
         ours("ours-int32", partial(our_pipe, dtype="int32")),
         ours("ours-2w", our_pipe, workers=2),
@@ -194,9 +214,6 @@ JOB = Job(
         ours("ours-batch-32", partial(our_pipe, batch_size=32)),
         ours("ours-buckets", our_bucketed_pipe),
         ours("ours-store", our_store_pipe, conversion=STORE),
-        peers.hugging_face_streaming("csv", _collate_table, BATCH_SIZE),
-        peers.hugging_face_map("csv", _collate_table, BATCH_SIZE),
-        peers.litdata(_read_rows, _collate_rows, BATCH_SIZE),
-        peers.mosaic(_read_rows, {"id": "int", "sequence": "bytes", "label": "int"}, _collate_rows, BATCH_SIZE),
+        ours("ours-store-ids", our_id_store_pipe, conversion=ID_STORE),
     ),
 )

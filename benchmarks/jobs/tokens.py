@@ -9,12 +9,16 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
+import torch
 from torch.utils.data import DataLoader, IterableDataset, get_worker_info
 
-from benchmarks.job import Batch, Contender, Data, Job
+from benchmarks import peers
+from benchmarks.job import Batch, Contender, Data, Epochs, Job
 from benchmarks.ours import ours
 
 BATCH_SIZE = 32
+BUFFER_ROWS = 1000  # For the peers' shuffle buffers: a row is 24 KiB.
 FILES = 16
 LENGTH = 2048
 VOCABULARY = 50_257
@@ -63,20 +67,69 @@ def h5py_rows(data: Data, workers: int) -> Iterable[Batch]:
     return DataLoader(Slices(data.files), BATCH_SIZE, num_workers=workers, persistent_workers=workers > 0)
 
 
+def hand_loop(data: Data) -> Iterable[Batch]:
+    """Reads and shuffles one whole file at a time. It mixes no files, and has no evenness, resume or checks."""
+
+    def batches(epoch: int) -> Iterator[Batch]:
+        rng = np.random.default_rng(epoch)
+        for file in rng.permutation(data.files):
+            examples = _read(file)
+            order = rng.permutation(len(examples))
+            for start in range(0, len(order), BATCH_SIZE):
+                yield _named(examples[order[start : start + BATCH_SIZE]])
+
+    return Epochs(batches)
+
+
 def our_pipe(data: Data) -> Any:
     import datapipes as dp
 
     return dp.shard_files(data.files).batched_parse_hdf5().chunk_shuffle(seed=0).distribute_even(batch_size=BATCH_SIZE)
 
 
-def job(rows: int, compression: str | None) -> Job:
+def _read(file: str) -> np.ndarray:
+    import h5py
+
+    with h5py.File(file) as shard:
+        return shard["data"][:]
+
+
+def _read_rows(file: str) -> Iterator[peers.Row]:
+    for row in _read(file):
+        yield {"data": row.ravel()}
+
+
+def _named(examples: np.ndarray) -> Batch:
+    planes = torch.from_numpy(examples).view(-1, 3, LENGTH).unbind(1)
+    return dict(zip(("input_ids", "attention_mask", "labels"), planes, strict=True))
+
+
+def _collate_rows(rows: list[peers.Row]) -> Batch:
+    return _named(np.concatenate([row["data"] for row in rows]))
+
+
+def _collate_table(table: pa.Table) -> Batch:
+    return _named(np.concatenate([part.storage.flatten().flatten().to_numpy() for part in table["data"].chunks]))
+
+
+def job(rows: int, compression: str | None, others: tuple[Contender, ...] = ()) -> Job:
     contenders = (
         Contender("h5py", partial(h5py_rows, workers=0), ("h5py",)),
         Contender("h5py-2w", partial(h5py_rows, workers=2), ("h5py",)),
+        Contender("hand-loop", hand_loop, ("h5py",)),
+        *others,
         ours("ours", our_pipe, imports=("h5py",)),
         ours("ours-2w", our_pipe, workers=2, imports=("h5py",)),
     )
     return Job(rows, partial(make, compression), contenders, file_of)
 
 
-JOB = job(40_000, None)
+PEERS = (
+    peers.torchdata(_read_rows, _collate_rows, BATCH_SIZE, buffer_rows=BUFFER_ROWS),
+    peers.torchdata(_read_rows, _collate_rows, BATCH_SIZE, workers=2, buffer_rows=BUFFER_ROWS),
+    peers.hugging_face_streaming("hdf5", _collate_table, BATCH_SIZE, buffer_rows=BUFFER_ROWS),
+    peers.hugging_face_map("hdf5", _collate_table, BATCH_SIZE),
+    peers.litdata(_read_rows, _collate_rows, BATCH_SIZE),
+    peers.mosaic(_read_rows, {"data": f"ndarray:int32:{3 * LENGTH}"}, _collate_rows, BATCH_SIZE),
+)
+JOB = job(40_000, None, PEERS)
