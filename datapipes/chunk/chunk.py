@@ -51,7 +51,8 @@ class Chunk:
                 column = column.copy()
             elif isinstance(column, Ragged):
                 column = replace(column, values=column.values.astype(column.dtype))
-            self._columns = {**self._columns, name: column}
+            self._columns = self._columns if self._copies else dict(self._columns)  # other chunks may share it
+            self._columns[name] = column
             array = to_numpy(column)
             array = array if array.flags.writeable else array.copy()
             self._copies[name] = array, None if array is column else array.copy()
@@ -128,9 +129,8 @@ def chunk_of(columns: dict[str, Column], rows: int, key: int = 0) -> Chunk:
 
 def columns_of(chunk: Chunk) -> dict[str, Column]:
     """The columns, with whatever the user has written into `chunk[name]`."""
-    for name, (array, before) in chunk._copies.items():
-        if before is not None and array.tobytes() != before.tobytes():  # for objects, these are their addresses
-            chunk._columns[name], before[:] = as_column(array), array
+    for name in chunk._copies:
+        column_of(chunk, name)
     return chunk._columns
 
 
@@ -139,7 +139,10 @@ def column_of(chunk: Chunk, name: str) -> Column:
         raise TypeError(f"A chunk is indexed by column name, got {name!r}. Its columns are {listed(chunk)}.")
     if name not in chunk._columns:
         raise KeyError(f"There is no column {name!r}. The columns are {listed(chunk)}.")
-    return columns_of(chunk)[name]
+    array, before = chunk._copies.get(name, (None, None))
+    if array is not None and before is not None and array.tobytes() != before.tobytes():  # objects' addresses
+        chunk._columns[name], before[:] = as_column(array), array
+    return chunk._columns[name]
 
 
 def chunk_bytes(chunk: Chunk) -> int:

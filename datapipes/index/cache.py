@@ -10,6 +10,7 @@ import uuid
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -22,8 +23,12 @@ _VERSION = "v1"
 
 
 def folder() -> Path:
-    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    return Path(os.environ.get("DATAPIPES_CACHE") or os.path.join(home, "datapipes")).expanduser() / _VERSION
+    return _folder(*map(os.environ.get, ("DATAPIPES_CACHE", "XDG_CACHE_HOME", "HOME")))
+
+
+@lru_cache(4)
+def _folder(own: str | None, common: str | None, _home: str | None) -> Path:
+    return Path(own or os.path.join(common or "~/.cache", "datapipes")).expanduser() / _VERSION
 
 
 def digest(*parts: Any) -> str:
@@ -115,7 +120,7 @@ def locked(name: str, wait: bool = True) -> Iterator[bool]:
 
 
 def _path(name: str) -> Path:
-    return folder() / name[:2] / name
+    return folder() / f"{name[:2]}/{name}"
 
 
 def _seal(data: bytes, condition: str) -> bytes:

@@ -166,3 +166,10 @@ def test_types_with_an_unknown_column_or_type_is_refused(column):
     assert "types= names 'y', but the columns are x, k" in refusal(column(1), types={"y": int})
     with pytest.raises(ValueError, match="types= takes"):
         dp.shard_files("a.csv").batched_parse_csv(types={"x": "number"})
+
+
+@pytest.mark.parametrize(("odd", "values"), [("7", [1, 7]), ("1e2", [1.0, 100.0]), ("007", ["1", "007"])])
+def test_each_column_of_a_wide_table_has_its_own_type(tmp_path, odd, values):
+    lines = [[f"c{place}" for place in range(40)], ["1"] * 40, ["-2"] * 38 + ["0.5", odd]]
+    found = read_csv(write(tmp_path / "a.csv", "".join(",".join(line) + "\n" for line in lines)))
+    assert repr((found["c0"], found["c38"], found["c39"])) == repr(([1, -2], [1.0, 0.5], values))

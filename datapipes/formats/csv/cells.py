@@ -68,6 +68,16 @@ def classify(cells: pa.Array, decimal: str) -> tuple[np.ndarray, bool]:
     return kinds, plain
 
 
+def classify_together(columns: dict[int, pa.Array], decimal: str) -> dict[int, Cell]:
+    """The quick way for wide tables: the columns that start with a digit or a minus, if all hold plain numbers."""
+    texts = {place: bytes_of(cells)[0].tobytes() for place, cells in columns.items()}
+    texts = {place: text for place, text in texts.items() if text[:1].isdigit() or text[:1] == b"-"}
+    joined = pa.concat_arrays([columns[place] for place in texts]) if texts else None
+    if joined is None or not np.diff(bytes_of(joined)[1]).all() or _plain_numbers(joined, decimal) is None:
+        return {}
+    return {p: Cell.FLOAT if b"." in text or b"e" in text or b"E" in text else Cell.INT for p, text in texts.items()}
+
+
 def _look_up(cells: pa.Array) -> np.ndarray:
     return _KNOWN_CELLS[pc.index_in(cells, pa.array(_KNOWN)).fill_null(len(_KNOWN)).to_numpy()]
 

@@ -9,13 +9,15 @@ import numpy as np
 import pyarrow as pa
 
 from datapipes.errors import listed
-from datapipes.formats.csv.cells import misfits
+from datapipes.formats.csv.cells import classify_together, misfits
 from datapipes.formats.csv.header import TITLE_HINT, Header
 from datapipes.formats.csv.quotes import Quotes
 from datapipes.formats.csv.spaces import SPLIT_QUOTE, split_quotes, without_spaces
 from datapipes.formats.csv.split import Layout, split_rows
 from datapipes.formats.csv.types import Tally, count_cells
 from datapipes.formats.lines import CR, LF, NOT_UTF8, Piece, Scanner
+
+_MANY_COLUMNS = 16
 
 
 class CsvScan:
@@ -69,10 +71,17 @@ class CsvScan:
             self._scanner.reject(piece.line_of(row), found)
         good = ~bad[rows]
         rows = rows[good]
+        known = classify_together(columns, self._decimal) if len(columns) > _MANY_COLUMNS and good.all() else {}
         for place, column in columns.items() if len(rows) else ():
             column = column if len(rows) == len(good) else column.filter(good)
             if place not in self._declared or self._declared[place] != pa.string():
-                count_cells(self._tallies[place], column, self._decimal, lambda cell: piece.line_of(rows[cell]))
+                count_cells(
+                    self._tallies[place],
+                    column,
+                    self._decimal,
+                    lambda cell: piece.line_of(rows[cell]),
+                    known.get(place),
+                )
         self._scanner.add(piece, empty, bad, holes | bad)
 
     def _split(self, piece: Piece, holes: np.ndarray, absent: np.ndarray) -> dict[int, pa.Array]:

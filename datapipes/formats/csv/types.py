@@ -36,8 +36,9 @@ def arrow_type(declared: Any) -> pa.DataType:
             ) from None
 
 
-def count_cells(tally: Tally, cells: pa.Array, decimal: str, line_of: Callable[[int], int]) -> None:
-    kinds, plain = classify(cells, decimal)
+def count_cells(tally: Tally, cells: pa.Array, decimal: str, line_of: Callable[[int], int], known: Cell | None) -> None:
+    """`known` is what all the cells are, if they have been found to be plain numbers."""
+    kinds, plain = classify(cells, decimal) if known is None else (np.full(len(cells), known, np.uint8), True)
     tally["plain"] = tally.get("plain", True) and plain
     for kind, count in enumerate(np.bincount(kinds).tolist()):
         if count and Cell(kind).name not in tally:
