@@ -16,7 +16,7 @@ def our_pipe(data: Data) -> Any:
 
 
 JOB = Job(
-    rows=200_000,
+    rows=150_000,
     make=partial(proteins.make, proteins.write_csv, "csv", alphabet=ALPHABET, log_length=(3.75, 0.3)),
     file_of=proteins.file_of,
     contenders=(*proteins.csv_peers(ALPHABET), ours("ours", our_pipe), ours("ours-2w", our_pipe, workers=2)),

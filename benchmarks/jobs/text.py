@@ -139,7 +139,7 @@ def _open_pipe(data: Data) -> Any:
 
 
 JOB = Job(
-    rows=150_000,
+    rows=120_000,
     make=make,
     contenders=(
         *(replace(one, open=partial(_open_other, number)) for number, one in enumerate(_others(None))),
