@@ -99,6 +99,10 @@ def our_pipe(data: Data, suffix: str = "csv", dtype: str = "uint8", batch_size: 
     return _our_rows(data, suffix, dtype).distribute_even(batch_size=batch_size)
 
 
+def our_small_window_pipe(data: Data) -> Any:
+    return encoded(parsed(data)).chunk_shuffle(seed=0, window_bytes=32 << 20).distribute_even(batch_size=BATCH_SIZE)
+
+
 def our_bucketed_pipe(data: Data) -> Any:
     return _our_rows(data, "csv", "uint8").bucket_by_length("tokens", batch_size=BATCH_SIZE).distribute_even()
 
@@ -208,6 +212,7 @@ JOB = Job(
     contenders=(
         *csv_peers(ALPHABET),
         ours("ours", our_pipe),
+        ours("ours-32mib", our_small_window_pipe),
         ours("ours-int32", partial(our_pipe, dtype="int32")),
         ours("ours-2w", our_pipe, workers=2),
         ours("ours-2w-dataloader2", our_pipe, workers=2, dataloader2=True),

@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import math
+from collections import deque
+from collections.abc import Generator
+from contextlib import closing
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
@@ -13,8 +16,10 @@ import torch
 
 from datapipes.chunk.convert import Column, is_bytes, is_text
 from datapipes.chunk.ragged import Ragged, allocate
+from datapipes.threads import ahead
 
 Batch = dict[str, Any]
+_GROUPS_AHEAD = 4
 
 
 @dataclass(frozen=True)
@@ -35,6 +40,22 @@ class Group:
         spans = list(pairwise(self.edges))
         values = [_split(column, spans) for column in self.columns.values()]
         return [dict(zip(self.columns, batch, strict=False)) for batch in zip(*values, strict=True)]
+
+
+def read_ahead(lists: Generator[list[Any], None, None]) -> Generator[list[Any], None, None]:
+    """Make lists of batches on a thread, which also frees them once the user is past them.
+
+    Freeing a tensor lets go of the GIL, so the training loop would wait for it again after each one.
+    """
+
+    def held() -> Generator[list[Any], None, None]:
+        recent: deque[list[Any]] = deque(maxlen=_GROUPS_AHEAD + 2)
+        with closing(lists):
+            for batches in lists:
+                recent.append(batches)
+                yield batches
+
+    return ahead(held(), _GROUPS_AHEAD)
 
 
 def _split(column: Column | Padded, spans: list[tuple[int, int]]) -> list[Any]:

@@ -12,14 +12,13 @@ from typing import Any
 from torch.utils.data import IterDataPipe
 
 from datapipes.errors import whole_number
+from datapipes.runtime.batches import read_ahead
 from datapipes.runtime.bookmark import Bookmark
 from datapipes.runtime.job import Job
 from datapipes.runtime.pinning import pinner
 from datapipes.runtime.pool import Pool
-from datapipes.runtime.sink import GROUPS_AHEAD
 from datapipes.runtime.stream import Stream
 from datapipes.runtime.tail import split_pipe, through
-from datapipes.threads import ahead
 
 
 class Loader:
@@ -139,7 +138,7 @@ class Loader:
         if pin and not stages:
             lists = _pinned(lists, pin)
         if self._workers or not isinstance(sink._supply(), Stream):
-            lists = ahead(lists, GROUPS_AHEAD)
+            lists = read_ahead(lists)
         if stages:
             lists = ([item] for item in through(stages, lists))
         return _pinned(lists, pin) if pin and stages else lists

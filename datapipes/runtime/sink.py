@@ -15,7 +15,7 @@ from datapipes.errors import warn, whole_number
 from datapipes.index.source import Source
 from datapipes.plan.dealing import Leg
 from datapipes.runtime.agreement import agree, excuse
-from datapipes.runtime.batches import Batch, Group
+from datapipes.runtime.batches import Batch, Group, read_ahead
 from datapipes.runtime.bucketed import Bucketed, dataset_of
 from datapipes.runtime.dataset import Dataset
 from datapipes.runtime.drift import DriftWatch
@@ -25,9 +25,6 @@ from datapipes.runtime.recipe import recipe_of
 from datapipes.runtime.stock import StockState, calling_loader
 from datapipes.runtime.stream import Stream
 from datapipes.runtime.topology import Ranks, find_ranks, reading_threads
-from datapipes.threads import ahead
-
-GROUPS_AHEAD = 4
 
 
 @dataclass(frozen=True)
@@ -188,6 +185,6 @@ class Sink(IterDataPipe[Batch]):
     def _batches(self, job: Job, worker: int, workers: int) -> Generator[Batch, None, None]:
         lists = self._batch_lists(job, worker, workers)
         # A foreign pipe may rely on the thread that it is read on, or on the global random state.
-        with closing(lists if isinstance(self._supply(), Stream) else ahead(lists, GROUPS_AHEAD)) as ready:
+        with closing(lists if isinstance(self._supply(), Stream) else read_ahead(lists)) as ready:
             for batches in ready:
                 yield from batches
