@@ -6,6 +6,7 @@ import ast
 import io
 import math
 import struct
+import threading
 import zipfile
 import zlib
 from collections.abc import Callable
@@ -21,6 +22,7 @@ from datapipes.formats.streams import compression_of, open_stream
 
 _MOST_HEADER_BYTES = 1 << 20
 _ZIP_HEADER = struct.Struct("<26xHH")  # ends with the lengths of the two fields that come before a member's bytes
+_PARSING = threading.Lock()  # Python 3.11's ast module can fail when two threads use it at once
 
 
 class Array(NamedTuple):
@@ -104,7 +106,8 @@ def _header(stream: IO[bytes], member: str, streamed: bool) -> Array:
     if version == b"\3":  # the same as 2 but in UTF-8, for which NumPy has no public reader
         text = text.decode().encode("ascii", "backslashreplace")
     header = io.BytesIO(len(text).to_bytes(4, "little") + text)
-    shape, fortran, dtype = npy.read_array_header_2_0(header, _MOST_HEADER_BYTES)
+    with _PARSING:
+        shape, fortran, dtype = npy.read_array_header_2_0(header, _MOST_HEADER_BYTES)
     offset = npy.MAGIC_LEN + width + length
     return Array(member, repr(npy.dtype_to_descr(dtype)), list(shape), fortran and len(shape) > 1, offset, streamed)
 
