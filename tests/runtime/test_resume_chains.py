@@ -78,9 +78,9 @@ def test_any_chain_of_stops_gives_each_row_once_and_a_stop_alone_changes_nothing
 def test_a_resume_reads_only_the_window_that_it_stopped_in_and_those_after(stop, shards, tiny_blocks, monkeypatch):
     reads, pieces = [], SourceReader.pieces
 
-    def counted(reader, blocks):
+    def counted(reader, blocks, *choice):
         reads.append(blocks.tolist())
-        return pieces(reader, blocks)
+        return pieces(reader, blocks, *choice)
 
     def mark(chunk):
         return {"read": chunk["id"] * 0 + len(reads) - 1}

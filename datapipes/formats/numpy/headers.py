@@ -50,7 +50,8 @@ class Array(NamedTuple):
 
 @lru_cache(256)
 def _dtype(descr: str) -> np.dtype:
-    return npy.descr_to_dtype(ast.literal_eval(descr))
+    with _PARSING:
+        return npy.descr_to_dtype(ast.literal_eval(descr))
 
 
 def find_arrays(file: File, advance: Callable[[int], None]) -> tuple[list[Array], list[str], int]:
