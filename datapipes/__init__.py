@@ -6,6 +6,7 @@ The names in `__all__` and the functional names of the stages are public. All mo
 from datapipes.chunk import Chunk
 from datapipes.chunk.encode import encode_chars
 from datapipes.errors import DataError
+from datapipes.pipes.mix import mix
 from datapipes.pipes.open_store import open_store
 from datapipes.pipes.register_parser import register_parser
 from datapipes.pipes.shard_files import shard_files
@@ -19,6 +20,7 @@ __all__ = [
     "Loader",
     "ReadingService",
     "encode_chars",
+    "mix",
     "open_store",
     "register_parser",
     "shard_files",

@@ -20,5 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> Result:
     if os.path.isfile(args.out):  # as after `convert *.csv`
         raise UsageError(f"{args.out} is a file. The last argument must be the folder for the store.")
-    report = write_store(pipe_of(args), args.out, level=args.level, overwrite=args.overwrite)
+    report = write_store(
+        pipe_of(args), args.out, level=args.level, overwrite=args.overwrite, storage_options=dict(args.storage_option)
+    )
     return Result(asdict(report), store_text(report))

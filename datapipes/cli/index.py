@@ -3,22 +3,27 @@
 from __future__ import annotations
 
 import argparse
+import os
+from pathlib import Path
 from typing import Any
 
-from datapipes.cli.output import Result, counted, explained, in_units
+from datapipes.cli.output import Result, UsageError, counted, explained, in_units
 from datapipes.cli.source import pipe_of, source_of
 from datapipes.errors import DataError
 from datapipes.formats.base import Scan
 from datapipes.formats.file import File
 from datapipes.formats.lines import bad_row
-from datapipes.index.build import scan_files, settle
+from datapipes.formats.remote.storage import is_url
+from datapipes.index.build import format_key, scan_files, settle
+from datapipes.index.bundle import bundle_of
+from datapipes.index.cache import write_atomically
 from datapipes.index.index import Index
 from datapipes.index.source import Source
 from datapipes.store.reader import StoreSource
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    pass
+    parser.add_argument("--output", metavar="FILE", help="also write the index here, for shard_files(index=FILE)")
 
 
 def run(args: argparse.Namespace) -> Result:
@@ -31,7 +36,26 @@ def run(args: argparse.Namespace) -> Result:
         if not bad:  # the fault is in no single file
             raise
         return _failure(files, bad)
+    if args.output is not None:
+        _write(source, args.output)
     return _success(index)
+
+
+def _write(source: Source, output: str) -> None:
+    if isinstance(source, StoreSource):
+        raise UsageError("A store needs no --output: its manifest is its index.")
+    if is_url(output):
+        folder, _, name = output.rpartition("/")
+    else:
+        folder, name = os.path.split(os.path.abspath(os.path.expanduser(output)))
+    if any(file.location == f"{folder}/{name}" for file in source.files()):
+        raise UsageError(f"--output {output} is one of the data's files. Name another.")
+    format, files = source.format.for_columns(source.columns), source.files()
+    data = bundle_of(files, scan_files(files, format, source.strict), format_key(format))
+    if is_url(output):
+        source.paths.storage.call(output, lambda filesystem, path: filesystem.pipe_file(path, data))
+    else:
+        write_atomically(Path(folder, name), data)
 
 
 def _success(index: Index) -> Result:

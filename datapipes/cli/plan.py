@@ -22,8 +22,9 @@ from datapipes.plan.order import Sizes
 from datapipes.plan.pools import Pools
 from datapipes.plan.spans import edges_of
 from datapipes.runtime.bucket_stats import stats_of
-from datapipes.runtime.bucketed import Bucketed, dataset_of
+from datapipes.runtime.bucketed import Bucketed
 from datapipes.runtime.job import Job
+from datapipes.runtime.supplies import dataset_of
 
 _MOST_READERS = 16384
 _WINDOWS_HELD = 3

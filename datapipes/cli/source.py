@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import csv
+import glob
 import importlib
 import json
 import os
@@ -19,14 +20,16 @@ from datapipes.chunk import Chunk
 from datapipes.cli.output import UsageError
 from datapipes.errors import listed
 from datapipes.formats.registry import ENTRIES
+from datapipes.formats.remote.storage import Storage, is_url
 from datapipes.index.source import Source, SourceReader
 from datapipes.pipes.open_store import open_store
 from datapipes.pipes.shard_files import shard_files
-from datapipes.store.folder import MANIFEST, Folder
+from datapipes.store.folder import MANIFEST
+from datapipes.store.remote_folder import folder_at
 
 
 def add_source_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("paths", nargs="+", metavar="PATHS", help="files, folders or globs, or one store")
+    parser.add_argument("paths", nargs="+", metavar="PATHS", help="files, folders, globs or URLs, or one store")
     add = parser.add_argument_group("reading").add_argument
     add("--format", metavar="NAME", help=f"{listed(ENTRIES)}, or one from --import (default: by suffix)")
     add("--columns", type=_names, metavar="A,B", help="the columns to read (default: all)")
@@ -38,6 +41,14 @@ def add_source_arguments(parser: argparse.ArgumentParser) -> None:
         default=[],
         metavar="NAME=VALUE",
         help="an option of the parser; VALUE is JSON, or else text (repeatable)",
+    )
+    add(
+        "--storage-option",
+        type=_option,
+        action="append",
+        default=[],
+        metavar="NAME=VALUE",
+        help="an option of the URLs' file system, such as endpoint_url (repeatable)",
     )
     add("--on-error", choices=("raise", "skip"), default="raise", help="what to do at a bad row (default: raise)")
     add(
@@ -62,22 +73,24 @@ def whole(least: int, most: int = 2**31) -> Callable[[str], int]:
 
 
 def pipe_of(args: argparse.Namespace) -> Any:
-    options = dict(args.option)
+    options, remote = dict(args.option), dict(args.storage_option)
     if len(options) < len(args.option):
         raise UsageError(f"--option names an option twice: {listed(name for name, _ in args.option)}.")
     options |= {"trust": True} if args.trust else {}
     for module in args.modules:
         _load(module)
-    if args.format is None and (store := next(filter(_is_store, args.paths), None)):
+    if args.format is None and (store := next((path for path in args.paths if _is_store(path, Storage(remote))), None)):
         if len(args.paths) > 1:
             raise UsageError(f"{store} is a store. Give it as the only path.")
         if options or args.on_error != "raise":
             raise UsageError(f"{store} is a store, which has no parser. Leave out --option, --trust and --on-error.")
-        return open_store(store, args.columns)
+        return open_store(store, args.columns, storage_options=remote)
     if args.format is not None and args.format not in ENTRIES:
         raise UsageError(f"There is no format {args.format!r}. Pick one of {listed(ENTRIES)}, or --import your own.")
     stage = "batched_parse" if args.format is None else f"batched_parse_{args.format}"
-    return getattr(shard_files(args.paths), stage)(args.columns, on_error=args.on_error, **options)
+    return getattr(shard_files(args.paths, storage_options=remote), stage)(
+        args.columns, on_error=args.on_error, **options
+    )
 
 
 def source_of(pipe: Any) -> Source:
@@ -92,10 +105,12 @@ def first_blocks(source: Source, rows: int) -> tuple[np.ndarray, list[Chunk]]:
         return blocks, [chunk for _, chunk in reader.pieces(blocks)]
 
 
-def _is_store(path: str) -> bool:
+def _is_store(path: str, storage: Storage) -> bool:
     """An unfinished one counts, so that its shards are never taken for the whole."""
-    folder = Folder(path)
-    return os.path.isdir(folder.shown) and any(n == MANIFEST or n.startswith("_pending-") for n in folder.names())
+    if not (os.path.isdir(os.path.expanduser(path)) or (is_url(path) and not glob.has_magic(path))):
+        return False
+    names = folder_at(path, storage).names()
+    return any(name == MANIFEST or name.startswith("_pending-") for name in names)
 
 
 def _load(module: str) -> None:

@@ -15,6 +15,7 @@ from datapipes.formats.base import Format, Scan
 from datapipes.formats.file import File
 from datapipes.formats.lines import bad_row
 from datapipes.index import cache
+from datapipes.index.bundle import scans_from
 from datapipes.index.index import Index
 from datapipes.index.team import Task, share
 from datapipes.threads import cores
@@ -65,14 +66,24 @@ def settle(files: Sequence[File], scans: Sequence[Scan], format: Format, columns
     return Index.of(files, scans, schema)
 
 
-def load_index(files: Sequence[File], format: Format, columns: Sequence[str] | None, strict: bool) -> Index:
+def load_index(
+    files: Sequence[File],
+    format: Format,
+    columns: Sequence[str] | None,
+    strict: bool,
+    bundle: Callable[[], File] | None = None,
+) -> Index:
     """The index of all files is cached too, so that thousands of files cost one read."""
     format = format.for_columns(columns)
     name = cache.digest(format_key(format), columns, [(file.location, file.path) for file in files])
     condition = cache.digest([(file.size, file.stamp) for file in files])
     cached = cache.read(name, condition)
     if cached is None:
-        scans = scan_files(files, format, strict)
+        known: Sequence[Scan | None] = (
+            [None] * len(files) if bundle is None else scans_from(bundle(), files, format_key(format))
+        )
+        fresh = iter(scan_files([file for file, scan in zip(files, known, strict=True) if not scan], format, strict))
+        scans = [scan or next(fresh) for scan in known]
         for file, scan in zip(files, scans, strict=True):
             if strict and scan.fault:
                 raise bad_row(file, scan.fault)

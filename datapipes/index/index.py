@@ -16,6 +16,7 @@ from datapipes.index.cache import digest
 from datapipes.plan.order import Sizes
 from datapipes.plan.spans import edges_of, ranges
 
+LONG_RUN_BYTES = 1 << 20
 _NONE = np.zeros(0, np.int64)
 
 
@@ -68,6 +69,19 @@ class Index:
     @cached_property
     def _run_edges(self) -> np.ndarray:
         return np.append(np.flatnonzero(~self.sizes.joined), len(self.sizes.joined))
+
+    @cached_property
+    def remote(self) -> bool:
+        return any(file.remote for file in self.files)
+
+    @cached_property
+    def long_runs(self) -> np.ndarray:
+        """`joined`, with the blocks of files that can be entered anywhere joined too, so that requests are fewer."""
+        joined, before = self.sizes.joined, edges_of(self.sizes.nbytes)[:-1]
+        numbers = self.file_numbers(np.arange(len(joined)))
+        stretch = (before - before[self.file_edges[numbers]] + self.sizes.nbytes // 2) // LONG_RUN_BYTES
+        same = (np.diff(numbers, prepend=-1) == 0) & (np.diff(stretch, prepend=-1) == 0)
+        return np.where(np.bincount(numbers, joined)[numbers] > 0, joined, same)
 
     def file_numbers(self, blocks: np.ndarray) -> np.ndarray:
         return np.searchsorted(self.file_edges, blocks, "right") - 1

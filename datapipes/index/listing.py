@@ -6,12 +6,15 @@ import glob
 import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from datapipes.errors import DataError, listed, warn
 from datapipes.formats.file import File, local_file
+from datapipes.formats.remote.secrets import Guarded, redacted
+from datapipes.formats.remote.storage import Storage, is_url
 from datapipes.formats.streams import plain_name
+from datapipes.index.remote_listing import list_url
 
 STORE_SHARD = re.compile(r"part-\d{5,}-\d{4,}-[0-9a-f]{8}\.parquet")
 _DIGITS = re.compile(r"(\d+)")
@@ -40,15 +43,17 @@ class Paths:
     """What the user gave to `shard_files`."""
 
     given: Iterable[Any]
+    storage: Storage = field(default_factory=Storage)
+    index: Any = None  # where a travelling index is
 
     def shown(self) -> list[str]:
-        return [repr(str(path)) for path in self.given]
+        return [repr(redacted(_as_text(path)) if isinstance(path, Guarded) else str(path)) for path in self.given]
 
     def files(self, suffixes: Sequence[str] = ()) -> list[File]:
         """The files. Where a folder has some with these suffixes, its others are passed over."""
         found: dict[str, File] = {}
         for path in map(_as_text, self.given):
-            for file in _expand(path, suffixes):
+            for file in _expand_url(path, suffixes, self.storage) if is_url(path) else _expand(path, suffixes):
                 found.setdefault(file.location, file)
         if not found:
             raise NoFilesError("shard_files was given no paths. Pass a file, a folder, a glob or a list of them.")
@@ -71,10 +76,16 @@ def _without_stores(found: dict[str, File]) -> dict[str, File]:
     return {location: file for location, file in found.items() if not STORE_SHARD.fullmatch(file.name)}
 
 
+def guarded(path: Any) -> Any:
+    """A URL may hold credentials."""
+    return Guarded(path) if isinstance(path, str) and is_url(path) else path
+
+
 def _as_text(path: Any) -> str:
+    path = path.value if isinstance(path, Guarded) else path
     if not isinstance(path, str | os.PathLike):
         raise TypeError(f"shard_files takes paths, got {path!r:.80}. Call it on the paths, before any file is opened.")
-    return os.path.expanduser(os.fspath(path))
+    return os.path.expanduser(os.fspath(path).removeprefix("file://"))
 
 
 def _expand(path: str, suffixes: Sequence[str]) -> list[File]:
@@ -92,6 +103,17 @@ def _expand(path: str, suffixes: Sequence[str]) -> list[File]:
         what = "holds no files" if os.path.isdir(path) else "matches no files" if glob.has_magic(path) else "is missing"
         raise NoFilesError(f"{path} {what}. Check the path; the working folder is {os.getcwd()}.")
     return files + fitting(path, inside, suffixes)
+
+
+def _expand_url(url: str, suffixes: Sequence[str], storage: Storage) -> list[File]:
+    shown = redacted(url)
+    named, inside = (
+        [file for file in files if not hidden_below(shown, file.path, False)] for files in list_url(url, storage)
+    )
+    if not named and not inside:
+        what = "matches no files" if glob.has_magic(shown) else "is missing, or holds no files"
+        raise NoFilesError(f"{shown} {what}. Check the URL and storage_options=.")
+    return named + fitting(shown, inside, suffixes)
 
 
 def _matches(pattern: str) -> list[str]:

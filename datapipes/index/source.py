@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -18,13 +19,13 @@ from datapipes.formats.base import Format, Part, UnlikeIndexError
 from datapipes.formats.cursors import Cursors
 from datapipes.formats.file import File
 from datapipes.formats.registry import BySuffix
+from datapipes.formats.remote.storage import CONCURRENT_READS
 from datapipes.index.build import load_index
 from datapipes.index.index import Index
 from datapipes.index.listing import Paths
 from datapipes.threads import ordered_map
 
 PIECE_BYTES = 4 << 20  # smaller pieces mean more calls, and each call hands the GIL to another thread
-_REMOTE_THREADS = 32
 Choose = Callable[[np.ndarray], np.ndarray | None]
 
 
@@ -65,7 +66,8 @@ class Source:
         self._files = self._index = None
 
     def _load(self) -> Index:
-        return load_index(self.files(), self.format, self.columns, self.strict)
+        bundle = self.paths.index and (lambda: Paths([self.paths.index], self.paths.storage).files()[0])
+        return load_index(self.files(), self.format, self.columns, self.strict, bundle)
 
     def _checked(self, index: Index) -> Index:
         for name in ("file", "row") if self.origin else ():
@@ -92,9 +94,8 @@ class SourceReader:
     def __init__(self, source: Source, threads: int) -> None:
         self._source, self._index = source, source.index()
         self._cursors = Cursors()
-        self._threads = _REMOTE_THREADS if any(file.remote for file in self._index.files) else threads
-        if not source.format.thread_safe:
-            self._threads = 0
+        self._threads = threads if source.format.thread_safe else 0
+        self._joined = self._index.long_runs if self._index.remote else self._index.sizes.joined
 
     def close(self) -> None:
         self._cursors.close()
@@ -106,29 +107,55 @@ class SourceReader:
 
         `choose` is given each piece's blocks in turn, on this thread, and may name the rows that are wanted of them.
         """
-        with closing(ordered_map(self._read, self._jobs(self._cut(blocks), choose), self._threads)) as pieces:
+        jobs = self._jobs(self._cut(blocks), choose)
+        if self._index.remote and self._source.format.thread_safe:
+            jobs = self._fetched_ahead(jobs)
+        with closing(jobs), closing(ordered_map(self._read, jobs, self._threads)) as pieces:
             yield from pieces
+
+    def _fetched_ahead(self, jobs: Iterable[_Job]) -> Generator[_Job, None, None]:
+        """Many requests at once hide their latency. Decoding stays on few threads."""
+
+        def fetch(order: tuple[_Job, int]) -> _Job:
+            self._fetch(*order)
+            return order[0]
+
+        orders = ((job, number) for job in jobs for number in range(len(job.parts)))
+        with closing(ordered_map(fetch, orders, CONCURRENT_READS)) as fetched:
+            for job in fetched:
+                for _ in job.parts[1:]:
+                    next(fetched)
+                yield job
+
+    def _fetch(self, job: _Job, number: int) -> None:
+        try:
+            if job.follows and not number:
+                job.follows.wait()
+            job.data[number] = self._source.format.fetch(job.parts[number], self._index.columns, self._cursors)
+        finally:
+            if number == len(job.parts) - 1:
+                job.fetched.set()
 
     def _cut(self, blocks: np.ndarray) -> list[np.ndarray]:
         sizes = self._index.sizes.nbytes[blocks]
         piece = (np.cumsum(sizes) - sizes) // PIECE_BYTES
         return [blocks[start:stop] for start, stop in pairwise(np.flatnonzero(np.diff(piece, prepend=-1, append=-1)))]
 
-    def _jobs(self, pieces: Iterable[np.ndarray], choose: Choose | None) -> Iterator[_Job]:
+    def _jobs(self, pieces: Iterable[np.ndarray], choose: Choose | None) -> Generator[_Job, None, None]:
         last = None
         for blocks in pieces:
-            parts = self._index.parts(blocks, self._index.sizes.joined)
+            parts = self._index.parts(blocks, self._joined)
             follows = last.fetched if last and last.parts[-1].continues and last.parts[-1].run == parts[0].run else None
             yield (last := _Job(blocks, parts, choose(blocks) if choose else None, follows, threading.Event()))
 
     def _read(self, job: _Job) -> tuple[np.ndarray, Chunk]:
         format, columns = self._source.format, self._index.columns
         try:
-            if job.follows:
-                job.follows.wait()
-            fetched = [format.fetch(part, columns, self._cursors) for part in job.parts]
+            for number in range(len(job.data), len(job.parts)):
+                self._fetch(job, number)
         finally:
             job.fetched.set()
+        fetched = [job.data.pop(number) for number in range(len(job.parts))]
         try:
             chunk = format.decode_rows(job.parts, fetched, columns, job.rows)
         except (pa.ArrowException, UnlikeIndexError) as error:
@@ -148,6 +175,7 @@ class _Job:
     rows: np.ndarray | None
     follows: threading.Event | None  # set once the piece before, in the same run, is fetched
     fetched: threading.Event
+    data: dict[int, Any] = field(default_factory=dict)  # by part
 
 
 def _unlike_index(parts: Sequence[Part], found: str) -> DataError:

@@ -71,6 +71,11 @@ class BucketByLength(Stage):
                 f"bucket_by_length needs an index of the rows, which {source_datapipe!r:.200} lacks. Start with "
                 "shard_files and a parser, and use only vectorized_map, vectorized_filter and chunk_shuffle before it."
             )
+        if recipe.mixture is not None:
+            raise TypeError(
+                "bucket_by_length cannot follow dp.mix, whose rows change with each epoch. Store one epoch of the mix "
+                "with .cache_chunks(path), and bucket that."
+            )
         if recipe.bucketing is not None:
             raise ValueError("The pipe has buckets already. For two columns, name both in one bucket_by_length.")
         if len(names) not in (1, 2):

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any
 
 from torch.utils.data import IterDataPipe, functional_datapipe
 
+from datapipes.formats.remote.storage import Storage
 from datapipes.index.listing import Paths
 from datapipes.pipes.shard_files import PathLike
 from datapipes.pipes.stage import Stage, describe
@@ -14,6 +16,7 @@ from datapipes.runtime import storing
 from datapipes.runtime.recipe import Feed, Recipe, recipe_of
 from datapipes.store.folder import Folder
 from datapipes.store.reader import StoreFormat, StoreSource
+from datapipes.store.remote_folder import folder_at
 
 
 @functional_datapipe("cache_chunks")
@@ -23,15 +26,25 @@ class CacheChunks(Stage):
     The store is written again when the source files, the parser's options or the functions change.
 
     Args:
-        path: A folder for this cache alone.
+        path: A folder or fsspec URL for this cache alone.
         version: Change it to write the store again, after a change that cannot be seen, as in a file that a map reads.
+        storage_options: As for `shard_files`.
 
     Example:
         >>> pipe.vectorized_map(tokenize).cache_chunks("tokens.cache").chunk_shuffle().distribute_even(batch_size=64)
     """
 
-    def __init__(self, source_datapipe: IterDataPipe[Any], path: PathLike, *, version: Any = None) -> None:
-        self._filler = filler = _Filler(storable(source_datapipe, "cache_chunks"), Folder(path), version)
+    def __init__(
+        self,
+        source_datapipe: IterDataPipe[Any],
+        path: PathLike,
+        *,
+        version: Any = None,
+        storage_options: Mapping[str, Any] | None = None,
+    ) -> None:
+        self._filler = filler = _Filler(
+            storable(source_datapipe, "cache_chunks"), folder_at(path, Storage(storage_options)), version
+        )
         self._source = StoreSource(Paths(()), StoreFormat(), folder=filler.folder, find=filler.fill)
 
     def __repr__(self) -> str:
@@ -52,5 +65,5 @@ class _Filler:
 
     def fill(self) -> dict[str, Any]:
         recipe = recipe_of(self.pipe)
-        feed = recipe.feeds[0] if recipe is not None and len(recipe.feeds) == 1 else None
+        feed = recipe.feeds[0] if recipe is not None and not recipe.mixture else None
         return storing.cache(self.pipe, feed, self.folder, self.version)

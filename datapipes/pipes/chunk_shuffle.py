@@ -33,7 +33,7 @@ class ChunkShuffle(Stage):
     def __init__(self, source_datapipe: IterDataPipe[Any], seed: int = 0, *, window_bytes: int = WINDOW_BYTES) -> None:
         self.source_datapipe = rows_from(source_datapipe, "chunk_shuffle")
         self._shuffle = Shuffle(True, whole_number("seed", seed, None), whole_number("window_bytes", window_bytes))
-        if (recipe := recipe_of(source_datapipe)) and recipe.shuffle.on:
+        if (recipe := recipe_of(source_datapipe)) and recipe.shuffle.on and not recipe.mixture:
             raise ValueError("The pipe is shuffled already. Keep one chunk_shuffle: it shuffles wherever it stands.")
 
     def __repr__(self) -> str:

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from datapipes.errors import column_names
+from datapipes.formats.remote.pages import CACHE_BYTES
+from datapipes.formats.remote.storage import Storage
 from datapipes.index.listing import Paths
 from datapipes.pipes.shard_files import PathLike
 from datapipes.pipes.stage import Stage, describe
 from datapipes.runtime.recipe import Feed, Recipe
-from datapipes.store.folder import Folder
 from datapipes.store.reader import StoreFormat, StoreSource
+from datapipes.store.remote_folder import folder_at
 
 
 class OpenStore(Stage):
@@ -25,13 +28,22 @@ class OpenStore(Stage):
         return Recipe((Feed(self._source),))
 
 
-def open_store(path: PathLike, columns: str | Sequence[str] | None = None, *, origin: bool = False) -> Stage:
+def open_store(
+    path: PathLike,
+    columns: str | Sequence[str] | None = None,
+    *,
+    origin: bool = False,
+    storage_options: Mapping[str, Any] | None = None,
+    cache_dir: PathLike | None = None,
+    cache_bytes: int = CACHE_BYTES,
+) -> Stage:
     """Start a pipe from a store that `write_store` made. It needs no index pass, and checks what it reads.
 
     Args:
-        path: The store's folder.
+        path: The store's folder or fsspec URL.
         columns: The columns to read. By default all.
         origin: Add the columns `file` and `row`.
+        storage_options: As for `shard_files`, like `cache_dir` and `cache_bytes`.
 
     Example:
         >>> pipe = dp.open_store("proteins.store").chunk_shuffle().distribute_even(batch_size=256)
@@ -39,4 +51,12 @@ def open_store(path: PathLike, columns: str | Sequence[str] | None = None, *, or
     names = None if columns is None else column_names("columns", columns)
     if names == ():
         raise ValueError("columns is empty. Name at least one, or pass None for all.")
-    return OpenStore(StoreSource(Paths(()), StoreFormat(), names, origin=origin, folder=Folder(path)))
+    return OpenStore(
+        StoreSource(
+            Paths(()),
+            StoreFormat(),
+            names,
+            origin=origin,
+            folder=folder_at(path, Storage(storage_options, cache_dir, cache_bytes)),
+        )
+    )

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
 
 from torch.utils.data import IterDataPipe, functional_datapipe
 
 from datapipes.errors import listed
-from datapipes.index.listing import Paths
+from datapipes.formats.remote.pages import CACHE_BYTES
+from datapipes.formats.remote.storage import Storage
+from datapipes.index.listing import Paths, guarded
 from datapipes.pipes.stage import Stage, describe
 
 PathLike = str | os.PathLike[str]
@@ -20,12 +23,21 @@ class ShardFiles(Stage):
 
     _gives_paths = True
 
-    def __init__(self, paths: PathLike | Iterable[PathLike]) -> None:
+    def __init__(
+        self,
+        paths: PathLike | Iterable[PathLike],
+        *,
+        storage_options: Mapping[str, Any] | None = None,
+        cache_dir: PathLike | None = None,
+        cache_bytes: int = CACHE_BYTES,
+        index: PathLike | None = None,
+    ) -> None:
         if isinstance(paths, str | os.PathLike):
             paths = [paths]
         elif not isinstance(paths, Iterable) or isinstance(paths, bytes):
             raise TypeError(f"shard_files takes a file, a folder, a glob, a URL or a list of them, got {paths!r:.80}.")
-        self._paths = Paths(paths if isinstance(paths, IterDataPipe) else tuple(paths))
+        given = paths if isinstance(paths, IterDataPipe) else tuple(map(guarded, paths))
+        self._paths = Paths(given, Storage(storage_options, cache_dir, cache_bytes), guarded(index))
 
     def __repr__(self) -> str:
         given = self._paths.given
@@ -41,14 +53,26 @@ class ShardFiles(Stage):
         return iter([file.path for file in self._paths.files()])
 
 
-def shard_files(paths: PathLike | Iterable[PathLike]) -> ShardFiles:
+def shard_files(
+    paths: PathLike | Iterable[PathLike],
+    *,
+    storage_options: Mapping[str, Any] | None = None,
+    cache_dir: PathLike | None = None,
+    cache_bytes: int = CACHE_BYTES,
+    index: PathLike | None = None,
+) -> ShardFiles:
     """Start a pipe from files. Also `.shard_files()` on a pipe of paths.
 
     Args:
-        paths: A file, a folder, a glob, or a list of them. Folders are searched in depth. Folders and globs pass over
-            hidden files and markers such as `_SUCCESS`. Files come once each, in natural sort order.
+        paths: A file, a folder, a glob, or a list of them, local or as fsspec URLs. Folders are searched in depth.
+            Folders and globs pass over hidden files and markers such as `_SUCCESS`. Files come once each, in natural
+            sort order.
+        storage_options: For the URLs' fsspec file system, such as `endpoint_url`, `key` and `secret` for S3.
+        cache_dir: A local folder that keeps a copy of the remote bytes that were read.
+        cache_bytes: The most that this copy may take.
+        index: A file from `datapipes index --output`, which saves the first pass.
 
     Example:
         >>> pipe = dp.shard_files("proteins/*.csv").batched_parse_csv()
     """
-    return ShardFiles(paths)
+    return ShardFiles(paths, storage_options=storage_options, cache_dir=cache_dir, cache_bytes=cache_bytes, index=index)

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any
 
 from torch.utils.data import IterDataPipe
 
 from datapipes.errors import whole_number
+from datapipes.formats.remote.storage import Storage
 from datapipes.pipes.shard_files import PathLike
 from datapipes.pipes.stage import rows_from
 from datapipes.runtime import storing
 from datapipes.runtime.graph import all_stages
-from datapipes.store.folder import Folder
+from datapipes.store.remote_folder import folder_at
 from datapipes.store.report import StoreReport, report_on
 
 HIGHEST_LEVEL = 22
@@ -24,6 +26,7 @@ def write_store(
     level: int | None = None,
     rows_per_shard: int | None = None,
     overwrite: bool = False,
+    storage_options: Mapping[str, Any] | None = None,
 ) -> StoreReport:
     """Write a pipe's rows, in order, as compressed Parquet. Returns a printable report on where the bytes went.
 
@@ -31,10 +34,11 @@ def write_store(
 
     Args:
         pipe: A pipe of chunks or single rows, without `distribute_even`.
-        path: A folder for the store alone.
+        path: A folder or fsspec URL for the store alone.
         level: zstd's level, from 1 to 22. By default each column gets the lowest of 1, 3 and 9 that pays.
         rows_per_shard: Rows in each file. By default a file holds up to 64 MiB of values.
         overwrite: Replace a store that is there, once the new one is complete.
+        storage_options: As for `shard_files`.
 
     Example:
         >>> print(dp.write_store(dp.shard_files("proteins/*.csv").batched_parse_csv(), "proteins.store"))
@@ -42,7 +46,7 @@ def write_store(
     if level is not None and whole_number("level", level) > HIGHEST_LEVEL:
         raise ValueError(f"level must be at most {HIGHEST_LEVEL}, got {level}.")
     rows = None if rows_per_shard is None else whole_number("rows_per_shard", rows_per_shard)
-    folder = Folder(path)
+    folder = folder_at(path, Storage(storage_options))
     return report_on(
         folder, storing.write(storable(pipe, "write_store"), folder, level and int(level), rows, overwrite)
     )

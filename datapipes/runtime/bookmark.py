@@ -82,8 +82,13 @@ class Bookmark:
             check_same(self.data, supply.identity())
         self.data = supply.identity()
         epoch, legs = self._next.epoch, self._next.legs
-        self.notes = supply.notes(self.notes if legs else {})
-        job = replace(fresh, epoch=epoch, sizes=tuple(self.notes.get("sizes", ())))
+        self.notes = supply.notes(self.notes if legs else None)
+        job = replace(
+            fresh,
+            epoch=epoch,
+            sizes=tuple(self.notes.get("sizes", ())),
+            long_runs=tuple(self.notes.get("long_runs", ())),
+        )
         if not legs:
             return job
         job = replace(job, legs=legs if replace(legs[-1], steps=0) == fresh.legs[0] else legs + fresh.legs)

@@ -25,11 +25,6 @@ from datapipes.runtime.dataset import Dataset
 from datapipes.runtime.job import Job
 from datapipes.runtime.lane import Window
 from datapipes.runtime.probe import Probe
-from datapipes.runtime.recipe import Recipe
-
-
-def dataset_of(recipe: Recipe) -> Dataset:
-    return Dataset(recipe) if recipe.bucketing is None else Bucketed(recipe)
 
 
 class Bucketed(Dataset):
@@ -90,10 +85,10 @@ class Bucketed(Dataset):
             if notes["tops"] == digest(tops) and not (probe.knows(tops) and probe.answers(tops) == notes["answers"]):
                 probe.settle(tops, notes["answers"])
 
-    def notes(self, resumed: Mapping[str, Any]) -> dict[str, Any]:
+    def notes(self, resumed: Mapping[str, Any] | None) -> dict[str, Any]:
         probe, tops = self.buckets.settings.probe, self.buckets.census.tops
         own = list(self.buckets.batch_sizes())
-        notes: dict[str, Any] = {"sizes": resumed.get("sizes", own)}
+        notes: dict[str, Any] = {"sizes": resumed["sizes"] if resumed else own}
         if probe is not None:
             if notes["sizes"] != own:
                 warn(

@@ -13,9 +13,9 @@ from datapipes.index.source import PIECE_BYTES, SourceReader
 from datapipes.index.steps import apply_steps
 from datapipes.plan.dealing import Leg
 from datapipes.plan.hashing import Use, key, permutation
-from datapipes.runtime.bucketed import dataset_of
 from datapipes.runtime.job import Job
 from datapipes.runtime.recipe import Recipe
+from datapipes.runtime.supplies import dataset_of
 from datapipes.runtime.topology import reading_threads
 
 
@@ -23,7 +23,7 @@ def read_chunks(recipe: Recipe, epoch: int, seed: int | None = None) -> Generato
     """`seed` is the pipe's, where a later stage has set it."""
     if seed is not None and not recipe.shuffle.on:
         recipe = replace(recipe, shuffle=replace(recipe.shuffle, seed=seed))
-    if recipe.shuffle.on or recipe.bucketing or len(recipe.feeds) > 1:
+    if recipe.shuffle.on or recipe.bucketing or recipe.mixture:
         dataset = dataset_of(recipe)
         dataset.settle(1, {})
         dataset.prepare()

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator
+from collections.abc import Generator, Mapping
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from functools import partial
@@ -74,6 +74,22 @@ class Dataset(Supply):
     def identity(self) -> dict[str, Any]:
         return dict(self._identity)
 
+    def notes(self, resumed: Mapping[str, Any] | None) -> dict[str, Any]:
+        """An epoch keeps its order if the data moves between a disk and an object store."""
+        remote = [number for number, feed in enumerate(self.recipe.feeds) if feed.source.index().remote]
+        long_runs = remote if resumed is None else resumed.get("long_runs")
+        return {"long_runs": long_runs} if long_runs else {}
+
+    def long_runs(self, job: Job) -> list[int]:
+        return list(self.notes(None).get("long_runs", ()) if job.long_runs is None else job.long_runs)
+
+    def _planned(self, job: Job) -> list[Sizes]:
+        long_runs, feeds = self.long_runs(job), self.recipe.feeds
+        return [
+            replace(sizes, joined=feeds[number].source.index().long_runs) if number in long_runs else sizes
+            for number, sizes in enumerate(self.sizes)
+        ]
+
     def steps(self, job: Job) -> int:
         leg = job.legs[-1]
         if len(job.legs) > 1 or leg.steps:
@@ -92,7 +108,7 @@ class Dataset(Supply):
 
     def _layout(self, job: Job) -> Layout:
         shuffle = self.recipe.shuffle
-        return RowLayout([whole_strand(0, self.sizes[0], shuffle, job.epoch)], shuffle, job.epoch)
+        return RowLayout([whole_strand(0, self._planned(job)[0], shuffle, job.epoch)], shuffle, job.epoch)
 
     def windows(self, job: Job, worker: int, threads: int) -> Generator[Window, None, None]:
         """Read and map the windows of one lane."""

@@ -17,6 +17,7 @@ class Job:
     legs: tuple[Leg, ...]  # the last one runs now, from its `steps` on
     rank: int
     sizes: tuple[int, ...] = ()  # the batch size of each bucket
+    long_runs: tuple[int, ...] | None = None  # the sources that are shuffled in long runs; by default the remote ones
 
 
 class Supply(ABC):
@@ -48,6 +49,6 @@ class Supply(ABC):
     def adopt(self, notes: Mapping[str, Any]) -> None:  # noqa: B027
         """Take over what a saved state knows, so that it need not be found again."""
 
-    def notes(self, resumed: Mapping[str, Any]) -> dict[str, Any]:
+    def notes(self, resumed: Mapping[str, Any] | None) -> dict[str, Any]:
         """What a state must keep for an epoch. `resumed` holds the notes that it began with, if it has begun."""
         return {}

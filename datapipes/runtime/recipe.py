@@ -36,10 +36,17 @@ class Bucketing:
 
 
 @dataclass(frozen=True)
+class Mixture:
+    weights: tuple[float, ...] | None
+    epoch_rows: int | None
+
+
+@dataclass(frozen=True)
 class Recipe:
     feeds: tuple[Feed, ...]
     shuffle: Shuffle = field(default_factory=Shuffle)
     bucketing: Bucketing | None = None
+    mixture: Mixture | None = None
 
     def then(self, step: Step) -> Recipe:
         return replace(self, feeds=tuple(replace(feed, steps=(*feed.steps, step)) for feed in self.feeds))

@@ -16,7 +16,7 @@ from datapipes.index.source import Source
 from datapipes.plan.dealing import Leg
 from datapipes.runtime.agreement import agree, excuse
 from datapipes.runtime.batches import Batch, Group, read_ahead
-from datapipes.runtime.bucketed import Bucketed, dataset_of
+from datapipes.runtime.bucketed import Bucketed
 from datapipes.runtime.dataset import Dataset
 from datapipes.runtime.drift import DriftWatch
 from datapipes.runtime.graph import all_stages
@@ -24,6 +24,7 @@ from datapipes.runtime.job import Job, Supply
 from datapipes.runtime.recipe import recipe_of
 from datapipes.runtime.stock import StockState, calling_loader
 from datapipes.runtime.stream import Stream
+from datapipes.runtime.supplies import dataset_of
 from datapipes.runtime.topology import Ranks, find_ranks, reading_threads
 
 
@@ -163,6 +164,8 @@ class Sink(IterDataPipe[Batch]):
             if steps == 0:
                 warn(f'uneven="drop" leaves no step: the rows do not fill one batch on each of {ranks.count} ranks.')
             own = {"num_workers": leg.workers, "batch_size": leg.batch_size, "uneven": leg.uneven, "step": leg.steps}
+            if isinstance(supply, Dataset):
+                own["the list of remote sources"] = supply.long_runs(job)
             if isinstance(supply, Bucketed):
                 own["bucket batch sizes"] = list(job.sizes or supply.buckets.batch_sizes())
             return {**supply.identity(), "epoch": job.epoch, **own, "history": list(map(astuple, job.legs[:-1]))}

@@ -18,6 +18,7 @@ _AFRESH = "To go on without it, call set_epoch on a new loader."
 _HASHED = {
     "contents": "the files' contents or their order differ",
     "stages": "the stages before distribute_even differ",
+    "mix": "the shares of the mix differ",
     "filters": "the filters keep other rows",
     "buckets": "the buckets differ",
     "blocks": "the files are cut into other blocks, as by other columns or parser options",

@@ -114,7 +114,7 @@ def _shared(folder: Folder, outline: str, own: list[str]) -> list[str]:
 
 def _work(pipe: Any, rows_per_shard: int | None) -> Work:
     recipe = recipe_of(pipe)
-    if recipe is not None and len(recipe.feeds) == 1 and not recipe.shuffle.on:
+    if recipe is not None and not recipe.mixture and not recipe.shuffle.on:
         return _indexed_work(recipe.feeds[0], rows_per_shard)
     stages = all_stages(pipe)
     sources = [source for stage in stages if (source := vars(stage).get("_source")) is not None]

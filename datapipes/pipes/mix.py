@@ -1,0 +1,72 @@
+"""`mix`"""
+
+from __future__ import annotations
+
+import math
+import numbers
+from collections.abc import Sequence
+from typing import Any
+
+from torch.utils.data import IterDataPipe
+
+from datapipes.errors import whole_number
+from datapipes.pipes.stage import Stage, describe, rows_from
+from datapipes.plan.windows import Shuffle
+from datapipes.runtime.recipe import Mixture, Recipe, recipe_of
+
+
+class Mix(Stage):
+    def __init__(self, pipes: Sequence[IterDataPipe[Any]], mixture: Mixture) -> None:
+        self.datapipes, self._mixture = tuple(pipes), mixture
+        self._recipe()
+
+    def __repr__(self) -> str:
+        weights = self._mixture.weights and list(self._mixture.weights)
+        return describe(None, "mix", repr(list(self.datapipes)), weights=weights, epoch_rows=self._mixture.epoch_rows)
+
+    def _recipe(self) -> Recipe:
+        recipes = [_source(pipe) for pipe in self.datapipes]
+        shuffles = {recipe.shuffle for recipe in recipes if recipe.shuffle.on}
+        if len(shuffles) > 1:
+            raise ValueError("The pipes of a mix are shuffled in different ways. Put one chunk_shuffle after the mix.")
+        feeds = tuple(recipe.feeds[0] for recipe in recipes)
+        return Recipe(feeds, shuffles.pop() if shuffles else Shuffle(), mixture=self._mixture)
+
+
+def _source(pipe: IterDataPipe[Any]) -> Recipe:
+    if not isinstance(pipe, IterDataPipe) or (recipe := recipe_of(rows_from(pipe, "mix"))) is None:
+        raise TypeError(
+            f"mix needs an index of each pipe's rows, which {pipe!r:.200} lacks. Start with shard_files and a parser "
+            "or with open_store, and use only stages of datapipes. For other pipes, add .cache_chunks(path)."
+        )
+    if recipe.bucketing or recipe.mixture:
+        raise TypeError("A pipe in a mix can have neither buckets nor a mix of its own. Name all sources in one mix.")
+    return recipe
+
+
+def mix(
+    pipes: Sequence[IterDataPipe[Any]], weights: Sequence[float] | None = None, *, epoch_rows: int | None = None
+) -> Stage:
+    """Make one source of several that have the same columns, each with its own format, maps and filters.
+
+    Each epoch holds each source's share to the row, spread evenly. A source that is smaller than its share repeats
+    evenly. A larger one carries on in the next epoch, so that all of it is seen in turn.
+
+    Args:
+        pipes: The sources.
+        weights: Their shares of the rows, in any unit. By default their sizes, which gives their union.
+        epoch_rows: The rows of an epoch, over all ranks. By default, as many as the sources have together.
+
+    Example:
+        >>> pipe = dp.mix([web, books], weights=[0.8, 0.2], epoch_rows=1_000_000).chunk_shuffle()
+    """
+    if isinstance(pipes, IterDataPipe) or not (pipes := list(pipes)):
+        raise TypeError("mix takes a list of pipes, as in dp.mix([first, second], weights=[0.8, 0.2]).")
+    if weights is not None:
+        given = list(weights.tolist() if hasattr(weights, "tolist") else weights)
+        fit = all(isinstance(each, numbers.Real) and math.isfinite(each) and float(each) >= 0 for each in given)
+        if len(given) != len(pipes) or not fit or not any(given):
+            raise ValueError(f"weights must be {len(pipes)} numbers, none negative and not all 0, got {weights!r:.80}.")
+        weights = list(map(float, given))
+    rows = None if epoch_rows is None else whole_number("epoch_rows", epoch_rows)
+    return Mix(pipes, Mixture(None if weights is None else tuple(weights), rows))

@@ -1,0 +1,106 @@
+"""A store's folder behind an fsspec URL. An object appears whole or not at all, so none needs renaming into place."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+import time
+import uuid
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from datapipes.formats.file import File
+from datapipes.formats.remote.file import remote_file
+from datapipes.formats.remote.secrets import Guarded, redacted
+from datapipes.formats.remote.storage import CONCURRENT_READS, Storage, is_url
+from datapipes.index import cache
+from datapipes.index.team import group_store
+from datapipes.store.folder import Folder
+from datapipes.threads import check_cancelled, ordered_map
+
+
+def folder_at(path: str | os.PathLike[str], storage: Storage) -> Folder:
+    text = os.fspath(path).removeprefix("file://")
+    return RemoteFolder(text, storage) if is_url(text) else Folder(text)
+
+
+class RemoteFolder(Folder):
+    def __init__(self, url: str, storage: Storage) -> None:
+        self.shown, self._url, self._storage = redacted(url).rstrip("/"), Guarded(url), storage
+
+    def files(self, names: Iterable[str]) -> list[File]:
+        listing = self._listing("")
+
+        def file(name: str) -> File:
+            try:
+                info = listing[name] if name in listing else self._call(name, lambda fs, path: fs.info(path))
+            except FileNotFoundError:
+                raise self._missing(name) from None
+            return remote_file(self._url_of(name), info, self._storage)
+
+        return list(ordered_map(file, names, CONCURRENT_READS))
+
+    def names(self, inside: str = "") -> list[str]:
+        return sorted(self._listing(inside))
+
+    def size(self, name: str) -> int | None:
+        with suppress(FileNotFoundError):
+            return self._call(name, lambda fs, path: fs.size(path))
+        return None
+
+    def read(self, name: str) -> bytes | None:
+        with suppress(FileNotFoundError):
+            return self._call(name, lambda fs, path: fs.cat_file(path))
+        return None
+
+    def local_path(self, scratch: str, name: str) -> str:
+        return os.path.join(tempfile.gettempdir(), name)
+
+    def keep(self, local_path: str, name: str) -> None:
+        self._call(name, lambda fs, path: fs.put_file(local_path, path))
+        os.unlink(local_path)
+
+    def move(self, name: str, to: str) -> None:
+        self._call(name, lambda fs, path: fs.cp_file(path, path.removesuffix(name) + to))
+
+    def remove(self, name: str) -> None:
+        with suppress(FileNotFoundError):
+            self._call(name, lambda fs, path: fs.rm(path, recursive=True))
+
+    @contextmanager
+    def locked(self, scratch: str, name: str, wait: bool) -> Iterator[bool]:
+        """Object stores have no locks. The process group's store has, and otherwise this machine's cache folder."""
+        lock, me = cache.digest("lock", self.shown, scratch, name), uuid.uuid4().hex
+        if (store := group_store()) is None:
+            with cache.locked(lock, wait) as free:
+                yield free
+            return
+        while not (free := store.compare_set(lock, "", me).decode() == me) and wait:
+            check_cancelled()
+            time.sleep(0.05)
+        try:
+            yield free
+        finally:
+            if free:
+                store.set(lock, "")
+
+    def _listing(self, inside: str) -> dict[str, Any]:
+        def entries(filesystem: Any, path: str) -> dict[str, Any]:
+            found = {info["name"].rstrip("/"): info for info in filesystem.ls(path, detail=True)}
+            return {os.path.basename(name): info for name, info in found.items() if name != path.rstrip("/")}
+
+        with suppress(FileNotFoundError):
+            return self._call(inside, entries)
+        return {}
+
+    def _url_of(self, name: str) -> str:
+        first, chained, rest = self._url.value.partition("::")
+        return f"{first.rstrip('/')}/{name}".rstrip("/") + chained + rest
+
+    def _call(self, name: str, action: Callable[[Any, str], Any]) -> Any:
+        def afresh(filesystem: Any, path: str) -> Any:
+            filesystem.invalidate_cache()
+            return action(filesystem, path)
+
+        return self._storage.call(self._url_of(name), afresh)
