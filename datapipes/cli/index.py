@@ -48,7 +48,7 @@ def _write(source: Source, output: str) -> None:
         folder, _, name = output.rpartition("/")
     else:
         folder, name = os.path.split(os.path.abspath(os.path.expanduser(output)))
-    if any(file.location == f"{folder}/{name}" for file in source.files()):
+    if os.path.realpath(f"{folder}/{name}") in {os.path.realpath(file.location) for file in source.files()}:
         raise UsageError(f"--output {output} is one of the data's files. Name another.")
     format, files = source.format.for_columns(source.columns), source.files()
     data = bundle_of(files, scan_files(files, format, source.strict), format_key(format))

@@ -49,7 +49,8 @@ def scans_from(bundle: File, files: Sequence[File], key: str) -> list[Scan | Non
 
     def scan_of(file: File) -> Scan | None:
         fits = known.get((os.path.basename(file.name), file.size), [])
-        if fits and not (len(fits) == 1 and file.stamp and fits[0]["stamp"] == file.stamp):
+        # An object's stamp saves two requests. A local time proves nothing, since archives give many files the same.
+        if fits and not (file.remote and len(fits) == 1 and file.stamp and fits[0]["stamp"] == file.stamp):
             sample = file.sample()
             fits = [entry for entry in fits if entry["sample"] == sample]
         return Scan(**fits[0]["scan"]) if len({entry["scan"]["checksum"] for entry in fits}) == 1 else None

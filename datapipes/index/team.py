@@ -9,7 +9,8 @@ from __future__ import annotations
 import os
 import time
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -45,6 +46,24 @@ def group_store() -> Any:
     return dist.PrefixStore(f"datapipes/{restart}", dist.distributed_c10d._get_default_store())
 
 
+def is_busy(rank: int) -> bool:
+    """Whether a rank is in a first pass, and so may be late for a good reason."""
+    return bool(group_store().add(f"busy/{rank}", 0))
+
+
+@contextmanager
+def _busy(store: Any) -> Iterator[None]:
+    if store is None:
+        yield
+        return
+    key = f"busy/{dist.get_rank()}"
+    store.add(key, 1)
+    try:
+        yield
+    finally:
+        store.add(key, -1)
+
+
 @dataclass(frozen=True)
 class Task:
     name: str  # in the cache
@@ -58,7 +77,8 @@ def share(tasks: Sequence[Task], title: str, threads: int) -> list[bytes]:
     """Each task's result: from the cache, from another process, or made here."""
     results = [cache.read(task.name, task.condition) for task in tasks]
     store = group_store()
-    with progress_bar(title, sum(t.nbytes for t, r in zip(tasks, results, strict=True) if r is None)) as bar:
+    nbytes = sum(task.nbytes for task, result in zip(tasks, results, strict=True) if result is None)
+    with _busy(store), progress_bar(title, nbytes) as bar:
         runs = {number: _Run(tasks[number], store, bar) for number, result in enumerate(results) if result is None}
         for wait in (False, True):
             left = [number for number in runs if results[number] is None]

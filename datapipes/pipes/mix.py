@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import numbers
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence, Set
 from typing import Any
 
 from torch.utils.data import IterDataPipe
@@ -60,13 +60,16 @@ def mix(
     Example:
         >>> pipe = dp.mix([web, books], weights=[0.8, 0.2], epoch_rows=1_000_000).chunk_shuffle()
     """
-    if isinstance(pipes, IterDataPipe) or not (pipes := list(pipes)):
+    if isinstance(pipes, IterDataPipe | Set) or not (pipes := list(pipes)):
         raise TypeError("mix takes a list of pipes, as in dp.mix([first, second], weights=[0.8, 0.2]).")
     if weights is not None:
-        given = list(weights.tolist() if hasattr(weights, "tolist") else weights)
+        plain = weights.tolist() if hasattr(weights, "tolist") else weights
+        given = list(plain) if isinstance(plain, Iterable) and not isinstance(plain, Mapping | Set) else []
         fit = all(isinstance(each, numbers.Real) and math.isfinite(each) and float(each) >= 0 for each in given)
         if len(given) != len(pipes) or not fit or not any(given):
-            raise ValueError(f"weights must be {len(pipes)} numbers, none negative and not all 0, got {weights!r:.80}.")
+            raise ValueError(
+                f"weights must be a list of {len(pipes)} numbers, none negative and not all 0, got {weights!r:.80}."
+            )
         weights = list(map(float, given))
     rows = None if epoch_rows is None else whole_number("epoch_rows", epoch_rows)
     return Mix(pipes, Mixture(None if weights is None else tuple(weights), rows))

@@ -16,7 +16,7 @@ import torch.distributed as dist
 
 from datapipes.errors import DataError, listed
 from datapipes.index.cache import digest
-from datapipes.index.team import group_store
+from datapipes.index.team import group_store, is_busy
 
 _ALONE = "To read on some ranks only, as for evaluation, pass rank= and world_size= to distribute_even."
 _GRACE_S = 5
@@ -32,13 +32,17 @@ def gather(value: Any, patient: bool = False, channel: str = "epochs") -> list[A
     store.set(keys[rank], json.dumps(value))
     default: Any = dist.distributed_c10d._get_default_store()
     began, limit = time.monotonic(), default.timeout.total_seconds()
+    excused = 0.0  # the last time at which a late rank was in a first pass, as `len(pipe)` starts one
     while not store.check(keys):
         waited = time.monotonic() - began
         if waited > _GRACE_S and store.check([f"absent/{meeting}"]):
             raise DataError(store.get(f"absent/{meeting}").decode())
-        if waited > limit and not patient:
+        if waited - excused > limit / 2 and not patient:
             absent = [other for other, name in enumerate(keys) if not store.check([name])]
-            raise RuntimeError(f"Ranks {listed(absent)} did not start this epoch within {limit:.0f} s. {_ALONE}")
+            if any(map(is_busy, absent)):
+                excused = waited
+            elif absent and waited - excused > limit:
+                raise RuntimeError(f"Ranks {listed(absent)} did not start this epoch within {limit:.0f} s. {_ALONE}")
         time.sleep(min(0.001 + waited / 10, 0.2))
     values = [json.loads(data) for data in store.multi_get(keys)]
     with suppress(RuntimeError):  # not every kind of store can delete
