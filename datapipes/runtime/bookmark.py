@@ -68,6 +68,11 @@ class Bookmark:
                 )
             self._next = Position(epoch)
 
+    def start_at(self, epoch: int) -> None:
+        """A trainer's epoch counts only until there is a position: it may be one off from that of a restored state."""
+        if self._next == Position() and not self._user_counts:
+            self._next = Position(whole_number("epoch", epoch, 0))
+
     def _run_ahead(self, epoch: int) -> None:
         """The user asks for a finished epoch. Theirs now lag ours, or their next `set_epoch` would repeat one."""
         warn(

@@ -7,6 +7,7 @@ from collections.abc import Callable, Generator, Iterator, Mapping
 from contextlib import closing
 from inspect import GEN_CLOSED, GEN_SUSPENDED, getgeneratorstate
 from itertools import chain
+from types import SimpleNamespace
 from typing import Any
 
 from torch.utils.data import IterDataPipe
@@ -37,6 +38,8 @@ class Loader:
         ...         train_on(batch)
     """
 
+    batch_sampler = None  # Lightning reads this from any loader that has a `sampler`
+
     def __init__(
         self,
         pipe: IterDataPipe[Any],
@@ -61,6 +64,11 @@ class Loader:
         """Make `epoch` the next one. With the epoch of a restored state, the position in it is kept."""
         self._times_asked = self._tail.sink._times_asked
         self._bookmark.set_epoch(epoch)
+
+    @property
+    def sampler(self) -> SimpleNamespace:
+        """For Lightning, which loads no loader state at an epoch's end and tells only `sampler.set_epoch` the epoch."""
+        return SimpleNamespace(set_epoch=self._bookmark.start_at)
 
     def state_dict(self) -> dict[str, Any]:
         """The position after the last batch that was taken: small, plain data that is the same on every rank."""

@@ -18,6 +18,11 @@ from datapipes.errors import warn
 from datapipes.runtime.graph import all_stages
 from datapipes.runtime.topology import Ranks
 
+_SHARDED_AGAIN = (
+    "Accelerate shards this DataLoader again, which would lose rows: distribute_even has done that. "
+    "Use dp.Loader(pipe), which accelerator.prepare leaves as it is."
+)
+
 
 @dataclass
 class StockState:
@@ -37,6 +42,7 @@ class StockState:
 
     def worker(self) -> tuple[int, int] | None:
         """(worker, workers), or None in the main process."""
+        _refuse_accelerates_wrapper()
         if (info := get_worker_info()) is not None:
             return info.id, info.num_workers
         return self.dataloader2_worker if self.in_worker() else None
@@ -78,10 +84,7 @@ def calling_loader(ranks: int) -> Caller:
     while frame is not None:
         module = frame.f_globals.get("__name__", "")
         if module == "accelerate.data_loader" and ranks > 1:
-            raise ValueError(
-                "Accelerate shards this DataLoader again, which would lose rows: distribute_even has done that. "
-                "Use dp.Loader(pipe), which accelerator.prepare leaves as it is."
-            )
+            raise ValueError(_SHARDED_AGAIN)
         if module == "torchdata.dataloader2.reading_service":
             caller.workers = max(caller.workers, getattr(frame.f_locals.get("self"), "num_workers", 0))
         if module in ("torch.utils.data.dataloader", "torchdata.stateful_dataloader.stateful_dataloader"):
@@ -90,6 +93,16 @@ def calling_loader(ranks: int) -> Caller:
                 caller.resets, caller.fresh = True, frame.f_locals["first_iter"]
         frame = frame.f_back
     return caller
+
+
+def _refuse_accelerates_wrapper() -> None:
+    """With dispatch_batches=False it hides the pipe from DataLoader, so that only iteration shows it."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None:
+        in_accelerate = frame.f_globals.get("__name__") == "accelerate.data_loader"
+        if in_accelerate and getattr(frame.f_locals.get("self"), "num_processes", 1) > 1:
+            raise ValueError(_SHARDED_AGAIN)
+        frame = frame.f_back
 
 
 def _check_dataloader(loader: Any) -> int:
