@@ -47,6 +47,10 @@ class S3Server:
 
         return s3fs.S3FileSystem(use_listings_cache=False, **self.options)
 
+    @property
+    def running(self):
+        return self._process is not None
+
     def start(self):
         """Returns once an object can be written and read. Ports and objects outlast a stop."""
         flags = {

@@ -52,7 +52,13 @@ class Paths:
     def files(self, suffixes: Sequence[str] = ()) -> list[File]:
         """The files. Where a folder has some with these suffixes, its others are passed over."""
         found: dict[str, File] = {}
+        spelt: dict[str, str] = {}
         for path in map(_as_text, self.given):
+            if is_url(path) and spelt.setdefault(redacted(path), path) != path:
+                raise DataError(
+                    f"{redacted(path)}: two URLs differ only in their query or user name, which may be credentials "
+                    "and so do not tell files apart. Give each file a path of its own, or download them."
+                )
             for file in _expand_url(path, suffixes, self.storage) if is_url(path) else _expand(path, suffixes):
                 found.setdefault(file.location, file)
         if not found:

@@ -3,12 +3,17 @@
 from __future__ import annotations
 
 import glob
+import re
 from typing import Any
+
+from fsspec.utils import glob_translate
 
 from datapipes.formats.file import File
 from datapipes.formats.remote.file import remote_file
 from datapipes.formats.remote.secrets import redacted
 from datapipes.formats.remote.storage import Storage
+
+_ALL_BELOW = re.compile(r"\*\*(/\*)?$")
 
 
 def list_url(url: str, storage: Storage) -> tuple[list[File], list[File]]:
@@ -21,8 +26,10 @@ def list_url(url: str, storage: Storage) -> tuple[list[File], list[File]]:
             if matches[path]["type"] != "directory":
                 return [remote_file(url, matches[path], storage)], []
         else:
-            matches = filesystem.glob(path, detail=True)
-        folders = [] if "**" in path else [name for name, info in matches.items() if info["type"] == "directory"]
+            matches = _matches(filesystem, path)
+        folders = (
+            [] if _ALL_BELOW.search(path) else [name for name, info in matches.items() if info["type"] == "directory"]
+        )
         inside = {name: info for folder in folders for name, info in filesystem.find(folder, detail=True).items()}
         named, found = (
             [
@@ -40,6 +47,20 @@ def list_url(url: str, storage: Storage) -> tuple[list[File], list[File]]:
         return [], []
 
 
+def _matches(filesystem: Any, pattern: str) -> dict[str, Any]:
+    """A file or folder that exists is taken as it is spelt, even with brackets in its name."""
+    spelt = re.split(r"/[^/]*[*?]", pattern)[0]
+    while "[" in spelt and not filesystem.exists(spelt):
+        spelt = spelt.rpartition("/")[0]
+    if "[" not in spelt:
+        return filesystem.glob(pattern, detail=True)
+    if spelt == pattern:
+        return {spelt: filesystem.info(spelt)}
+    rest = re.compile(glob_translate(pattern[len(spelt) + 1 :].rstrip("/")))
+    below = filesystem.find(spelt, withdirs=True, detail=True)
+    return {name: info for name, info in below.items() if name != spelt and rest.match(name[len(spelt) + 1 :])}
+
+
 def _is_file(name: str, info: dict[str, Any]) -> bool:
     return info["type"] == "file" and not name.endswith("/")  # some tools mark a folder with an empty object
 
@@ -49,5 +70,6 @@ def _url_of(name: str, path: str, url: str) -> str:
     if "://" in name:
         return name
     own = path.strip("/")
-    before, _, after = url.partition(own) if own else (url[: url.index("://") + 3], "", url[url.index("://") + 3 :])
-    return before + name.lstrip("/") + after.lstrip("/")
+    protocol, _, rest = url.partition("://")
+    before, _, after = rest.partition(own) if own else ("", "", rest)
+    return f"{protocol}://" + before + name.lstrip("/") + after.lstrip("/")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import glob
 import os
 import tempfile
 import time
@@ -65,8 +66,15 @@ class RemoteFolder(Folder):
         self._call(name, lambda fs, path: fs.cp_file(path, path.removesuffix(name) + to))
 
     def remove(self, name: str) -> None:
+        def remove(filesystem: Any, path: str) -> None:
+            if not glob.has_magic(path):
+                filesystem.rm(path, recursive=True)
+                return
+            for each in filesystem.find(path):  # rm would take the name for a glob, and remove what it matches
+                filesystem.rm_file(each)
+
         with suppress(FileNotFoundError):
-            self._call(name, lambda fs, path: fs.rm(path, recursive=True))
+            self._call(name, remove)
 
     @contextmanager
     def locked(self, scratch: str, name: str, wait: bool) -> Iterator[bool]:

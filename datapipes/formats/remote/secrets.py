@@ -25,6 +25,8 @@ def _secrets_in(options: Any, secret: bool = False) -> Iterator[str]:
             yield from _secrets_in(value, secret or bool(_SECRET_NAME.search(str(name))))
     elif secret and options is not None and not isinstance(options, bool):
         yield str(options)
+    elif isinstance(options, str):  # such as a proxy's URL
+        yield from _IN_URL.findall(options)
 
 
 class Guarded:

@@ -21,6 +21,17 @@ CONCURRENT_READS = 32
 _URL = re.compile(r"[a-zA-Z][\w+.-]*(://|::)")
 _RETRY_SECONDS, _LONGEST_PAUSE_S = 120, 4
 _LASTING = (FileNotFoundError, PermissionError, ValueError, TypeError, ImportError, NotImplementedError, MemoryError)
+_KINDS: set[Any] = set()
+_INHERITED: dict[int, Any] = {}
+
+
+def _keep_filesystems() -> None:
+    """A forked child that frees one takes its sockets out of the parent's epoll, and the parent's requests stall."""
+    for kind in list(_KINDS):
+        _INHERITED.update((id(each), each) for each in list(kind._cache.values()))
+
+
+os.register_at_fork(before=_keep_filesystems)
 
 
 def is_url(path: str) -> bool:
@@ -68,9 +79,12 @@ class Storage:
         options = self._options.value
         if is_s3(url):
             require("s3fs", "s3", "An s3:// URL")
-            pool = {"max_pool_connections": CONCURRENT_READS, **options.get("config_kwargs", {})}
+            once = {"total_max_attempts": 1}  # botocore's own retries would overrun the limit on ours
+            pool = {"max_pool_connections": CONCURRENT_READS, "retries": once, **options.get("config_kwargs", {})}
             options = {"use_listings_cache": False, **options, "config_kwargs": pool}
-        return fsspec.core.url_to_fs(url, **options)
+        filesystem, path = fsspec.core.url_to_fs(url, **options)
+        _KINDS.add(type(filesystem))
+        return filesystem, path
 
     def _failure(self, url: str, error: Exception, tries: int, waited: float) -> Exception:
         found = redacted(f"{url}: {type(error).__name__}: {error}", self._options.value).rstrip(".")
