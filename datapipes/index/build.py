@@ -38,7 +38,7 @@ def scan_files(files: Sequence[File], format: Format, strict: bool) -> list[Scan
     tasks = [
         Task(
             cache.digest(key, [file.location for file in group]),
-            repr([(file.size, file.stamp) for file in group]),
+            repr([(file.size, file.stamp or file.sample()) for file in group]),
             partial(shared_name, group),
             partial(work, group),
             sum(file.size for file in group),
@@ -74,13 +74,18 @@ def load_index(
     bundle: Callable[[], File] | None = None,
 ) -> Index:
     """The index of all files is cached too, so that thousands of files cost one read."""
-    format = format.for_columns(columns)
-    name = cache.digest(format_key(format), columns, [(file.location, file.path) for file in files])
-    condition = cache.digest([(file.size, file.stamp) for file in files])
+    format, bundled = format.for_columns(columns), bundle() if bundle else None
+    name = cache.digest(
+        format_key(format),
+        columns,
+        [(file.location, file.path) for file in files],
+        bundled and [bundled.location, bundled.stamp],
+    )
+    condition = cache.digest([(file.size, file.stamp or file.sample()) for file in files])
     cached = cache.read(name, condition)
     if cached is None:
         known: Sequence[Scan | None] = (
-            [None] * len(files) if bundle is None else scans_from(bundle(), files, format_key(format))
+            [None] * len(files) if bundled is None else scans_from(bundled, files, format_key(format))
         )
         fresh = iter(scan_files([file for file, scan in zip(files, known, strict=True) if not scan], format, strict))
         scans = [scan or next(fresh) for scan in known]

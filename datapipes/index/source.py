@@ -183,5 +183,6 @@ def _unlike_index(parts: Sequence[Part], found: str) -> DataError:
         part.file.check()
     return DataError(
         f"{listed(dict.fromkeys(part.file.path for part in parts))}: the rows differ from the index ({found}). "
-        "If a file changed but kept its size and time, touch it. A parser must give the same rows each time."
+        "If a file changed but kept its size, touch it, and write the file for index= again if you use one. "
+        "A parser must give the same rows each time."
     )

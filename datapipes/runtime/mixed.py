@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from datapipes.chunk.chunk import Chunk, concat_chunks, slice_chunk
+from datapipes.chunk.chunk import Chunk, column_of, concat_chunks, slice_chunk
 from datapipes.errors import DataError, listed, warn
 from datapipes.index.cache import digest
 from datapipes.index.source import SourceReader
@@ -44,6 +44,13 @@ class Mixed(Dataset):
                     f"mix needs the same columns in every source, but {self._name(0)} gives {listed(first)}, and "
                     f"{self._name(source)} gives {listed(other)}. Pick or rename them with columns= or a map."
                 )
+            for name in first:
+                kinds = {getattr(getattr(column_of(each, name), "dtype", None), "kind", "") for each in (first, other)}
+                if "f" in kinds and kinds & {"i", "u"}:
+                    warn(
+                        f"Column {name!r} holds whole numbers in one of {self._name(0)} and {self._name(source)}, and "
+                        "floats in the other. The mix gives floats, which round past 2**53. Cast it in a map."
+                    )
             try:
                 concat_chunks([first, other])
             except DataError as error:

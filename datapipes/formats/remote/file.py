@@ -11,6 +11,7 @@ from typing import Any, BinaryIO, ClassVar
 
 from fsspec.asyn import sync
 
+from datapipes.errors import warn
 from datapipes.formats.file import File
 from datapipes.formats.remote.secrets import Guarded, redacted
 from datapipes.formats.remote.storage import Storage, is_s3
@@ -20,6 +21,7 @@ _STAMPS = (
     "ETag",
     "etag",
     "generation",
+    "CRC",
     "Last-Modified",
     "LastModified",
     "last_modified",
@@ -107,6 +109,8 @@ def remote_file(url: str, info: Mapping[str, Any], storage: Storage) -> RemoteFi
         raise ConnectionError(
             f"{shown}: the server does not tell the file's size, which ranged reads need. Download it."
         )
+    if storage.pages is not None and not stamp_of(info):
+        warn("cache_dir is not used for files whose server names no version or time: a copy could go stale unnoticed.")
     return RemoteFile(shown, shown, shown.rpartition("/")[2], int(info["size"]), stamp_of(info), Guarded(url), storage)
 
 

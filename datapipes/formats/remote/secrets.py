@@ -8,8 +8,11 @@ from collections.abc import Iterator, Mapping
 from multiprocessing.context import get_spawning_popen
 from typing import Any
 
-_SECRET_NAME = re.compile(r"key|secret|token|pass|credential|auth|header|cookie|connection_string", re.IGNORECASE)
-_IN_URL = re.compile(r"(?<=://)[^/@\s]+@|(?<=[^\s?])\?[^\s'\"/]*=[^\s'\"]*")  # user:password@, and a signed query
+_SECRET_NAME = re.compile(r"key|secret|token|pass|cred|auth|header|cookie|connection_string|^sig|params", re.IGNORECASE)
+# A password may hold a slash or an @. Azure names its container in that place.
+_USER = r"(?<=://)(?<!abfs://)(?<!abfss://)(?:[^/@\s:]*:(?!\d*/)[^\s'\"]*|[^/\s'\"]+)@"
+_QUERY = r"(?<=[^\s?])\?[^\s'\"/]*=[^\s'\"]*|\?\w{6,}$"
+_IN_URL = re.compile(f"{_USER}|{_QUERY}")
 _KNOWN: dict[str, Any] = {}
 
 

@@ -7,7 +7,9 @@ import random
 import re
 import time
 from collections.abc import Callable, Mapping
+from tarfile import TarError
 from typing import Any, TypeVar
+from zipfile import BadZipFile
 
 import fsspec
 
@@ -60,7 +62,8 @@ class Storage:
         while True:
             try:
                 return action(*self._filesystem(url))
-            except Exception as error:
+            except Exception as raised:
+                error = _true_cause(raised)
                 tries, waited = tries + 1, time.monotonic() - began
                 if _lasting(error) or waited > float(os.environ.get("DATAPIPES_RETRY_SECONDS") or _RETRY_SECONDS):
                     failure = self._failure(url, error, tries, waited)
@@ -101,6 +104,13 @@ class Storage:
         )
 
 
+def _true_cause(error: Exception) -> Exception:
+    """fsspec's HTTP file system reports every failure as a missing file."""
+    cause = error.__cause__
+    from_http = isinstance(error, FileNotFoundError) and type(cause).__module__.startswith("aiohttp")
+    return cause if from_http and isinstance(cause, Exception) and _status(cause) not in (404, 410) else error
+
+
 def _status(error: Exception) -> int:
     status = getattr(error, "status", 0)
     return status if isinstance(status, int) else 0
@@ -108,4 +118,8 @@ def _status(error: Exception) -> int:
 
 def _lasting(error: Exception) -> bool:
     refused = 400 <= _status(error) < 500 and _status(error) not in (408, 429)
-    return refused or isinstance(error, (*_LASTING, RuntimeError)) or "Credentials" in type(error).__name__
+    return (
+        refused
+        or isinstance(error, (*_LASTING, RuntimeError, BadZipFile, TarError))
+        or "Credentials" in type(error).__name__
+    )

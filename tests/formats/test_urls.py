@@ -1,0 +1,66 @@
+"""URLs of other kinds than S3."""
+
+import threading
+import zipfile
+from functools import partial
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+
+import datapipes as dp
+from tests.formats.reading import read_csv
+
+BODY = b"x\n1\n2\n"
+
+
+class Handler(BaseHTTPRequestHandler):
+    def __init__(self, faults, *arguments):
+        self.faults = faults
+        super().__init__(*arguments)
+
+    def do_GET(self):
+        status = self.faults.pop() if self.faults else 200
+        first, last = map(int, self.headers.get("Range", "bytes=0-99")[6:].split("-"))
+        body = BODY[first : last + 1]
+        self.send_response(status)
+        self.send_header("Content-Length", str(len(body)))
+        self.end_headers()
+        if self.command == "GET":
+            self.wfile.write(body)
+
+    do_HEAD = do_GET
+
+    def log_message(self, *arguments):
+        pass
+
+
+@pytest.fixture
+def served():
+    """A URL, and the list of statuses that its server gives first."""
+    pytest.importorskip("aiohttp")
+    faults = []
+    with ThreadingHTTPServer(("127.0.0.1", 0), partial(Handler, faults)) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_port}/a.csv", faults
+        server.shutdown()
+
+
+def test_a_busy_http_server_is_tried_again_and_a_refusing_one_is_named(served):
+    url, faults = served
+    faults += [503, 503]
+    assert read_csv(url) == {"x": [1, 2]}
+    faults += [403, 403]
+    with pytest.raises(PermissionError, match="credentials"):
+        read_csv(url)
+
+
+def test_a_rewritten_archive_is_indexed_again(tmp_path):
+    for number, text in enumerate(["x,y\n1,7\n", "y,x\n7,1\n"]):
+        with zipfile.ZipFile(tmp_path / "a.zip", "w") as archive:
+            archive.writestr("a.csv", text)
+        assert read_csv(f"zip://a.csv::file://{tmp_path}/a.zip", columns=["x"]) == {"x": [1]}, number
+
+
+@pytest.mark.parametrize("url", ["me:p@SECRET@h/a.csv", "me:p/SECRET@h/a.csv", "h/a.csv?SECRET", "h/a.csv?sig=SECRET"])
+def test_no_form_of_credentials_shows_in_a_pipes_name(url):
+    assert repr(dp.shard_files(f"memory://{url}")) == "shard_files('memory://h/a.csv')"
