@@ -10,9 +10,8 @@ from typing import Any
 from datapipes.cli.output import Result, UsageError, counted, explained, in_units
 from datapipes.cli.source import pipe_of, source_of
 from datapipes.errors import DataError
-from datapipes.formats.base import Scan
+from datapipes.formats.base import Scan, bad_row
 from datapipes.formats.file import File
-from datapipes.formats.lines import bad_row
 from datapipes.formats.remote.storage import is_url
 from datapipes.index.build import format_key, scan_files, settle
 from datapipes.index.bundle import bundle_of

@@ -160,3 +160,7 @@ def union_of_names(name_lists: Sequence[Sequence[str]]) -> list[str]:
         earlier = [name for name in union if name not in own]  # a file with both "x" and "X" has two columns
         union += [name for name in names if name not in known and find_column(name, earlier) is None]
     return union
+
+
+def bad_row(file: File, fault: str) -> DataError:
+    return DataError(f"{file.path}, {fault}.\n{SKIP_HINT}")

@@ -13,7 +13,9 @@ from datapipes.chunk.chunk import Chunk, chunk_of
 from datapipes.chunk.ragged import bytes_of, offsets_of
 from datapipes.formats.base import Part, Scan, Schema, match_columns
 from datapipes.formats.file import File
-from datapipes.formats.lines import NOT_UTF8, LineFormat, Piece, Scanner, as_text, join_lines, line_ends
+from datapipes.formats.lines import LineFormat, join_lines
+from datapipes.formats.marks import as_text, line_ends
+from datapipes.formats.scanner import NOT_UTF8, Piece, Scanner
 
 _COLUMNS = ("id", "description", "sequence")
 _FASTQ = 'the line starts with "@", as in FASTQ, which this parser does not read. Convert it, as with `seqtk seq -A`'

@@ -12,7 +12,9 @@ from datapipes.chunk.chunk import Chunk, chunk_of
 from datapipes.formats.base import Part, Scan, Schema, match_columns
 from datapipes.formats.cursors import Cursors
 from datapipes.formats.file import File
-from datapipes.formats.lines import CR, LF, NOT_UTF8, LineFormat, Piece, Scanner, as_text, join_lines, positions_of
+from datapipes.formats.lines import LineFormat, join_lines
+from datapipes.formats.marks import CR, LF, as_text, positions_of
+from datapipes.formats.scanner import NOT_UTF8, Piece, Scanner
 
 
 class TextFormat(LineFormat):

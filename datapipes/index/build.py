@@ -11,9 +11,8 @@ from itertools import pairwise
 
 from datapipes.errors import DataError, listed
 from datapipes.formats import base
-from datapipes.formats.base import Format, Scan
+from datapipes.formats.base import Format, Scan, bad_row
 from datapipes.formats.file import File
-from datapipes.formats.lines import bad_row
 from datapipes.index import cache
 from datapipes.index.bundle import scans_from
 from datapipes.index.index import Index

@@ -8,7 +8,7 @@ from collections import Counter
 
 import pytest
 
-from datapipes.formats import base, lines
+from datapipes.formats import base, scanner
 from datapipes.formats.csv import split
 from datapipes.index import source
 from tests.formats.reading import python_csv, read_csv, refusal, write
@@ -22,7 +22,7 @@ HARD_CELLS += ['5" disk', 'a""b', 'x"', '"a"b', '"a"b"c', "é€", "\ufeffx", ""
 def cut(monkeypatch):
     def set_sizes(block, scan, piece):
         monkeypatch.setattr(base, "BLOCK_BYTES", block)
-        monkeypatch.setattr(lines, "SCAN_BYTES", scan)
+        monkeypatch.setattr(scanner, "SCAN_BYTES", scan)
         monkeypatch.setattr(source, "PIECE_BYTES", piece)
 
     return set_sizes

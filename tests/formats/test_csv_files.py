@@ -8,7 +8,7 @@ import pyarrow.parquet
 import pytest
 
 import datapipes as dp
-from datapipes.formats import lines
+from datapipes.formats import scanner
 from tests.formats.reading import COMPRESSORS, python_csv, read_csv, refusal, write
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
@@ -75,7 +75,7 @@ def test_a_row_longer_than_a_block_is_read_whole(tmp_path, quote):
 
 
 def test_a_row_past_the_limit_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(lines, "MAX_ROW_BYTES", 1 << 20)
+    monkeypatch.setattr(scanner, "MAX_ROW_BYTES", 1 << 20)
     path = write(tmp_path / "a.csv", "seq,n\nA,1\n" + "A" * (3 << 20) + ",2\n")
     assert "a.csv, line 3: the row is longer than the limit of 1 MiB" in refusal(path)
 

@@ -3,7 +3,7 @@ import random
 import pytest
 
 import datapipes as dp
-from datapipes.formats import lines
+from datapipes.formats import scanner
 from tests.formats.reading import COMPRESSORS, columns_of, write
 from tests.support import ALPHABET
 
@@ -19,7 +19,7 @@ def records(found):
 @pytest.mark.parametrize("suffix", ["", *COMPRESSORS])
 @pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
 def test_records_are_whole_across_blocks_and_reads(tmp_path, tiny_blocks, monkeypatch, end, suffix):
-    monkeypatch.setattr(lines, "SCAN_BYTES", 997)
+    monkeypatch.setattr(scanner, "SCAN_BYTES", 997)
     rng = random.Random(end + suffix)
     expected, text = [], ["; made up", ""]
     for number in range(300):
@@ -83,7 +83,7 @@ def test_columns_and_encoding_are_obeyed(tmp_path):
 def test_a_long_record_is_read_whole_up_to_the_limit(tmp_path, monkeypatch):
     content = ">a\nMK\n>chr\n" + ("ACGT" * 20 + "\n") * 65_000
     assert read(write(tmp_path / "a.fa", content))["sequence"] == ["MK", "ACGT" * 1_300_000]
-    monkeypatch.setattr(lines, "MAX_ROW_BYTES", 1 << 20)
+    monkeypatch.setattr(scanner, "MAX_ROW_BYTES", 1 << 20)
     with pytest.raises(dp.DataError, match=r"line 3: .*limit of 1 MiB\. Split it\.$"):
         read(write(tmp_path / "b.fa", content))
 

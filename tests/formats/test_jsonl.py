@@ -9,7 +9,7 @@ import pyarrow as pa
 import pytest
 
 import datapipes as dp
-from datapipes.formats import lines
+from datapipes.formats import scanner
 from datapipes.formats.jsonl import read as reading
 from tests.formats.reading import COMPRESSORS, columns_of, write
 
@@ -65,7 +65,7 @@ def test_files_as_saved_read_as_the_clean_one(pipe, end, suffix):
 
 
 def test_late_keys_and_late_floats_give_one_dtype(pipe, monkeypatch):
-    monkeypatch.setattr(lines, "SCAN_BYTES", 1)
+    monkeypatch.setattr(scanner, "SCAN_BYTES", 1)
     early = dumps({"x": n, "ids": [n], "flag": True} for n in range(3000))
     late = '{"x": 0.5, "ids": [null], "new": 7, "word": "NA"}'
     batches = list(pipe(early, late).distribute_even(1500))

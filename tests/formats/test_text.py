@@ -3,7 +3,7 @@ import random
 import pytest
 
 import datapipes as dp
-from datapipes.formats import lines
+from datapipes.formats import scanner
 from tests.formats.reading import COMPRESSORS, columns_of, write
 
 
@@ -14,7 +14,7 @@ def read(paths, **options):
 @pytest.mark.parametrize("suffix", ["", *COMPRESSORS])
 @pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
 def test_every_line_is_a_row_across_blocks_and_reads(tmp_path, tiny_blocks, monkeypatch, end, suffix):
-    monkeypatch.setattr(lines, "SCAN_BYTES", 997)
+    monkeypatch.setattr(scanner, "SCAN_BYTES", 997)
     rng = random.Random(end + suffix)
     rows = ["".join(rng.choices('ab \t",é語\u2028\x85\x0c', k=rng.choice([0, 0, 1, 9, 600]))) for _ in range(500)]
     data = ("\ufeff" + end.join([*rows, "last"]) + rng.choice(["", end])).encode()

@@ -1,6 +1,7 @@
 """The parts of the package stand on one another in one order."""
 
 import ast
+from graphlib import TopologicalSorter
 from importlib.util import resolve_name
 
 from tests.support import ROOT
@@ -54,3 +55,14 @@ def test_the_plan_uses_neither_torch_nor_files():
         for name in imports_of(path):
             assert name[0] in {*PURE, "numpy"} or name[:2] in (["datapipes", "plan"], ["datapipes", "errors"]), path
         assert not {"open", "print"} & {node.id for node in nodes_of(path) if isinstance(node, ast.Name)}, path
+
+
+def test_no_modules_import_each_other_in_a_circle():
+    modules = {".".join(path.relative_to(ROOT).with_suffix("").parts): path for path in PACKAGE.rglob("*.py")}
+    needs = {
+        module: {".".join(name[:size]) for name in imports_of(path) for size in (len(name), len(name) - 1)}
+        for module, path in modules.items()
+    }
+    graph = {module: names & modules.keys() for module, names in needs.items()}
+    assert sum(map(len, graph.values())) > len(modules)
+    TopologicalSorter(graph).prepare()

@@ -14,7 +14,7 @@ from torch.utils.data.datapipes.iter import IterableWrapper
 
 import datapipes as dp
 from datapipes.index import source
-from datapipes.runtime import storing
+from datapipes.runtime import store_tasks
 from datapipes.store import loads, writer
 from datapipes.store.folder import MANIFEST, Folder
 from datapipes.store.shard import Shard
@@ -25,7 +25,7 @@ ROWS, OLD = list(range(600)), [-1, -2, -3]
 
 @pytest.fixture
 def rows(tmp_path, tiny_blocks, monkeypatch):
-    monkeypatch.setattr(storing, "TASK_BYTES", 3000)
+    monkeypatch.setattr(store_tasks, "TASK_BYTES", 3000)
     return dp.shard_files(write_shards(tmp_path / "csv", [250, 350])).batched_parse_csv()
 
 
@@ -178,7 +178,7 @@ def test_a_slow_rank_does_not_tidy_away_the_next_store(rows, tmp_path):
 
 
 def test_writing_holds_a_small_part_of_the_rows(rows, tmp_path, monkeypatch):
-    monkeypatch.setattr(storing, "TASK_BYTES", 1 << 30)
+    monkeypatch.setattr(store_tasks, "TASK_BYTES", 1 << 30)
     monkeypatch.setattr(source, "PIECE_BYTES", 256)
     monkeypatch.setattr(loads, "LOAD_BYTES", 16_000)
     monkeypatch.setattr(writer, "cores", lambda: 2)

@@ -21,7 +21,8 @@ from datapipes.formats.csv.spaces import without_spaces
 from datapipes.formats.csv.split import Layout, split_rows
 from datapipes.formats.csv.types import arrow_type, settle_type
 from datapipes.formats.file import File
-from datapipes.formats.lines import LineFormat, Scanner, join_lines
+from datapipes.formats.lines import LineFormat, join_lines
+from datapipes.formats.scanner import Scanner
 
 _NUMBER = re.compile(r"[+-]?\d+([.,]\d+)?([eE][+-]?\d+)?")
 

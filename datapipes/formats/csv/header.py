@@ -15,7 +15,8 @@ import numpy as np
 from datapipes.errors import listed
 from datapipes.formats.csv.quotes import Quotes
 from datapipes.formats.csv.spaces import is_spaced
-from datapipes.formats.lines import NOT_UTF8, Scanner, line_ends
+from datapipes.formats.marks import line_ends
+from datapipes.formats.scanner import NOT_UTF8, Scanner
 from datapipes.formats.streams import plain_name
 
 DELIMITERS = ",;\t|"

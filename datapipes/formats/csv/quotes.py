@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from datapipes.formats.lines import CR, LF, positions_of
+from datapipes.formats.marks import CR, LF, positions_of
 
 
 class Quotes:

@@ -15,7 +15,8 @@ from datapipes.formats.csv.quotes import Quotes
 from datapipes.formats.csv.spaces import SPLIT_QUOTE, split_quotes, without_spaces
 from datapipes.formats.csv.split import Layout, split_rows
 from datapipes.formats.csv.types import Tally, count_cells
-from datapipes.formats.lines import CR, LF, NOT_UTF8, Piece, Scanner
+from datapipes.formats.marks import CR, LF
+from datapipes.formats.scanner import NOT_UTF8, Piece, Scanner
 
 _MANY_COLUMNS = 16
 

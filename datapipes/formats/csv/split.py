@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.csv
 
 from datapipes.formats.csv.cells import FALSE, MISSING, TRUE, with_nulls
-from datapipes.formats.lines import BYTES_A_MARK, CR, LF, QUOTE, SAMPLE_BYTES, TOP_MARK, Marks, marks_of, positions_of
+from datapipes.formats.marks import BYTES_A_MARK, CR, LF, QUOTE, SAMPLE_BYTES, TOP_MARK, Marks, marks_of, positions_of
 
 _MOST_CUT_COLUMNS = 32
 _BRIEF_BYTES = 64

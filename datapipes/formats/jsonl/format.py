@@ -18,7 +18,8 @@ from datapipes.formats.file import File
 from datapipes.formats.jsonl.read import read_columns, with_leaves
 from datapipes.formats.jsonl.scan import JsonlScan
 from datapipes.formats.jsonl.types import settle_type
-from datapipes.formats.lines import LineFormat, Scanner
+from datapipes.formats.lines import LineFormat
+from datapipes.formats.scanner import Scanner
 
 
 class JsonlFormat(LineFormat):

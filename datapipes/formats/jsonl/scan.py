@@ -15,7 +15,7 @@ from datapipes.errors import listed
 from datapipes.formats.jsonl.read import arrow_table, read_columns, whole
 from datapipes.formats.jsonl.types import Tally, count_array, count_value, field_of, is_exact, new_tally
 from datapipes.formats.jsonl.values import flaw_in, parse_line, shown
-from datapipes.formats.lines import NOT_UTF8, Piece, Scanner
+from datapipes.formats.scanner import NOT_UTF8, Piece, Scanner
 
 MAX_KEYS = 10_000
 _SPACE = b" \t\r\n"

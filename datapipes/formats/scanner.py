@@ -1,0 +1,201 @@
+"""One pass over a text file, which cuts it into blocks where rows end."""
+
+from __future__ import annotations
+
+import codecs
+import os
+import zlib
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from datapipes.errors import DataError
+from datapipes.formats import base
+from datapipes.formats.base import Scan, bad_row, block_table
+from datapipes.formats.file import File
+from datapipes.formats.marks import CR, LF, Marks, line_ends, marks_of
+from datapipes.formats.streams import MAGIC
+
+SCAN_BYTES = 4 << 20
+_HEAD_BYTES = 2 << 20
+MAX_ROW_BYTES = 256 << 20
+NOT_UTF8 = 'the text is not UTF-8. Pass its encoding, such as encoding="latin-1", "cp1252" or "utf-16"'
+_NOT_TEXT = {
+    b"PK\x03\x04": "the file is a zip archive or an Excel workbook. Unpack it, or save it as text",
+    b"PAR1\x15": "the file is Parquet, which this parser does not read",
+    b"version https://git-lfs": "the file is a Git LFS pointer, and not the data. Run git lfs pull",
+}
+
+
+@dataclass
+class Piece:
+    """Whole rows of a file that is being scanned."""
+
+    data: bytes  # may go on past the last row
+    edges: np.ndarray  # [rows + 1]
+    breaks: np.ndarray  # the ends of lines, which may lie inside rows
+    offset: int  # of `data` in the file
+    first_line: int
+    marks: Marks | None = None  # of all of `data`
+
+    @property
+    def array(self) -> np.ndarray:
+        return np.frombuffer(self.data, np.uint8, self.edges[-1])
+
+    def __len__(self) -> int:
+        return len(self.edges) - 1
+
+    def row(self, row: int) -> bytes:
+        return self.data[self.edges[row] : self.edges[row + 1]]
+
+    def line_at(self, position: int) -> int:
+        return self.first_line + int(np.searchsorted(self.breaks, position, "right"))
+
+    def line_of(self, row: int) -> int:
+        return self.line_at(self.edges[row])
+
+    def without(self, dropped: np.ndarray) -> np.ndarray:
+        """The bytes of the other rows."""
+        return self.array[np.repeat(~dropped, np.diff(self.edges))] if dropped.any() else self.array
+
+    def made_of(self, filler: bytes) -> np.ndarray:
+        """[rows] true where a row holds nothing but these bytes."""
+        table = np.zeros(256, bool)
+        table[list(filler)] = True
+        array, starts, stops = self.array, self.edges[:-1], self.edges[1:]
+        found = table[array[starts]]
+        for probe in (stops - 1, (starts + stops) // 2) if found.any() else ():
+            found &= table[array[probe]]
+        for row in np.flatnonzero(found & (stops - starts > 2)).tolist() if found.any() else ():
+            found[row] = not self.row(int(row)).strip(filler)
+        return found
+
+    def undecodable(self) -> np.ndarray:
+        """[rows] true where a row is not UTF-8."""
+        found = np.zeros(len(self), bool)
+        if not self.data.isascii() and not _is_utf8(self.data[: self.edges[-1]]):
+            found[:] = [not _is_utf8(self.row(row)) for row in range(len(self))]
+        return found
+
+
+def _is_utf8(data: bytes) -> bool:
+    try:
+        data.decode()
+    except UnicodeDecodeError:
+        return False
+    return True
+
+
+class Scanner:
+    """One pass over a text file, which gathers its blocks and bad rows."""
+
+    def __init__(
+        self, file: File, stream: BinaryIO, strict: bool, sequential: bool, tell: Callable[[int], None]
+    ) -> None:
+        self.file, self._tell = file, tell
+        self._stream, self.strict, self._sequential = stream, strict, sequential
+        self._blocks: dict[int, list[int]] = {}
+        self._holes: list[np.ndarray] = [np.zeros(0, np.int64)]
+        self._skipped: list[np.ndarray] = [np.zeros(0, np.int64)]
+        self._fault: str | None = None
+        self._offset = self._checksum = self.rows_seen = 0
+        self.line = 1
+        self.head = self._read(min(max(SCAN_BYTES, 1 << 16), _HEAD_BYTES))  # the bytes not yet handed out
+        for magic, found in _NOT_TEXT.items():
+            if self.head.startswith(magic):
+                raise self.error(1, found)
+        if self.head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) or self.head[:4].count(0) > 1:
+            raise self.error(1, NOT_UTF8)
+        for suffix, magic in MAGIC.items():
+            if self.head.startswith(magic) and not _is_utf8(self.head[:32]):
+                raise self.error(1, f"the file is compressed. Add {suffix} to its name")
+        if self.head.startswith(codecs.BOM_UTF8):
+            self.advance(len(codecs.BOM_UTF8))
+
+    def error(self, line: int, found: str) -> DataError:
+        return DataError(f"{self.file.path}, line {line:,}: {found}.")
+
+    def advance(self, count: int) -> None:
+        """Pass over the start of `head`, which holds no rows."""
+        self.line += len(line_ends(self.head[:count], True))
+        self.head, self._offset = self.head[count:], self._offset + count
+
+    def more(self, needed: int) -> bool:
+        """Whether anything is left. The next `needed` bytes must end before the first read of the file does."""
+        if needed == len(self.head) and self._read(1):
+            raise self.error(self.line, f"the header does not end in the first {_HEAD_BYTES >> 20} MiB. Shorten it")
+        return bool(self.head)
+
+    def pieces(self, row_ends: Callable[[Piece, bool], np.ndarray] | None = None) -> Iterator[Piece]:
+        """The rest of the file. `row_ends` picks the rows out of a piece whose rows are its lines."""
+        data, final = self.head, False
+        while True:
+            marks = marks_of(np.frombuffer(data, np.uint8))
+            plain = marks is not None and CR not in marks.values.tobytes()
+            breaks = marks.places[marks.values == LF] + 1 if marks and plain else line_ends(data, final)
+            piece = Piece(data, np.concatenate([[0], breaks]), breaks, self._offset, self.line, marks)
+            ends = breaks if row_ends is None else row_ends(piece, final)
+            if final and len(data) > (ends[-1] if len(ends) else 0):
+                ends = np.append(ends, len(data))
+            piece.edges = np.concatenate([[0], ends])
+            used = int(piece.edges[-1])
+            if len(data) > MAX_ROW_BYTES:
+                sizes = np.diff(piece.edges, append=len(data))
+                if sizes.max() > MAX_ROW_BYTES:
+                    row = int(sizes.argmax())
+                    found = f"the row is longer than the limit of {MAX_ROW_BYTES >> 20} MiB. Split it"
+                    quoted = data.find(b'"', int(piece.edges[row])) >= 0
+                    raise self.error(piece.line_of(row), found + ", or close the quote that it opens" * quoted)
+            if used:
+                yield piece
+            if final:
+                return
+            self._offset, self.line = self._offset + used, piece.line_at(used)
+            rest = len(data) - used
+            data = self._read(max(SCAN_BYTES, min(rest, MAX_ROW_BYTES // 4)), data[used:])
+            final = len(data) == rest
+
+    def reject(self, line: int, found: str) -> None:
+        """Note a bad row. The first one is kept for the message."""
+        self._fault = self._fault or f"line {line:,}: {found}"
+        if self.strict:
+            raise bad_row(self.file, self._fault)
+
+    def add(self, piece: Piece, empty: np.ndarray, bad: np.ndarray, holes: np.ndarray) -> None:
+        """Count a piece's rows. Empty rows are no rows, and `holes` are cut out before a block is parsed."""
+        edges = piece.edges + piece.offset
+        if bad.any():
+            self._skipped.append(self.rows_seen + np.flatnonzero(bad[~empty]))
+        if holes.any():
+            self._holes.append(edges[np.flatnonzero(np.diff(holes, prepend=False, append=False))])
+        self.rows_seen += len(piece) - int(np.count_nonzero(empty))
+        # A row belongs to the block in which it starts.
+        kept, size = ~(empty | bad), base.BLOCK_BYTES
+        numbers = range(edges[0] // size, edges[-2] // size + 2)
+        firsts = np.searchsorted(edges[:-1], np.array(numbers) * size).tolist()
+        for number, (first, last) in zip(numbers, pairwise(firsts), strict=False):
+            if last > first:
+                block = self._blocks.setdefault(number, [int(edges[first]), 0, 0])
+                block[1:] = int(edges[last]), block[2] + int(np.count_nonzero(kept[first:last]))
+
+    def finish(self, facts: Any) -> Scan:
+        self.file.check()
+        filled = [block for block in self._blocks.values() if block[2]]
+        blocks = block_table([(start, stop, rows, stop - start, self._sequential) for start, stop, rows in filled])
+        blocks[:1, base.JOINED] = False
+        holes, skipped = np.concatenate(self._holes), np.concatenate(self._skipped)
+        return Scan(blocks, self._checksum, facts, holes, skipped, self._fault)
+
+    def _read(self, count: int, rest: bytes = b"") -> bytes:
+        """`rest`, which the last read ended with, and up to `count` more bytes."""
+        if self._sequential or self.file.remote:
+            data = rest + self._stream.read(count)
+        else:  # reading the rest again is cheaper than joining it on
+            self._stream.seek(-len(rest), os.SEEK_CUR)
+            data = self._stream.read(len(rest) + count)
+        self._checksum = zlib.crc32(memoryview(data)[len(rest) :], self._checksum)
+        self._tell(len(data) - len(rest))
+        return data
