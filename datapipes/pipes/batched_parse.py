@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from torch.utils.data import IterDataPipe, functional_datapipe
@@ -11,11 +11,13 @@ from datapipes.chunk import Chunk
 from datapipes.errors import column_names, one_of
 from datapipes.formats.base import Format
 from datapipes.formats.registry import BySuffix
+from datapipes.functions.portable import Portable
 from datapipes.index.listing import Paths
 from datapipes.index.source import Source
 from datapipes.index.spool import parse_item
+from datapipes.pipes.describe import describe
 from datapipes.pipes.shard_files import ShardFiles
-from datapipes.pipes.stage import Stage, describe
+from datapipes.pipes.stage import Stage
 from datapipes.runtime.recipe import Feed, Recipe
 
 COMMON_ARGUMENTS = """
@@ -36,6 +38,7 @@ class Parse(Stage):
         columns: str | Sequence[str] | None,
         on_error: str,
         origin: bool,
+        options: Mapping[str, Any],
     ) -> None:
         if isinstance(source_datapipe, Stage) and not source_datapipe._gives_paths:
             raise TypeError(
@@ -46,6 +49,7 @@ class Parse(Stage):
             raise ValueError("columns is empty. Name at least one, or pass None for all.")
         strict = one_of("on_error", on_error, ("raise", "skip")) == "raise"
         self.source_datapipe = source_datapipe
+        self._given = Portable(lambda: options)  # for repr; they may hold lambdas
         indexed = isinstance(source_datapipe, ShardFiles)
         self._options = Source(source_datapipe._paths if indexed else Paths(()), format, names, strict, origin)
         self._source = self._options if indexed else None
@@ -53,7 +57,9 @@ class Parse(Stage):
     def __repr__(self) -> str:
         options = self._options
         name = f"batched_parse_{options.choice.name}".removesuffix("_")
-        return describe(self.source_datapipe, name, columns=options.columns and list(options.columns))
+        common = {"on_error": None if options.strict else "skip", "origin": options.origin or None}
+        columns = options.columns and list(options.columns)
+        return describe(self.source_datapipe, name, columns=columns, **self._given.function(), **common)
 
     def _recipe(self) -> Recipe | None:
         return None if self._source is None else Recipe((Feed(self._source),))
@@ -80,4 +86,4 @@ class ParseBySuffix(Parse):
         origin: bool = False,
         **options: Any,
     ) -> None:
-        super().__init__(source_datapipe, BySuffix(options), columns, on_error, origin)
+        super().__init__(source_datapipe, BySuffix(options), columns, on_error, origin, options)

@@ -11,7 +11,8 @@ from torch.utils.data import IterDataPipe, functional_datapipe
 
 from datapipes.errors import column_names, listed, one_of, whole_number
 from datapipes.index.steps import Measure
-from datapipes.pipes.stage import Stage, describe, rows_from
+from datapipes.pipes.describe import describe
+from datapipes.pipes.stage import Stage, rows_from
 from datapipes.runtime.bucket_stats import BucketStats, stats_of
 from datapipes.runtime.bucketed import Bucketed
 from datapipes.runtime.graph import all_stages

@@ -9,8 +9,9 @@ from torch.utils.data import IterDataPipe, functional_datapipe
 
 from datapipes.formats.remote.storage import Storage
 from datapipes.index.listing import Paths
-from datapipes.pipes.shard_files import PathLike
-from datapipes.pipes.stage import Stage, describe
+from datapipes.pipes.chain import PathLike
+from datapipes.pipes.describe import describe
+from datapipes.pipes.stage import Stage
 from datapipes.pipes.write_store import storable
 from datapipes.runtime import storing
 from datapipes.runtime.recipe import Feed, Recipe, recipe_of

@@ -10,7 +10,8 @@ from torch.utils.data import IterDataPipe, functional_datapipe
 
 from datapipes.chunk import Chunk
 from datapipes.errors import whole_number
-from datapipes.pipes.stage import Stage, describe, rows_from
+from datapipes.pipes.describe import describe
+from datapipes.pipes.stage import Stage, rows_from
 from datapipes.plan.hashing import key
 from datapipes.plan.windows import WINDOW_BYTES, Shuffle
 from datapipes.runtime.chunks import shuffle_chunks

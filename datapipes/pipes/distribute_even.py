@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import numbers
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from torch.utils.data import IterDataPipe, functional_datapipe
 
 from datapipes.errors import one_of, whole_number
-from datapipes.pipes.stage import describe, rows_from
+from datapipes.pipes.describe import chain_of, describe
+from datapipes.pipes.stage import rows_from
 from datapipes.plan.dealing import UNEVEN
 from datapipes.runtime.graph import all_stages
 from datapipes.runtime.recipe import recipe_of
@@ -70,7 +71,16 @@ class DistributeEven(Sink):
     def __repr__(self) -> str:
         own, recipe = self._batching, recipe_of(self.source_datapipe)
         size = None if recipe and recipe.bucketing else own.batch_size
-        options = {"uneven": None if own.uneven == "exact" else own.uneven, "rank": own.rank}
-        return describe(self.source_datapipe, "distribute_even", batch_size=size, **options, world_size=own.world_size)
+        options = {"uneven": None if own.uneven == "exact" else own.uneven}
+        place = {"rank": own.rank, "world_size": own.world_size}
+        pad = [] if own.pad_value == 0 else [f"pad_value={own.pad_value!r}"]  # None is a choice here
+        sized = [] if size is None else [f"batch_size={size}"]
+        return describe(self.source_datapipe, "distribute_even", *sized, *pad, **options, **place)
 
     __str__ = __repr__
+
+    def map(self, fn: Callable[..., Any], input_col: Any = None, output_col: Any = None) -> IterDataPipe[Any]:
+        """Call `fn` on each batch. This is torch's own stage, with a `repr` that shows the chain."""
+        mapped: IterDataPipe[Any] = IterDataPipe.functions["map"](self, fn, input_col, output_col)
+        mapped.repr_hook = mapped.str_hook = chain_of
+        return mapped

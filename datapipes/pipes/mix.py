@@ -10,7 +10,8 @@ from typing import Any
 from torch.utils.data import IterDataPipe
 
 from datapipes.errors import whole_number
-from datapipes.pipes.stage import Stage, describe, rows_from
+from datapipes.pipes.describe import describe
+from datapipes.pipes.stage import Stage, rows_from
 from datapipes.plan.windows import Shuffle
 from datapipes.runtime.recipe import Mixture, Recipe, recipe_of
 

@@ -9,8 +9,9 @@ from datapipes.errors import column_names
 from datapipes.formats.remote.pages import CACHE_BYTES
 from datapipes.formats.remote.storage import Storage
 from datapipes.index.listing import Paths
-from datapipes.pipes.shard_files import PathLike
-from datapipes.pipes.stage import Stage, describe
+from datapipes.pipes.chain import PathLike
+from datapipes.pipes.describe import describe
+from datapipes.pipes.stage import Stage
 from datapipes.runtime.recipe import Feed, Recipe
 from datapipes.store.reader import StoreFormat, StoreSource
 from datapipes.store.remote_folder import folder_at

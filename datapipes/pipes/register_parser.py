@@ -63,7 +63,7 @@ def _add(entry: Entry) -> None:
         origin: bool = False,
         **options: Any,
     ) -> Parse:
-        return Parse(source_datapipe, entry.format(options), columns, on_error, origin)
+        return Parse(source_datapipe, entry.format(options), columns, on_error, origin, options)
 
     stage.__doc__ = f"{entry.doc.rstrip()}\n{COMMON_ARGUMENTS}"
     register(entry)

@@ -12,9 +12,9 @@ from datapipes.errors import listed
 from datapipes.formats.remote.pages import CACHE_BYTES
 from datapipes.formats.remote.storage import Storage
 from datapipes.index.listing import Paths, guarded
-from datapipes.pipes.stage import Stage, describe
-
-PathLike = str | os.PathLike[str]
+from datapipes.pipes.chain import PathLike
+from datapipes.pipes.describe import describe
+from datapipes.pipes.stage import Stage
 
 
 @functional_datapipe("shard_files")

@@ -7,6 +7,7 @@ from typing import Any
 
 from torch.utils.data import IterDataPipe
 
+from datapipes.pipes.chain import Chain
 from datapipes.plan.hashing import Use, key
 from datapipes.runtime.chunks import read_chunks
 from datapipes.runtime.graph import all_stages
@@ -15,7 +16,7 @@ from datapipes.runtime.sink import Sink
 from datapipes.runtime.stock import refuse_repeats
 
 
-class Stage(IterDataPipe[Any]):
+class Stage(Chain):
     """A stage of datapipes. A sink reads a chain of them by block; iterated by itself, it gives every chunk."""
 
     _gives_paths = False
@@ -59,9 +60,3 @@ def rows_from(source: Any, stage: str) -> IterDataPipe[Any]:
     if any(isinstance(earlier, Sink) for earlier in all_stages(source)):
         raise TypeError(f"{stage} must stand before distribute_even. To work on batches after it, use .map(fn).")
     return source  # type: ignore[no-any-return]
-
-
-def describe(source: Any, name: str, *arguments: str, **options: Any) -> str:
-    """A stage as it would be written, after the stages before it. Options that are None are left out."""
-    written = [*arguments, *(f"{option}={value!r}" for option, value in options.items() if value is not None)]
-    return f"{'' if source is None else f'{source!r}.'}{name}({', '.join(written)})"

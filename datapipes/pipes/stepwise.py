@@ -9,7 +9,8 @@ from torch.utils.data import IterDataPipe
 
 from datapipes.chunk import Chunk
 from datapipes.index.steps import Filter, Map, apply_steps
-from datapipes.pipes.stage import Stage, describe, rows_from
+from datapipes.pipes.describe import describe, written
+from datapipes.pipes.stage import Stage, rows_from
 from datapipes.plan.hashing import key
 from datapipes.runtime.graph import stage_name
 from datapipes.runtime.recipe import Recipe, recipe_of
@@ -25,7 +26,7 @@ class Stepwise(Stage):
 
     def __repr__(self) -> str:
         drop = list(getattr(self._step, "drop", ())) or None
-        return describe(self.source_datapipe, stage_name(self), self._step.function.name, drop=drop)
+        return describe(self.source_datapipe, stage_name(self), written(self._step.function.function), drop=drop)
 
     def _recipe(self) -> Recipe | None:
         recipe = recipe_of(self.source_datapipe)

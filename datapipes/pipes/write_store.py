@@ -9,7 +9,7 @@ from torch.utils.data import IterDataPipe
 
 from datapipes.errors import whole_number
 from datapipes.formats.remote.storage import Storage
-from datapipes.pipes.shard_files import PathLike
+from datapipes.pipes.chain import PathLike
 from datapipes.pipes.stage import rows_from
 from datapipes.runtime import storing
 from datapipes.runtime.graph import all_stages

@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable, Generator, Iterator, Mapping
 from contextlib import closing
 from dataclasses import astuple, dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from torch.utils.data import IterDataPipe
 from torch.utils.data.datapipes.iter.sharding import SHARDING_PRIORITIES
@@ -16,6 +16,7 @@ from datapipes.index.source import Source
 from datapipes.plan.dealing import Leg
 from datapipes.runtime.agreement import agree, excuse
 from datapipes.runtime.batches import Batch, Group, read_ahead
+from datapipes.runtime.bucket_stats import BucketStats
 from datapipes.runtime.bucketed import Bucketed
 from datapipes.runtime.dataset import Dataset
 from datapipes.runtime.drift import DriftWatch
@@ -55,6 +56,11 @@ class Sink(IterDataPipe[Batch]):
         self._stock.epoch = self._asked_epoch = whole_number("epoch", epoch, 0)
         self._stock.asked = True
         self._times_asked += 1
+
+    if TYPE_CHECKING:  # a functional name, which torch looks up at run time
+
+        def bucket_stats(self) -> BucketStats:
+            """A printable report on the buckets of a pipe that has `bucket_by_length`."""
 
     def __len__(self) -> int:
         """The steps of an epoch, which are the same on every rank."""

@@ -1,0 +1,166 @@
+"""The functional names, declared for editors and type checkers. At run time, torch looks them up in its registry."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from torch.utils.data import IterDataPipe
+
+from datapipes.chunk import Chunk
+from datapipes.plan.windows import WINDOW_BYTES
+from datapipes.runtime.bucket_stats import BucketStats
+from datapipes.runtime.sink import Sink
+
+PathLike = str | os.PathLike[str]
+
+
+class Chain(IterDataPipe[Any]):
+    """A pipe to which the stages of datapipes can be added."""
+
+    if TYPE_CHECKING:
+
+        def batched_parse(
+            self,
+            columns: str | Sequence[str] | None = None,
+            *,
+            on_error: str = "raise",
+            origin: bool = False,
+            **options: Any,
+        ) -> Chain:
+            """Parse files with the parser that is registered for their suffix. It gets the other options."""
+
+        def batched_parse_csv(
+            self,
+            columns: str | Sequence[str] | None = None,
+            *,
+            types: Any = None,
+            delimiter: str | None = None,
+            names: Sequence[str] | None = None,
+            skip_rows: int = 0,
+            decimal: str = ".",
+            encoding: str = "utf-8",
+            on_error: str = "raise",
+            origin: bool = False,
+        ) -> Chain:
+            """Parse CSV files. Each column has one type over all files."""
+
+        def batched_parse_fasta(
+            self,
+            columns: str | Sequence[str] | None = None,
+            *,
+            encoding: str = "utf-8",
+            on_error: str = "raise",
+            origin: bool = False,
+        ) -> Chain:
+            """Parse FASTA files into the columns `id`, `description` and `sequence`."""
+
+        def batched_parse_hdf5(
+            self,
+            columns: str | Sequence[str] | None = None,
+            *,
+            features: Sequence[str] | None = None,
+            encoding: str = "utf-8",
+            on_error: str = "raise",
+            origin: bool = False,
+        ) -> Chain:
+            """Read HDF5 files. Datasets that share their first axis become columns."""
+
+        def batched_parse_image(
+            self,
+            columns: str | Sequence[str] | None = None,
+            *,
+            mode: str | None = None,
+            decode: bool = True,
+            on_error: str = "raise",
+            origin: bool = False,
+        ) -> Chain:
+            """Read a row from each image file, with the columns `image` and `path`."""
+
+        def batched_parse_jsonl(
+            self,
+            columns: str | Sequence[str] | None = None,
+            *,
+            types: Any = None,
+            encoding: str = "utf-8",
+            on_error: str = "raise",
+            origin: bool = False,
+        ) -> Chain:
+            """Parse JSON Lines files. Each key is a column, with one type over all files."""
+
+        def batched_parse_numpy(
+            self, columns: str | Sequence[str] | None = None, *, on_error: str = "raise", origin: bool = False
+        ) -> Chain:
+            """Parse .npy and .npz files, with a row for each place on the first axis."""
+
+        def batched_parse_parquet(
+            self, columns: str | Sequence[str] | None = None, *, on_error: str = "raise", origin: bool = False
+        ) -> Chain:
+            """Parse Parquet files, reading only the columns asked for."""
+
+        def batched_parse_pickle(
+            self,
+            columns: str | Sequence[str] | None = None,
+            *,
+            trust: bool = False,
+            each: str = "auto",
+            on_error: str = "raise",
+            origin: bool = False,
+        ) -> Chain:
+            """Read pickles. It needs `trust=True`, since loading one runs code that the file chooses."""
+
+        def batched_parse_text(
+            self,
+            columns: str | Sequence[str] | None = None,
+            *,
+            encoding: str = "utf-8",
+            on_error: str = "raise",
+            origin: bool = False,
+        ) -> Chain:
+            """Parse text files, with a row a line in the column `text`."""
+
+        def vectorized_map(self, fn: Callable[[Chunk], Mapping[str, Any]], *, drop: str | Sequence[str] = ()) -> Chain:
+            """Compute columns for thousands of rows at a time. What `fn` returns is merged into the chunk."""
+
+        def vectorized_filter(self, fn: Callable[[Chunk], Any]) -> Chain:
+            """Keep the rows for which `fn` gives true. Batches stay full, ranks even and `len()` true."""
+
+        def chunk_shuffle(self, seed: int = 0, *, window_bytes: int = WINDOW_BYTES) -> Chain:
+            """Shuffle across and within files, anew in each epoch."""
+
+        def bucket_by_length(
+            self,
+            columns: str | Sequence[str],
+            *,
+            num_buckets: int = 16,
+            max_tokens: int | None = None,
+            batch_size: int | None = None,
+            probe: Callable[..., int] | None = None,
+            probe_key: str | None = None,
+            safety_factor: float = 1.0,
+            min_samples: int = 1,
+            sparse: str = "merge",
+            pad_to: str = "batch",
+            rebuild: bool = False,
+        ) -> Chain:
+            """Form batches of rows of like length. Give one of `max_tokens`, `batch_size` and `probe`."""
+
+        def bucket_stats(self) -> BucketStats:
+            """A printable report on the buckets of a pipe that has `bucket_by_length`."""
+
+        def cache_chunks(
+            self, path: PathLike, *, version: Any = None, storage_options: Mapping[str, Any] | None = None
+        ) -> Chain:
+            """Run the stages before this one once, and read their rows from a store from then on."""
+
+        def distribute_even(
+            self,
+            batch_size: int | None = None,
+            *,
+            uneven: str = "exact",
+            pad_value: float | Mapping[str, float | None] | None = 0,
+            rank: int | None = None,
+            world_size: int | None = None,
+        ) -> Sink:
+            """Shard the rows among ranks and workers, and batch them. Every rank takes the same number of steps."""

@@ -1,0 +1,54 @@
+"""Stages as they would be written, for `repr`. Nothing here looks at the data."""
+
+from __future__ import annotations
+
+from numbers import Number
+from pathlib import PurePath
+from typing import Any
+
+import numpy as np
+from torch.utils.data import IterDataPipe
+
+from datapipes.chunk.encode import EncodeChars
+from datapipes.runtime.graph import stage_name
+
+_LONGEST_VALUE = 200
+
+
+def describe(source: Any, name: str, /, *arguments: str, **options: Any) -> str:
+    """A stage after the stages before it. Options that are None are left out."""
+    given = [*arguments, *(f"{option}={written(value)}" for option, value in options.items() if value is not None)]
+    return f"{'' if source is None else f'{chain_of(source)}.'}{name}({', '.join(given)})"
+
+
+def chain_of(pipe: Any) -> str:
+    """Like `repr`, but also for torch's stages, which tell only the name of their class."""
+    if type(pipe).__repr__ is not IterDataPipe.__repr__:
+        return repr(pipe)
+    sources = [value for value in vars(pipe).values() if isinstance(value, IterDataPipe)]
+    if len(sources) != 1:
+        return f"{type(pipe).__name__}(...)"
+    function = vars(pipe).get("fn", vars(pipe).get("filter_fn"))
+    return describe(sources[0], stage_name(pipe), "..." if function is None else written(function))
+
+
+def written(value: Any) -> str:
+    """An argument, with functions and types by their names.
+
+    A store's key includes `repr`, so it must be the same in every process: no addresses, and no order of a set.
+    """
+    if isinstance(value, EncodeChars):
+        into = None if value.into == value.column else value.into
+        dtype = None if value.dtype == "int32" else str(value.dtype)
+        return describe(None, "encode_chars", repr(value.column), repr(value.alphabet), into=into, dtype=dtype)
+    if callable(value):
+        return str(getattr(value, "__name__", type(value).__name__))
+    if isinstance(value, dict):
+        text = "{" + ", ".join(f"{name!r}: {written(each)}" for name, each in value.items()) + "}"
+    elif isinstance(value, list | tuple):
+        text = f"[{', '.join(map(written, value))}]"
+    elif value is None or isinstance(value, str | bytes | Number | PurePath | np.dtype):
+        text = repr(value)
+    else:
+        text = f"<{type(value).__name__}>"
+    return text if len(text) <= _LONGEST_VALUE else f"{text[:_LONGEST_VALUE]}..."
