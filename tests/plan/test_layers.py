@@ -20,7 +20,18 @@ PARTS = [
     "cli",
     "__main__",
 ]
-PURE = {"__future__", "bisect", "collections", "dataclasses", "enum", "functools", "itertools", "math", "typing"}
+PURE = {
+    "__future__",
+    "bisect",
+    "collections",
+    "dataclasses",
+    "enum",
+    "fractions",
+    "functools",
+    "itertools",
+    "math",
+    "typing",
+}
 PACKAGE = ROOT / "datapipes"
 
 
