@@ -24,9 +24,17 @@ import torch
 import torch.distributed as dist
 import torch.nn.functional as F
 from torch import nn
-from torchdata.dataloader2 import DataLoader2
 
 import datapipes as dp
+
+try:
+    from torchdata.dataloader2 import DataLoader2
+except ImportError:
+    raise SystemExit(
+        "This example needs DataLoader2, which only torchdata 0.9 with torch below 2.16 has. In the folder of the "
+        'torch-datapipes source, run: pip install ".[dataloader2]"\n'
+        "In your own code, dp.Loader(pipe, num_workers=...) is the same engine and works with any torchdata."
+    ) from None
 
 ALPHABET = "ACDEFGHIKLMNPQRSTVWY"
 IDS = len(ALPHABET) + 2  # with padding, and the id of any other letter
