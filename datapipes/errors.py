@@ -58,7 +58,8 @@ def require(module: str, extra: str, purpose: str) -> ModuleType:
     except ImportError as error:
         raise ImportError(
             f"{purpose} needs {module}, which cannot be imported. "
-            f'In the folder of the torch-datapipes source, run: pip install ".[{extra}]"'
+            f'In the folder of the torch-datapipes source, run: pip install ".[{extra}]"\n'
+            f'From a wheel or a git URL: pip install "torch-datapipes[{extra}] @ <its URL>"'
         ) from error
 
 

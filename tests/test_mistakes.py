@@ -66,3 +66,8 @@ def test_the_example_names_the_extra_where_torchdata_has_no_dataloader2():
     assert result.returncode == 1
     assert 'pip install ".[dataloader2]"' in result.stderr
     assert "Traceback" not in result.stderr
+
+
+def test_slicing_a_chunk_points_to_the_filter():
+    with pytest.raises(TypeError, match="vectorized_filter"):
+        dp.Chunk({"x": [1, 2]})[:1]

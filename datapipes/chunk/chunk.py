@@ -45,7 +45,7 @@ class Chunk:
 
     def __getitem__(self, name: str) -> np.ndarray:
         """A column as NumPy. Text and ragged columns are object arrays, which cost Python work per row."""
-        if name not in self._copies:
+        if not isinstance(name, str) or name not in self._copies:
             column = column_of(self, name)
             if isinstance(column, np.ndarray):  # a copy, since a reader may hand the same memory out again
                 column = column.copy()
@@ -136,7 +136,10 @@ def columns_of(chunk: Chunk) -> dict[str, Column]:
 
 def column_of(chunk: Chunk, name: str) -> Column:
     if not isinstance(name, str):
-        raise TypeError(f"A chunk is indexed by column name, got {name!r}. Its columns are {listed(chunk)}.")
+        raise TypeError(
+            f"A chunk is indexed by column name, got {name!r:.80}. Its columns are {listed(chunk)}. "
+            "To leave rows out, use vectorized_filter."
+        )
     if name not in chunk._columns:
         raise KeyError(f"There is no column {name!r}. The columns are {listed(chunk)}.")
     array, before = chunk._copies.get(name, (None, None))
