@@ -137,7 +137,7 @@ def test_an_iterator_that_was_replaced_does_not_pass_for_a_finished_epoch(shards
         old = iter(loader)
         next(old)
         assert len(list(loader)) == 32
-        with pytest.raises(RuntimeError, match="ended by a newer one"):
+        with pytest.raises(RuntimeError, match="ended by an error, a newer one"):
             next(old)
 
 
