@@ -1,0 +1,271 @@
+"""The pipes that have frozen samples, built from public names alone. Add cases, but change none that has a sample.
+
+To add one, put it into a table below, and run `python -m tests.frozen.freeze`.
+Paths are relative to the folder that `data.lay_out` fills, which is the working folder.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import fsspec
+from torch.utils.data.datapipes.iter import FileLister, FileOpener, IterableWrapper
+
+import datapipes as dp
+from tests.frozen.data import ALPHABET, records
+
+WINDOW = 400_000  # several windows for each rank, on 2 MB
+BUCKET = "memory://frozen"
+HERE = "/proc/self/cwd"  # the working folder under one absolute path, on Linux
+
+
+@dataclass(frozen=True)
+class Topology:
+    ranks: int
+    batch_size: int | None
+    workers: int = 0
+    uneven: str = "exact"
+
+
+@dataclass(frozen=True)
+class Case:
+    """A state is saved after `steps` steps of `epoch` on the topology `same`. It is resumed there, and on `other`."""
+
+    rows: Callable  # builds the pipe up to the sink
+    same: Topology = Topology(2, 128)
+    other: Topology = Topology(3, 101)
+    steps: int = 3
+    epoch: int = 0
+    before: tuple[Topology, ...] = ()  # where the epoch took `steps` steps each, before it came to `same`
+    saved_from: Callable | None = None  # the pipe that saves the state, if it is not `rows`
+    depends_on: tuple[str, ...] = ()  # the parts of `samples.environment` that a cache's or an index's key holds
+
+
+LARGE = {"same": Topology(1, 3000), "other": Topology(2, 1111)}
+MANY_ROWS = {"same": Topology(1, 200_000), "other": Topology(2, 70_001)}
+BUCKETS = {"same": Topology(2, None), "other": Topology(3, None)}
+
+
+# Keys hold a function's bytecode and the globals that it names. As text, it is out of reach of edits to this module.
+USER_CODE = """
+import datapipes as dp
+
+
+def add_tokens(chunk):
+    return dp.encode_chars("sequence", "ACDEFGHIKLMNPQRSTVWY", into="tokens")(chunk)
+
+
+def add_double(chunk):
+    return {"double": chunk["id"] * 2}
+
+
+def most_rows(chunk):
+    return chunk["id"] % 7 != 3
+
+
+def line_starts(file):
+    start = 0
+    for line in file:
+        yield start
+        start += len(line)
+
+
+def parse_words(file):
+    while lines := file.readlines(100_000):
+        cells = [line.decode().split() for line in lines]
+        yield dp.Chunk({"id": [int(cell[0]) for cell in cells], "sequence": [cell[1] for cell in cells]})
+
+
+def register():
+    dp.register_parser("words")(parse_words)
+    dp.register_parser("split_words", split=line_starts)(parse_words)
+"""
+exec(USER_CODE, user := {"__name__": "user_code"})
+add_tokens, add_double, most_rows = user["add_tokens"], user["add_double"], user["most_rows"]
+
+
+def csv(folder="csv", **options):
+    return dp.shard_files(folder).batched_parse_csv(**options)
+
+
+def words(parser="words", **options):
+    user["register"]()
+    return getattr(dp.shard_files("text", **options), f"batched_parse_{parser}")()
+
+
+def remote(folder):
+    for path in Path(folder).iterdir():
+        fsspec.filesystem("memory").pipe_file(f"{BUCKET}/{folder}/{path.name}", path.read_bytes())
+    return f"{BUCKET}/{folder}"
+
+
+def shuffled(rows, window_bytes=WINDOW):
+    return rows.chunk_shuffle(11, window_bytes=window_bytes)
+
+
+def by_suffix(folder, **options):
+    return shuffled(dp.shard_files(folder).batched_parse(**options))
+
+
+def encoded(rows, column="sequence"):
+    return rows.vectorized_map(dp.encode_chars(column, ALPHABET, into="tokens"), drop=[column])
+
+
+def bucketed(rows, **options):
+    return shuffled(encoded(rows), 3 * WINDOW).bucket_by_length("tokens", num_buckets=4, **options)
+
+
+def grid(**options):
+    rows = csv("pairs")
+    for column in ("source", "target"):
+        rows = rows.vectorized_map(dp.encode_chars(column, ALPHABET))
+    return shuffled(rows, 5 * WINDOW).bucket_by_length(
+        ["source", "target"], num_buckets=4, max_tokens=120_000, min_samples=30, **options
+    )
+
+
+def probed(budget):
+    return bucketed(csv(), probe=lambda length: budget // length, probe_key=f"fits-{budget}", safety_factor=0.9)
+
+
+def mixture(second="csv"):
+    """The first source is upsampled, the second downsampled, and the third filtered."""
+    sources = [
+        csv("csv_small"),
+        csv(second),
+        dp.shard_files("jsonl").batched_parse_jsonl().vectorized_filter(most_rows),
+    ]
+    return dp.mix(sources, weights=[0.3, 0.45, 0.25], epoch_rows=5003)
+
+
+def wrapped():
+    return IterableWrapper(records(range(1501)))
+
+
+def opened(folder):
+    return FileOpener(FileLister(folder), "b")
+
+
+def unchanged(item):
+    return item
+
+
+def hidden(rows):
+    """A stage of torch's makes a stream of an indexed pipe."""
+    return rows.map(unchanged)
+
+
+def uneven(mode, rows, same=Case.same, other=Case.other):
+    return Case(rows, replace(same, uneven=mode), replace(other, uneven=mode))
+
+
+STATES = {
+    # Formats
+    "csv": Case(lambda: shuffled(csv())),
+    "csv-gzip": Case(lambda: by_suffix("csv_gzip")),
+    "csv-quotes-and-bad-rows": Case(lambda: shuffled(csv("csv_quoted", on_error="skip"))),
+    "fasta": Case(lambda: by_suffix("fasta")),
+    "hdf5": Case(lambda: by_suffix("hdf5")),
+    "image": Case(lambda: by_suffix("images", columns=["image"]), Topology(2, 6), Topology(3, 5)),
+    "jsonl": Case(lambda: by_suffix("jsonl")),
+    "npy": Case(lambda: by_suffix("npy")),
+    "npz": Case(lambda: by_suffix("npz")),
+    "parquet": Case(lambda: by_suffix("parquet")),
+    "parquet-one-group": Case(lambda: by_suffix("parquet_one_group")),
+    "pickle": Case(lambda: by_suffix("pickles", trust=True)),
+    "text": Case(lambda: by_suffix("text")),
+    "parser": Case(lambda: shuffled(words())),
+    "parser-with-split": Case(lambda: shuffled(words("split_words"))),
+    "store": Case(lambda: shuffled(dp.open_store("store"))),
+    # Order and dealing
+    "unshuffled": Case(csv),
+    "filter": Case(lambda: shuffled(csv().vectorized_filter(most_rows))),
+    "uneven-drop": uneven("drop", lambda: shuffled(csv())),
+    "uneven-pad": uneven("pad", lambda: shuffled(csv())),
+    "workers": Case(lambda: shuffled(csv()), Topology(1, 200, workers=2), Topology(2, 101, workers=3), epoch=2),
+    "three-legs": Case(lambda: shuffled(csv()), before=(Topology(3, 50, workers=2), Topology(1, 77, uneven="drop"))),
+    # Windows of several pieces. Under another batch size, the rows of a batch that straddles two go by their piece.
+    "pieces": Case(lambda: shuffled(csv("csv_large"), 6 << 20), **LARGE),
+    "pieces-filter": Case(lambda: shuffled(csv("csv_large").vectorized_filter(most_rows), 6 << 20), **LARGE),
+    "pieces-wide-rows": Case(lambda: shuffled(csv("csv_wide"), 7 << 20), Topology(1, 256), Topology(2, 101)),
+    # One window, or one pool, of over a million rows
+    "many-rows": Case(lambda: csv("csv_many_rows", columns=["id"]).chunk_shuffle(11), **MANY_ROWS),
+    "many-rows-buckets": Case(
+        lambda: encoded(csv("csv_many_rows")).chunk_shuffle(11).bucket_by_length("tokens", batch_size=130_000),
+        Topology(1, None),
+        Topology(2, None),
+        steps=5,
+    ),
+    "many-rows-stream": Case(lambda: hidden(csv("csv_many_rows", columns=["id"]).chunk_shuffle(11)), **MANY_ROWS),
+    # Buckets
+    "buckets-filter": Case(
+        lambda: bucketed(csv().vectorized_filter(most_rows), max_tokens=80_000),
+        Topology(2, None),
+        Topology(3, None, uneven="pad"),
+        epoch=1,
+    ),
+    "buckets-unshuffled": Case(
+        lambda: csv().bucket_by_length("sequence", num_buckets=4, batch_size=150),
+        Topology(2, None, uneven="drop"),
+        Topology(1, None, workers=2),
+    ),
+    "buckets-grid-drop": Case(lambda: grid(sparse="drop", pad_to="bucket"), **BUCKETS),
+    "buckets-grid-merge": Case(grid, **BUCKETS),
+    "probe": Case(lambda: probed(90_000), **BUCKETS),
+    "probe-with-new-answers": Case(lambda: probed(200_000), saved_from=lambda: probed(90_000), **BUCKETS),
+    # Mixtures
+    "mix": Case(lambda: shuffled(mixture()), epoch=3),
+    "mix-pieces": Case(lambda: shuffled(dp.mix([csv(), csv("csv_large")], [1, 4]), 7 << 20), **LARGE, epoch=1),
+    "mix-unshuffled": Case(mixture, epoch=1),
+    "mix-union": Case(lambda: shuffled(dp.mix([csv("csv_small"), csv()]))),
+    # Remote files
+    "remote": Case(lambda: shuffled(csv(remote("csv_large")), 3 << 20), **LARGE),
+    "remote-then-local": Case(lambda: shuffled(csv()), saved_from=lambda: shuffled(csv(remote("csv")))),
+    "remote-in-a-mix": Case(lambda: shuffled(mixture(remote("csv"))), epoch=1),
+    "remote-store": Case(lambda: shuffled(dp.open_store(remote("store")))),
+    # Streams. A state names their stages.
+    "stream-rows": Case(lambda: wrapped().shuffle(buffer_size=500), other=Topology(1, 301, workers=2), epoch=1),
+    "stream-rows-our-stages": uneven(
+        "pad", lambda: shuffled(wrapped().vectorized_filter(most_rows).vectorized_map(add_double))
+    ),
+    "stream-file-opener": Case(lambda: shuffled(opened("csv").batched_parse_csv()), epoch=1),
+    "stream-file-lister": uneven("drop", lambda: FileLister("csv_gzip").batched_parse()),
+    "stream-shuffled-files": Case(lambda: dp.shard_files("csv").shuffle().batched_parse_csv(), epoch=1),
+    "stream-parser": Case(lambda: hidden(words())),
+    "stream-by-suffix": Case(lambda: hidden(FileLister("jsonl").shard_files().batched_parse())),
+    "stream-store": Case(lambda: shuffled(hidden(dp.open_store("store")))),
+    "stream-mix": Case(lambda: hidden(shuffled(mixture())), epoch=1),
+    "stream-filter": Case(lambda: hidden(csv().vectorized_filter(most_rows))),
+    # torch's shuffle permutes our chunks, so it matters where they end.
+    "stream-chunks-of-a-map": Case(lambda: csv("csv_large").vectorized_map(add_double).shuffle(), **LARGE),
+    "stream-chunks-of-a-shuffle": Case(lambda: csv("csv_large").chunk_shuffle(11).shuffle(), **LARGE),
+    "stream-chunks-of-a-late-shuffle": Case(lambda: shuffled(hidden(csv("csv_large")), 6 << 20).shuffle(), **LARGE),
+}
+
+# Each `rows` takes the folder of its cache.
+CACHES = {
+    "parser-only": Case(lambda cache: shuffled(csv().cache_chunks(cache))),
+    "encode-chars": Case(
+        lambda cache: shuffled(encoded(csv()).cache_chunks(cache, version=3)),
+        depends_on=("copyreg", "numpy"),
+    ),
+    "map-and-filter": Case(
+        lambda cache: shuffled(csv().vectorized_map(add_tokens).vectorized_filter(most_rows)).cache_chunks(cache),
+        depends_on=("python", "copyreg"),
+    ),
+    "mix": Case(  # its key holds the files' absolute paths
+        lambda cache: shuffled(dp.mix([csv(f"{HERE}/csv_small"), csv(f"{HERE}/csv")], [1, 2]).cache_chunks(cache)),
+        depends_on=("system", "copyreg", "numpy"),
+    ),
+    "wrapped-rows": Case(
+        lambda cache: shuffled(encoded(wrapped()).cache_chunks(cache)),
+        depends_on=("copyreg", "numpy", "torch"),
+    ),
+    "own-parser": Case(lambda cache: shuffled(words().cache_chunks(cache)), depends_on=("python",)),
+    "hidden-in-a-stream": Case(lambda cache: hidden(csv().cache_chunks(cache))),
+}
+
+# Each `rows` takes its index file, which `datapipes index text --format NAME` makes with the parser of that name.
+INDEXES = {
+    "split_words": Case(lambda index: shuffled(words("split_words", index=index)), depends_on=("python",)),
+}

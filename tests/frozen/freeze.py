@@ -1,0 +1,92 @@
+"""Write the samples of the running code into tests/frozen/v<its state version>/: python -m tests.frozen.freeze
+
+Only cases that have no sample there get one. A sample stands for what users have stored, so none is overwritten.
+"""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import warnings
+from dataclasses import asdict
+from functools import partial
+from itertools import islice
+from pathlib import Path
+
+from torch.utils.data.datapipes.iter import IterableWrapper
+
+import datapipes as dp
+from tests.frozen import data
+from tests.frozen.cases import CACHES, INDEXES, STATES, USER_CODE
+from tests.frozen.samples import EXPECTED_WARNINGS, FROZEN, batches_after, environment, loader_of, summary
+
+
+def state_version():
+    with dp.Loader(IterableWrapper([0]).distribute_even(1)) as loader:
+        return loader.state_dict()["version"]
+
+
+def sample_of(case, build):
+    state = None
+    for topology in (*case.before, case.same):
+        with loader_of((case.saved_from or build)(), topology, 0) as loader:
+            loader.load_state_dict(state) if state else loader.set_epoch(case.epoch)
+            batches = iter(loader)
+            list(islice(batches, case.steps))
+            state = loader.state_dict()
+            unbroken = [summary(batch) for batch in batches]
+    assert state["legs"], "The state must lie within an epoch. Take fewer steps."
+    sample = {"environment": environment(), "state": state}
+    for where, topology in (("same", case.same), ("other", case.other)):
+        sample[where] = {"topology": asdict(topology), "batches": batches_after(state, build(), topology)}
+    assert sample["same"]["batches"][0] == unbroken, "The resumed run differs from the unbroken one."
+    return sample
+
+
+def freeze_state(case, path):
+    return sample_of(case, case.rows)
+
+
+def freeze_cache(case, path):
+    cache = Path("caches", path.stem)
+    sample = sample_of(case, partial(case.rows, cache))
+    shutil.copytree(cache, path.with_suffix(""))
+    return sample
+
+
+def freeze_index(case, path):
+    Path("user_code.py").write_text(f"{USER_CODE}\nregister()\n")
+    index = path.with_suffix(".index")
+    command = ["index", "text", "--import", "user_code.py", "--format", path.stem, "--output", index]
+    same_code = {**os.environ, "PYTHONPATH": str(Path(dp.__file__).parents[1])}
+    subprocess.run([sys.executable, "-m", "datapipes", *command], env=same_code, check=True, timeout=200)
+    return sample_of(case, partial(case.rows, index))
+
+
+def main(scratch):
+    os.chdir(scratch)
+    os.environ["DATAPIPES_CACHE"] = str(scratch / "index-cache")
+    warnings.simplefilter("error", UserWarning)
+    for start in EXPECTED_WARNINGS:
+        warnings.filterwarnings("ignore", start)
+    version = FROZEN / f"v{state_version()}"
+    print(f"Freezing {Path(dp.__file__).resolve().parent} into {version}")
+    data.lay_out(version, scratch)
+    data.keep_missing(version, scratch)
+    kinds = ("states", STATES, freeze_state), ("caches", CACHES, freeze_cache), ("indexes", INDEXES, freeze_index)
+    for kind, cases, freeze in kinds:
+        (version / kind).mkdir(exist_ok=True)
+        for name, case in cases.items():
+            path = version / kind / f"{name}.json"
+            if path.exists():
+                print(f"{kind}/{name} is frozen already, and is not overwritten")
+            else:
+                path.write_text(json.dumps(freeze(case, path), indent=1) + "\n")
+                print(f"{kind}/{name} is written")
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as folder:
+        main(Path(folder))
