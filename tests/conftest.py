@@ -1,18 +1,60 @@
 """Fixtures for all tests."""
 
+import gc
+import tempfile
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
 
 from datapipes.formats import base
+from tests.s3 import WEED, S3Server
 
 SHARED_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
+# Long files start first, so that the run does not end with one process waiting for the other. The store's S3 tests come
+# before those of the formats, which restart the server.
+FIRST_FOLDERS = ["examples", "runtime", "store", "formats", "pipes"]
+
+
+def pytest_collection_modifyitems(items):
+    places = {name: place for place, name in enumerate(FIRST_FOLDERS)}
+    items.sort(key=lambda item: places.get(item.path.parent.name, len(places)))
+
+
+def pytest_collection_finish():
+    gc.collect()
+    gc.freeze()  # or the collector of each forked worker would walk, and so copy, all that was imported
+
+
+@pytest.fixture(scope="session", autouse=True)
+def early_s3_server(request, tmp_path_factory):
+    """If any test needs an S3 server, it warms up while the tests before that one run."""
+    if not (WEED and find_spec("s3fs") and any("s3_server" in item.fixturenames for item in request.session.items)):
+        yield None
+        return
+    server = S3Server(tmp_path_factory.mktemp("s3"))
+    server.launch()
+    yield server
+    server.stop()
+
+
+@pytest.fixture(scope="module")
+def s3_server(early_s3_server):
+    """A running `S3Server`. Test files share it, so each writes under names of its own."""
+    if early_s3_server is None:
+        pytest.skip("needs s3fs and SeaweedFS: put `weed` on PATH or name it in DATAPIPES_WEED (.ci/run does so)")
+    return early_s3_server.start()
+
+
+@pytest.fixture(scope="session")
+def caches(tmp_path_factory):
+    return tmp_path_factory.mktemp("caches")
 
 
 @pytest.fixture(autouse=True)
-def own_cache(tmp_path_factory, monkeypatch):
+def own_cache(caches, monkeypatch):
     """Each test starts with an empty cache, and as no rank of a job."""
-    folder = tmp_path_factory.mktemp("cache")
+    folder = Path(tempfile.mkdtemp(dir=caches))  # pytest's mktemp lists all the folders that it made before
     monkeypatch.setenv("DATAPIPES_CACHE", str(folder))
     for name in ("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE"):
         monkeypatch.delenv(name, raising=False)

@@ -52,7 +52,18 @@ class S3Server:
         return self._process is not None
 
     def start(self):
-        """Returns once an object can be written and read. Ports and objects outlast a stop."""
+        """Returns once an object can be read. Ports and objects outlast a stop."""
+        if not self.running:
+            self.launch()
+        try:
+            self._wait()
+        except BaseException:
+            self.stop()
+            raise
+        return self
+
+    def launch(self):
+        """Start without waiting. For its first 15 seconds, SeaweedFS serves reads but holds most writes back."""
         flags = {
             **self._ports,
             "dir": self.folder,
@@ -69,12 +80,6 @@ class S3Server:
         command = [WEED, "server", "-s3", *(f"-{name}={value}" for name, value in flags.items())]
         with open(self.folder / "log", "ab") as log:
             self._process = subprocess.Popen(command, cwd=self.folder, stdout=log, stderr=log)
-        try:
-            self._wait()
-        except BaseException:
-            self.stop()
-            raise
-        return self
 
     def stop(self):
         """Without warning, as in a crash."""
@@ -103,7 +108,8 @@ class S3Server:
                 socket.create_connection(("127.0.0.1", self.port), timeout=1).close()
                 if not self.fs.exists(self.bucket):
                     self.fs.mkdir(self.bucket)
-                self.fs.pipe_file(f"{self.bucket}/.ready", b"ready")
+                if not self.fs.exists(f"{self.bucket}/.ready"):
+                    self.fs.pipe_file(f"{self.bucket}/.ready", b"ready")
                 self.fs.cat_file(f"{self.bucket}/.ready")
                 return
             except Exception as error:

@@ -9,6 +9,8 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
+from tests.warm import warm_python
+
 ROOT = Path(__file__).resolve().parents[1]
 ALPHABET = "ACDEFGHIKLMNPQRSTVWY"
 LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo" if sys.platform == "linux" else "lo0"}
@@ -38,11 +40,18 @@ def ids_of(batches):
     return [(batch["id"][batch["row_mask"]] if "row_mask" in batch else batch["id"]).tolist() for batch in batches]
 
 
-def run(*command, timeout=200, check=True, env=None, cwd=ROOT):
-    """Run Python with these arguments. Whatever it started is killed when it ends or times out."""
-    env = {**os.environ, "OMP_NUM_THREADS": "1", "PYTHONPATH": str(ROOT), **LOOPBACK, **(env or {})}
+def run(*command, timeout=200, check=True, env=None, cwd=ROOT, fresh=False):
+    """Run Python with these arguments. Whatever it started is killed when it ends or times out.
+
+    The script, and any ranks that torchrun starts, are forks of a process that has imported torch: see warm.py.
+    With `fresh` they are new interpreters, which take seconds each.
+    """
+    fresh = fresh or "PYTHONHASHSEED" in (env or {})  # a fork cannot change it
+    python = sys.executable if fresh else warm_python()
+    ours = {"OMP_NUM_THREADS": "1", "PYTHONPATH": str(ROOT), "PYTHON_EXEC": python}  # torchrun starts PYTHON_EXEC
+    env = {**os.environ, **ours, **LOOPBACK, **(env or {})}
     process = subprocess.Popen(
-        [sys.executable, *map(str, command)],
+        [python, *map(str, command)],
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         text=True,
@@ -63,6 +72,6 @@ def run(*command, timeout=200, check=True, env=None, cwd=ROOT):
 
 
 def torchrun(ranks, *command, **options):
-    """Run a script on several ranks of this machine."""
+    """Run a script on several ranks of this machine. `env={"FRESH_RANK": "1"}` makes only that rank a fresh one."""
     launch = ("--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1")
     return run("-m", "torch.distributed.run", *launch, f"--nproc-per-node={ranks}", *command, **options)

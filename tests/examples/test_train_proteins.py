@@ -32,7 +32,7 @@ def test_it_learns_from_its_own_samples_and_repeats_exactly():
     assert epochs[-1].value < epochs[0].value / 2
     assert evaluation.rows == (501, 501)
     assert evaluation.value > 0.8  # chance is 0.25
-    assert run(EXAMPLE).stdout == process.stdout
+    assert run(EXAMPLE, fresh=True).stdout == process.stdout
 
 
 def test_it_needs_no_arguments_under_torchrun():

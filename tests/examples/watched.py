@@ -22,7 +22,7 @@ def logged_origins_of(batch):
     if next(steps) == kill_at:
         dist.barrier()
         if dist.get_rank() == 0:
-            os.kill(os.getppid(), signal.SIGKILL)  # torchrun
+            os.kill(int(os.environ.get("STARTED_BY", os.getppid())), signal.SIGKILL)  # torchrun; see tests/warm.py
         os.killpg(0, signal.SIGKILL)  # this rank and its worker
     return origins
 

@@ -190,6 +190,8 @@ def read_all(pickled, expected):
 if __name__ == "__main__":
     import multiprocessing
 
+    from tests.warm import warm_spawn
+
     register_own()
     folders = {name: Path(sys.argv[1], name) for name in CASES}
     expected = {name: written(case, folders[name]) for name, case in CASES.items()}
@@ -199,10 +201,10 @@ if __name__ == "__main__":
     }
     for pipe in pipes.values():
         next(iter(pipe))  # whatever reading leaves open must not hinder pickling
-    # A spawned loader for each format would import torch as often. So one process gets them all, pickled as for one.
+    # One fresh interpreter gets them all, pickled as for a worker. It shows that no format relies on earlier imports.
     arguments = {name: pickle.dumps(pipe) for name, pipe in pipes.items()}, expected
     (process := multiprocessing.get_context("spawn").Process(target=read_all, args=arguments)).start()
-    with dp.Loader(pipes["own with split"], 1, multiprocessing_context="spawn") as loader:
+    with warm_spawn(), dp.Loader(pipes["own with split"], 1, multiprocessing_context="spawn") as loader:
         assert in_order(rows_of(loader)) == in_order(expected["own with split"])
     process.join()
     sys.exit(process.exitcode)

@@ -17,20 +17,20 @@ import pytest
 import datapipes as dp
 from datapipes.formats.remote.file import RemoteFile
 from datapipes.formats.remote.pages import PAGE_BYTES
-from tests.s3 import KEY, SECRET, S3Server
+from tests.s3 import KEY, SECRET
 from tests.support import ids_of, write_shards
+from tests.warm import warm_spawn
 
 COUNTS = [700, 1, 0, 499]
 ROWS = list(range(sum(COUNTS)))
 
 
 @pytest.fixture(scope="module")
-def server(tmp_path_factory):
-    with S3Server(tmp_path_factory.mktemp("s3")) as server:
-        server.local = tmp_path_factory.mktemp("shards")
-        write_shards(server.local, COUNTS)
-        upload(server, server.local, "shards")
-        yield server
+def server(s3_server, tmp_path_factory):
+    s3_server.local = tmp_path_factory.mktemp("shards")
+    write_shards(s3_server.local, COUNTS)
+    upload(s3_server, s3_server.local, "shards")
+    return s3_server
 
 
 @pytest.fixture
@@ -177,7 +177,8 @@ def test_a_folder_named_like_its_protocol():
 def test_workers_give_every_row_once(s3, tiny_blocks, context, monkeypatch):
     monkeypatch.setenv("DATAPIPES_RETRY_SECONDS", "5")
     loader = dp.Loader(shuffled(files(s3)), num_workers=2, multiprocessing_context=context)
-    assert sorted(row for batch in ids_of(loader) for row in batch) == ROWS
+    with warm_spawn():
+        assert sorted(row for batch in ids_of(loader) for row in batch) == ROWS
 
 
 @pytest.mark.parametrize("kind", ["parquet", "h5", "csv.gz", "npy", "npz", "pkl"])

@@ -9,6 +9,7 @@ from torch.utils.data.datapipes.iter import FileLister, FileOpener, IterableWrap
 
 import datapipes as dp
 from tests.support import ids_of, write_shards
+from tests.warm import warm_spawn
 
 ROWS = list(range(300))
 
@@ -118,7 +119,7 @@ def test_a_foreign_pipe_runs_once_and_gains_a_length(job):
 
 
 def test_spawned_workers_read_the_store(job):
-    with dp.Loader(job.sink(), 1, multiprocessing_context="spawn") as loader:
+    with warm_spawn(), dp.Loader(job.sink(), 1, multiprocessing_context="spawn") as loader:
         assert sorted(flat(loader)) == sorted(flat(loader)) == ROWS
     assert job.mapped() == ROWS
 

@@ -212,7 +212,7 @@ def test_an_unchanged_parser_is_not_scanned_again_in_a_new_process(path, user_mo
     _, expected = run_cell(CELL, path)
     before = sorted(own_cache.rglob("*"))
     script = f"{CELL}\nprint(len(dp.shard_files({str(path)!r}).batched_parse(**OPTIONS).distribute_even(1)))"
-    assert int(run("-c", script, cwd=tmp_path, env={"PYTHONHASHSEED": "12345"}).stdout) == len(expected)
+    assert int(run("-c", script, cwd=tmp_path).stdout) == len(expected)  # it hashes strings differently
     assert before and sorted(own_cache.rglob("*")) == before
 
 

@@ -4,6 +4,7 @@ import copy
 import pickle
 import threading
 import time
+import traceback
 
 import numpy as np
 import pytest
@@ -89,8 +90,9 @@ def test_workers_do_not_inherit_a_lock_that_a_running_map_holds(rows):
 
 
 def test_stock_workers_refuse_a_pipe_with_no_sink(rows):
-    with pytest.raises(ValueError, match="distribute_even"):
+    with pytest.raises(ValueError, match="distribute_even") as caught:
         list(DataLoader(rows, batch_size=None, num_workers=2, collate_fn=len))
+    traceback.clear_frames(caught.tb)  # in a reference cycle, a DataLoader takes seconds to stop its workers
 
 
 def test_enumerate_after_the_sink_counts_steps(rows):

@@ -7,6 +7,7 @@ from functools import partial
 import datapipes as dp
 from tests.runtime.loaders import available, indexed, open_loader, played
 from tests.support import ids_of
+from tests.warm import warm_spawn
 
 if __name__ == "__main__":
     expected = played(partial(indexed, sys.argv[1]), ranks=2, workers=2)[1]
@@ -16,5 +17,5 @@ if __name__ == "__main__":
         pipe = rows.chunk_shuffle().distribute_even(16)
         if name == "Loader-2":
             pipe = pipe.map(lambda batch: {"id": batch["next"] - 1})
-        with open_loader(name, pipe, "spawn") as loader:
+        with warm_spawn(), open_loader(name, pipe, "spawn") as loader:
             assert [ids_of(loader), ids_of(loader)] == expected, name

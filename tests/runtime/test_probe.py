@@ -13,6 +13,7 @@ import pytest
 import datapipes as dp
 from tests.runtime.loaders import OURS, STOCK, flat, open_loader
 from tests.support import ids_of, torchrun, write_shards
+from tests.warm import warm_spawn
 
 EVERY_ROW = list(range(500))
 
@@ -52,7 +53,7 @@ def resumed(pipe, state):
 @pytest.mark.parametrize(("name", "context"), [*((name, "fork") for name in OURS | STOCK), ("Loader-2", "spawn")])
 def test_each_bucket_is_probed_once_in_the_main_process(shards, name, context):
     pipe = bucketed(shards, probe=(search := Search(10)))
-    with open_loader(name, pipe, context) as loader:
+    with warm_spawn(), open_loader(name, pipe, context) as loader:
         for _ in range(2):
             batches = ids_of(loader)
             assert sorted(flat(batches)) == EVERY_ROW and largest(batches) == 10

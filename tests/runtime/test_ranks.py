@@ -23,6 +23,7 @@ def folder(tmp_path_factory):
         file.write("1,A,2,surplus\n")
     loopback = next(name for _, name in socket.if_nameindex() if name.startswith("lo"))
     env = {"DATAPIPES_CACHE": str(folder / "cache"), "GLOO_SOCKET_IFNAME": loopback}
+    env["FRESH_RANK"] = "1"  # so that the ranks must agree although they hash strings differently
     torchrun(RANKS, "-m", "tests.runtime.ranks", folder, env=env)
     return folder
 

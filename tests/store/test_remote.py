@@ -6,14 +6,13 @@ import pyarrow.parquet as pq
 import pytest
 
 import datapipes as dp
-from tests.s3 import KEY, SECRET, S3Server
+from tests.s3 import KEY, SECRET
 from tests.support import ids_of, sequence_of, write_shards
 
 
 @pytest.fixture(scope="module")
-def s3(tmp_path_factory):
-    with S3Server(tmp_path_factory.mktemp("s3")) as server:
-        yield server
+def s3(s3_server):
+    return s3_server
 
 
 def write(s3, url, folder, rows, **options):
