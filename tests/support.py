@@ -4,6 +4,7 @@ import csv
 import os
 import random
 import signal
+import socket
 import subprocess
 import sys
 from contextlib import suppress
@@ -46,7 +47,7 @@ def run(*command, timeout=200, check=True, env=None, cwd=ROOT, fresh=False):
     The script, and any ranks that torchrun starts, are forks of a process that has imported torch: see warm.py.
     With `fresh` they are new interpreters, which take seconds each.
     """
-    fresh = fresh or "PYTHONHASHSEED" in (env or {})  # a fork cannot change it
+    fresh = fresh or any(name.startswith("PYTHON") for name in env or {})  # they come too late for a fork
     python = sys.executable if fresh else warm_python()
     ours = {"OMP_NUM_THREADS": "1", "PYTHONPATH": str(ROOT), "PYTHON_EXEC": python}  # torchrun starts PYTHON_EXEC
     env = {**os.environ, **ours, **LOOPBACK, **(env or {})}
@@ -71,7 +72,12 @@ def run(*command, timeout=200, check=True, env=None, cwd=ROOT, fresh=False):
     return subprocess.CompletedProcess(command, process.returncode, out, err)
 
 
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        return free.getsockname()[1]
+
+
 def torchrun(ranks, *command, **options):
     """Run a script on several ranks of this machine. `env={"FRESH_RANK": "1"}` makes only that rank a fresh one."""
-    launch = ("--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1")
+    launch = ("--master-addr=127.0.0.1", f"--master-port={free_port()}", "--local-addr=127.0.0.1")
     return run("-m", "torch.distributed.run", *launch, f"--nproc-per-node={ranks}", *command, **options)

@@ -1,7 +1,7 @@
 """A `python` that starts at once, because it has imported torch before.
 
 Importing torch takes seconds, and the tests start a hundred scripts, ranks and spawned workers. So a server imports the
-slow libraries once, and runs each command in a fork. It never imports datapipes: each script does so itself.
+slow libraries once, and runs each command in a fork.
 
 `warm_python()` gives the path of a small program that stands in for `python`. It hands its arguments, environment,
 folder and open files to the server, and ends as the fork does. Killing it kills the fork. `subprocess`, torchrun and
@@ -28,6 +28,7 @@ import subprocess
 import sys
 import tempfile
 import threading
+import weakref
 from contextlib import contextmanager, suppress
 from functools import cache
 from importlib import import_module
@@ -37,11 +38,9 @@ PRELOADED = [
     "torch",
     "torch._dynamo",  # optimizers import it when they are first used
     "torch.distributed.run",
-    "pyarrow.compute",
-    "pyarrow.parquet",
+    "datapipes",
     "pandas",  # pyarrow imports it when it first converts an array
-    "fsspec",
-    "requests",
+    "requests",  # torchdata imports it
     "pytest",
 ]
 
@@ -118,7 +117,8 @@ def serve(listener, owner):
     for name in PRELOADED:
         with suppress(ImportError):
             import_module(name)
-    sys.dont_write_bytecode = False  # or each fork would compile datapipes anew
+    for finalizer in weakref.finalize._registry:  # or each fork would end by unregistering torch's operators
+        finalizer.atexit = False
     gc.freeze()  # or each fork's collector would walk, and so copy, all that was imported
     forks = {}  # the process id for each stand-in's connection
     while os.getppid() == owner and os.path.exists(listener.getsockname()):

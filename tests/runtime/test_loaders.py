@@ -13,13 +13,33 @@ ROWS = 500
 every_loader = pytest.mark.parametrize("name", OURS | STOCK)
 
 
+@pytest.fixture(scope="module")
+def references():
+    return {}
+
+
+@pytest.fixture
+def reference(request, references):
+    """Gives the epochs that `dp.Loader` reads from `make()`. A test's loaders share them, to save their workers."""
+
+    def epochs_of(make, name, epochs):
+        key = (request.function, make.func, WORKERS[name])
+        if key not in references:
+            (references[key],) = played(make, workers=WORKERS[name], epochs=epochs)
+        return references[key]
+
+    return epochs_of
+
+
 def add_double(batch):
     return {**batch, "double": batch["id"] * 2}
 
 
 @every_loader
 @pytest.mark.parametrize("path", ["indexed", "streamed"])
-def test_each_epoch_has_every_row_once_in_a_new_order_that_all_loaders_share(name, path, shards, tiny_blocks):
+def test_each_epoch_has_every_row_once_in_a_new_order_that_all_loaders_share(
+    name, path, shards, tiny_blocks, reference
+):
     make = partial(indexed, shards) if path == "indexed" else partial(streamed, ROWS)
     with open_loader(name, make()) as loader:
         epochs = [ids_of(loader) for _ in range(3)]
@@ -27,7 +47,7 @@ def test_each_epoch_has_every_row_once_in_a_new_order_that_all_loaders_share(nam
         assert sorted(flat(epoch)) == list(range(ROWS))
         assert list(map(len, epoch)) == [16] * 31 + [4]
     assert epochs[0] != epochs[1] != epochs[2] != epochs[0]
-    assert [epochs] == played(make, workers=WORKERS[name], epochs=3)
+    assert epochs == reference(make, name, epochs=3)
 
 
 @pytest.mark.parametrize("name", [name for name in OURS | STOCK if "DataLoader2" not in name])
@@ -39,9 +59,9 @@ def test_len_is_the_number_of_steps(name, shards):
 
 @every_loader
 @pytest.mark.parametrize("path", ["indexed", "streamed"])
-def test_a_loop_after_break_is_the_next_epoch_from_its_start(name, path, shards):
+def test_a_loop_after_break_is_the_next_epoch_from_its_start(name, path, shards, reference):
     make = partial(indexed, shards, 4) if path == "indexed" else partial(streamed, ROWS, 4)
-    (expected,) = played(make, workers=WORKERS[name], epochs=3)
+    expected = reference(make, name, epochs=3)
     with open_loader(name, make()) as loader:
         for epoch in range(2):
             for batch in loader:
@@ -51,9 +71,9 @@ def test_a_loop_after_break_is_the_next_epoch_from_its_start(name, path, shards)
 
 
 @every_loader
-def test_map_and_prefetch_may_follow_the_sink(name, shards):
+def test_map_and_prefetch_may_follow_the_sink(name, shards, reference):
     pytest.importorskip("torchdata.datapipes")
-    (expected,) = played(partial(indexed, shards), workers=WORKERS[name], epochs=3)
+    expected = reference(partial(indexed, shards), name, epochs=3)
     with open_loader(name, indexed(shards).map(add_double).prefetch(3)) as loader:
         batches = list(loader)
         next(iter(loader))
@@ -62,8 +82,8 @@ def test_map_and_prefetch_may_follow_the_sink(name, shards):
 
 
 @every_loader
-def test_set_epoch_serves_those_who_build_a_loader_for_each_epoch(name, shards):
-    (expected,) = played(partial(indexed, shards), workers=WORKERS[name], epochs=5)
+def test_set_epoch_serves_those_who_build_a_loader_for_each_epoch(name, shards, reference):
+    expected = reference(partial(indexed, shards), name, epochs=5)
     pipe = indexed(shards)
     for epoch in (3, 0):
         pipe.set_epoch(epoch)
@@ -72,8 +92,8 @@ def test_set_epoch_serves_those_who_build_a_loader_for_each_epoch(name, shards):
 
 
 @pytest.mark.parametrize("name", [*OURS, "bare", "DataLoader-0", "DataLoader-fresh"])
-def test_set_epoch_reaches_a_loader_in_use(name, shards):
-    (expected,) = played(partial(indexed, shards), workers=WORKERS[name], epochs=4)
+def test_set_epoch_reaches_a_loader_in_use(name, shards, reference):
+    expected = reference(partial(indexed, shards), name, epochs=4)
     pipe = indexed(shards)
     with open_loader(name, pipe) as loader:
         owner = getattr(loader, "reading_service", loader) if name in OURS else pipe

@@ -1,7 +1,6 @@
 """Two real torchrun nodes of two ranks each, with their own caches and copies of the data. nodes.py is the script."""
 
 import json
-import socket
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
@@ -9,7 +8,7 @@ import pytest
 
 from tests.runtime.loaders import flat
 from tests.runtime.nodes import COUNTS
-from tests.support import run, write_shards
+from tests.support import free_port, run, write_shards
 
 IDS = list(range(sum(COUNTS)))
 
@@ -18,8 +17,7 @@ IDS = list(range(sum(COUNTS)))
 def seen(tmp_path_factory):
     """For each scenario, what each rank saw."""
     folder = tmp_path_factory.mktemp("nodes")
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
+    port = free_port()
 
     def launch(node):
         home = folder / f"node-{node}"

@@ -2,7 +2,7 @@
 
 import json
 import socket
-from functools import partial
+from functools import cache, partial
 
 import pytest
 
@@ -28,6 +28,11 @@ def folder(tmp_path_factory):
     return folder
 
 
+@cache
+def played_in_turn(folder, is_stream, workers):
+    return played(partial(streamed, ROWS) if is_stream else partial(indexed, str(folder / "data")), RANKS, workers)
+
+
 def seen(folder, scenario):
     if not available(scenario):
         pytest.skip("this torchdata has no DataLoader2")
@@ -50,8 +55,7 @@ def test_ranks_take_equal_steps_and_see_every_row_once_in_an_order_that_all_load
         assert all(flat(epoch))
     assert all(first != second for first, second in ranks)
     kind, name = scenario.split("/")
-    make = partial(streamed, ROWS) if kind == "streamed" else partial(indexed, str(folder / "data"))
-    assert ranks == played(make, RANKS, WORKERS[name])
+    assert ranks == played_in_turn(folder, kind == "streamed", WORKERS[name])
 
 
 @pytest.mark.parametrize("name", CHECKING)

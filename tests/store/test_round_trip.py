@@ -22,7 +22,7 @@ def pipe_of(*tables):
 
 def exactly(rows):
     """Rows in a form whose == compares dtypes, shapes and bits."""
-    return [(r.dtype.name, r.shape, r.tobytes()) if isinstance(r, np.ndarray | np.generic) else r for r in rows]
+    return [(r.dtype.str, r.shape, r.tobytes()) if isinstance(r, np.ndarray | np.generic) else r for r in rows]
 
 
 def read(path, **options):
