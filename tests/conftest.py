@@ -1,19 +1,25 @@
-"""Fixtures for all tests."""
+"""Fixtures for all tests. This file imports no torch, or xdist's main process would, before any test could start."""
 
 import gc
+import os
 import tempfile
 from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
 
-from datapipes.formats import base
 from tests.s3 import WEED, S3Server
+from tests.warm import warm_python
 
 SHARED_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 # Long files start first, so that the run does not end with one process waiting for the other. The store's S3 tests come
 # before those of the formats, which restart the server.
 FIRST_FOLDERS = ["examples", "runtime", "store", "formats", "pipes"]
+
+
+def pytest_configure(config):
+    if config.getoption("numprocesses", None):  # all of xdist's processes share one server
+        os.environ["WARM_PYTHON"] = warm_python()
 
 
 def pytest_collection_modifyitems(items):
@@ -72,4 +78,4 @@ def real_data():
 @pytest.fixture
 def tiny_blocks(monkeypatch):
     """Small files get many blocks. This reaches forked workers, but not spawned ones."""
-    monkeypatch.setattr(base, "BLOCK_BYTES", 256)
+    monkeypatch.setattr("datapipes.formats.base.BLOCK_BYTES", 256)

@@ -8,6 +8,7 @@ import socket
 import subprocess
 import sys
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 from tests.warm import warm_python
@@ -17,6 +18,7 @@ ALPHABET = "ACDEFGHIKLMNPQRSTVWY"
 LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo" if sys.platform == "linux" else "lo0"}
 
 
+@cache
 def sequence_of(row_id):
     """The sequence that `write_shards` gives a row."""
     rng = random.Random(row_id)

@@ -7,7 +7,7 @@ slow libraries once, and runs each command in a fork.
 folder and open files to the server, and ends as the fork does. Killing it kills the fork. `subprocess`, torchrun and
 `multiprocessing` can therefore start it as they start `python`. A fork differs from a fresh interpreter in four ways:
 
-- The libraries in `PRELOADED` are imported already, and have read their environment variables.
+- The packages in `PRELOADED` are imported already, and have read their environment variables.
 - All forks of one server hash strings alike.
 - After a success it joins its threads and runs its exit handlers, but frees nothing. A script must close its files.
 - Its parent is the server. The process that started it is named in the variable `STARTED_BY`.
@@ -48,7 +48,7 @@ PRELOADED = [
 @cache
 def warm_python():
     """The path of the stand-in. The first call starts the server, which ends when this process does."""
-    if "WARM_PYTHON" in os.environ:  # this process is a fork itself
+    if "WARM_PYTHON" in os.environ:  # from the process that started this one
         return os.environ["WARM_PYTHON"]
     folder = Path(tempfile.mkdtemp(prefix="warm-"))  # pytest's folders are too long for the address of a socket
     stand_in, address = folder / "python", str(folder / "socket")
@@ -87,14 +87,14 @@ def warm_spawn():
 
 def ask(address, *arguments):
     """The stand-in: have the server run `python *arguments`, and end as that does."""
+    os.environ.update(WARM_PYTHON=str(Path(address).with_name("python")), STARTED_BY=str(os.getppid()))
     if os.environ.get("RANK", "none") == os.environ.get("FRESH_RANK"):
         os.execv(sys.executable, [sys.executable, *arguments])
     files = [number for number in map(int, os.listdir("/dev/fd")) if is_open(number)]
-    env = {**os.environ, "WARM_PYTHON": str(Path(address).with_name("python")), "STARTED_BY": str(os.getppid())}
     with socket.socket(socket.AF_UNIX) as server, server.makefile() as answers:
         server.connect(address)
         socket.send_fds(server, [b"."], files)
-        server.sendall(pickle.dumps((arguments, env, os.getcwd(), files)))
+        server.sendall(pickle.dumps((arguments, dict(os.environ), os.getcwd(), files)))
         pid = int(answers.readline())
         for passed_on in (signal.SIGINT, signal.SIGTERM):
             signal.signal(passed_on, lambda number, _: os.kill(pid, number))

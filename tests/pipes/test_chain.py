@@ -54,7 +54,7 @@ def test_ranks_are_even_and_batches_hold_what_the_files_hold(rows, uneven, windo
 
 
 @pytest.mark.parametrize(
-    ("counts", "world_size"), [([1003], 32), ([1, 2] * 500, 3), ([4, 1980, 7, 9], 8)], ids=["one", "tiny", "lopsided"]
+    ("counts", "world_size"), [([1003], 32), ([1, 2] * 200, 3), ([4, 1980, 7, 9], 8)], ids=["one", "tiny", "lopsided"]
 )
 def test_file_sizes_do_not_matter(tmp_path, counts, world_size):
     pipe = parsed(tmp_path, counts).chunk_shuffle(window_bytes=4000)

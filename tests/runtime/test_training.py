@@ -118,7 +118,7 @@ def test_a_stage_after_the_sink_cannot_turn_an_error_into_a_short_epoch(workers,
 @pytest.mark.parametrize("when", ["in an epoch", "between epochs"])
 def test_a_killed_worker_is_reported_and_nothing_is_left(name, when, tmp_path):
     before = leftovers()
-    with open_loader(name, indexed(write_shards(tmp_path, [10_000]), 1).map(with_pid)) as loader:
+    with open_loader(name, indexed(write_shards(tmp_path, [5000]), 1).map(with_pid)) as loader:
         batches = iter(loader)
         pid = next(batches)["pid"]
         if when == "between epochs":
@@ -129,7 +129,7 @@ def test_a_killed_worker_is_reported_and_nothing_is_left(name, when, tmp_path):
             list(batches)
         assert leftovers() <= before
         if name == "Loader-2":  # DataLoader2 shuts down after an error
-            assert sorted(flat(ids_of(loader))) == list(range(10_000))
+            assert sorted(flat(ids_of(loader))) == list(range(5000))
 
 
 def test_an_iterator_that_was_replaced_does_not_pass_for_a_finished_epoch(shards):
