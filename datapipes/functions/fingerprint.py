@@ -1,13 +1,14 @@
 """A hash of what a function does, which is the same in every process.
 
 It covers the code, and the values that the code names: defaults, closures, globals, and the user's other functions and
-classes in depth. Installed libraries count by name, version and the named module's source. Files that the function
-reads are not seen.
+classes in depth. Installed libraries count by name, version and the named module's source, and our own code as
+`identities.py` says. Files that the function reads are not seen.
 """
 
 from __future__ import annotations
 
 import copyreg
+import dataclasses
 import dis
 import hashlib
 import importlib
@@ -24,6 +25,7 @@ from typing import Any
 
 import numpy as np
 
+from datapipes.functions.identities import is_ours, version_of
 from datapipes.functions.portable import Portable
 
 _PLAIN = {type(None), bool, int, float, complex, str, bytes, type(...)}
@@ -70,10 +72,10 @@ class _Walk:
         elif isinstance(value, staticmethod | classmethod | property):
             yield value.fget if isinstance(value, property) else value.__func__
         elif isinstance(value, ModuleType):
-            yield _library(value.__name__)
+            yield _library(value.__name__, value.__name__)
         elif isinstance(value, type):
             yield value.__qualname__
-            yield _library(value.__module__) or [value.__bases__, _behaviour(value)]
+            yield _library(value.__module__, value.__qualname__) or [value.__bases__, _behaviour(value)]
         else:
             yield type(value)
             yield from _object_parts(value)
@@ -90,7 +92,7 @@ def _function_parts(function: FunctionType) -> Iterator[Any]:
         with suppress(ValueError):  # not yet assigned
             cells.append(cell.cell_contents)
     yield cells  # a library's decorator holds the user's function here
-    if library := _library(function.__globals__.get("__name__")):
+    if library := _library(function.__globals__.get("__name__"), function.__qualname__):
         yield from (library, function.__qualname__)
         return
     yield from (function.__code__, function.__defaults__, function.__kwdefaults__, vars(function))
@@ -100,7 +102,8 @@ def _function_parts(function: FunctionType) -> Iterator[Any]:
     defaults = [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
     modules = [value for value in named + cells + defaults if isinstance(value, ModuleType)]
     for module in modules:  # the list grows: `package.module.function`
-        members = [] if _library(module.__name__) else [vars(module)[name] for name in names if name in vars(module)]
+        installed = _library(module.__name__, module.__name__)
+        members = [] if installed else [vars(module)[name] for name in names if name in vars(module)]
         named += members
         modules += [member for member in members if isinstance(member, ModuleType) and member not in modules]
     yield named
@@ -139,17 +142,31 @@ def _object_parts(value: Any) -> Iterator[Any]:
         except Exception:  # what cannot be pickled, such as a lock, counts by its type and its attributes
             yield getattr(value, "__dict__", None)
             return
+        if is_ours(type(value).__module__) and dataclasses.is_dataclass(value):
+            reduced = (*reduced[:2], _fields_in_use(value), *reduced[3:])
         for part in [reduced] if isinstance(reduced, str) else reduced:
             yield list(part) if isinstance(part, Iterator) else part
 
 
-def _library(module: str | None) -> str:
-    """The name and version of an installed module. Empty for the user's own."""
+def _fields_in_use(value: Any) -> dict[str, Any]:
+    """An option that we add later is a keyword-only field. At its default it is left out, and so changes no key."""
+    unused = {field.name for field in dataclasses.fields(value) if field.kw_only and _at_default(value, field)}
+    return {name: each for name, each in vars(value).items() if name not in unused}
+
+
+def _at_default(value: Any, field: dataclasses.Field[Any]) -> bool:
+    return getattr(value, field.name) is field.default
+
+
+def _library(module: str | None, member: str) -> str:
+    """The name and version of the installed module that defines `member`. Empty for the user's own."""
+    if is_ours(module):
+        return version_of(member)
     package = sys.modules.get((module or "").partition(".")[0])
     path = getattr(package, "__file__", None) or ""
     name = getattr(package, "__name__", "")
     installed = "site-packages" in path or "dist-packages" in path or path.startswith(_STANDARD_LIBRARY)
-    if module == "__main__" or not (installed or name == "datapipes" or name in sys.builtin_module_names):
+    if module == "__main__" or not (installed or name in sys.builtin_module_names):
         return ""
     # The user's own package may be installed again with edits and the same version.
     source = Path(getattr(sys.modules.get(module or ""), "__file__", None) or "")

@@ -31,6 +31,8 @@ COMMON_ARGUMENTS = """
 class Parse(Stage):
     """Turns files into chunks."""
 
+    _state_name = "Parse"
+
     def __init__(
         self,
         source_datapipe: IterDataPipe[Any],
@@ -76,6 +78,8 @@ class ParseBySuffix(Parse):
     Example:
         >>> dp.shard_files("data/").batched_parse(columns=["sequence", "label"])
     """
+
+    _state_name = "batched_parse"
 
     def __init__(
         self,

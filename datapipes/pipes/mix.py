@@ -17,6 +17,8 @@ from datapipes.runtime.recipe import Mixture, Recipe, recipe_of
 
 
 class Mix(Stage):
+    _state_name = "Mix"
+
     def __init__(self, pipes: Sequence[IterDataPipe[Any]], mixture: Mixture) -> None:
         self.datapipes, self._mixture = tuple(pipes), mixture
         self._recipe()

@@ -18,6 +18,8 @@ from datapipes.store.remote_folder import folder_at
 
 
 class OpenStore(Stage):
+    _state_name = "OpenStore"
+
     def __init__(self, source: StoreSource) -> None:
         self._source = source
 

@@ -22,7 +22,9 @@ def inputs_of(stage: Any) -> list[Any]:
 
 
 def stage_name(stage: Any) -> str:
-    """The functional name of a stage where it has one."""
+    """The functional name of a stage where it has one. The states of streams hash these names."""
+    if fixed := getattr(type(stage), "_state_name", None):
+        return fixed
     for name, function in IterDataPipe.functions.items():
         if getattr(function, "args", (None,))[0] is type(stage):
             return name
