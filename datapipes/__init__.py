@@ -6,13 +6,13 @@ The names in `__all__` and the functional names of the stages are public. All mo
 from datapipes.chunk import Chunk
 from datapipes.chunk.encode import encode_chars
 from datapipes.errors import DataError
+from datapipes.loader.loader import Loader
+from datapipes.loader.service import ReadingService
 from datapipes.pipes.mix import mix
 from datapipes.pipes.open_store import open_store
 from datapipes.pipes.register_parser import register_parser
 from datapipes.pipes.shard_files import shard_files
 from datapipes.pipes.write_store import write_store
-from datapipes.runtime.loader import Loader
-from datapipes.runtime.service import ReadingService
 
 __all__ = [
     "Chunk",

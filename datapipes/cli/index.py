@@ -10,13 +10,13 @@ from typing import Any
 from datapipes.cli.output import Result, UsageError, counted, explained, in_units
 from datapipes.cli.source import pipe_of, source_of
 from datapipes.errors import DataError
+from datapipes.files.cache import write_atomically
+from datapipes.files.file import File
+from datapipes.files.remote.storage import is_url
 from datapipes.formats.base import Scan, bad_row
-from datapipes.formats.file import File
-from datapipes.formats.remote.storage import is_url
 from datapipes.index.build import format_key, scan_files, settle
-from datapipes.index.bundle import bundle_of
-from datapipes.index.cache import write_atomically
 from datapipes.index.index import Index
+from datapipes.index.portable import portable_index
 from datapipes.index.source import Source
 from datapipes.store.reader import StoreSource
 
@@ -50,7 +50,7 @@ def _write(source: Source, output: str) -> None:
     if os.path.realpath(f"{folder}/{name}") in {os.path.realpath(file.location) for file in source.files()}:
         raise UsageError(f"--output {output} is one of the data's files. Name another.")
     format, files = source.format.for_columns(source.columns), source.files()
-    data = bundle_of(files, scan_files(files, format, source.strict), format_key(format))
+    data = portable_index(files, scan_files(files, format, source.strict), format_key(format))
     if is_url(output):
         source.paths.storage.call(output, lambda filesystem, path: filesystem.pipe_file(path, data))
     else:

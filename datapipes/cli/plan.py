@@ -13,18 +13,18 @@ from datapipes.chunk.chunk import chunk_bytes
 from datapipes.cli import plot
 from datapipes.cli.output import Result, UsageError, counted, in_units, shown
 from datapipes.cli.source import first_blocks, pipe_of, source_of, whole
+from datapipes.dataset.bucket_stats import stats_of
+from datapipes.dataset.bucketed import Bucketed
+from datapipes.dataset.choice import dataset_of
+from datapipes.dataset.dataset import EpochSpec
+from datapipes.dataset.survey import Survey
 from datapipes.errors import table
 from datapipes.index.index import Index
-from datapipes.index.survey import Survey
 from datapipes.plan.dealing import Leg, batch_sizes
 from datapipes.plan.epoch import EpochPlan
 from datapipes.plan.order import Sizes
 from datapipes.plan.pools import Pools
 from datapipes.plan.spans import edges_of
-from datapipes.runtime.bucket_stats import stats_of
-from datapipes.runtime.bucketed import Bucketed
-from datapipes.runtime.job import Job
-from datapipes.runtime.supplies import dataset_of
 
 _MOST_READERS = 16384
 _WINDOWS_HELD = 3
@@ -51,7 +51,7 @@ def run(args: argparse.Namespace) -> Result:
     if args.bucket is not None:
         pipe = pipe.bucket_by_length(args.bucket, batch_size=leg.batch_size)
         leg = replace(leg, batch_size=1)  # the plan deals whole batches
-    dataset, job, source = dataset_of(pipe._recipe()), Job(0, (leg,), 0), source_of(pipe)
+    dataset, job, source = dataset_of(pipe._recipe()), EpochSpec(0, (leg,), 0), source_of(pipe)
     dataset.prepare()
     dataset.advise(job)
     plan, index = dataset.plan(job), source.index()
@@ -112,7 +112,7 @@ def _reading(plan: EpochPlan, sizes: Sizes) -> tuple[int, int]:
         for visit in plan.visits(lane % plan.leg.ranks, lane // plan.leg.ranks):
             blocks = np.concatenate([own for _, own in visit.reads])
             windows.append(int(sizes.nbytes[blocks].sum()))
-            for block in blocks[in_run[blocks]].tolist():  # what comes before it in its run is passed over
+            for block in blocks[in_run[blocks]].tolist():  # what comes before it in its run is skipped
                 start = int(run_start[block])
                 last = reached.get(start, start - 1)
                 read += max(int(before[block] - before[start if last > block else last + 1]), 0)

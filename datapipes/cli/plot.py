@@ -8,8 +8,8 @@ from types import ModuleType
 import numpy as np
 
 from datapipes.cli.output import counted, shown
+from datapipes.dataset.bucket_stats import BucketStats
 from datapipes.errors import require
-from datapipes.runtime.bucket_stats import BucketStats
 
 _MOST_BARS = 150
 
@@ -28,17 +28,19 @@ def draw(path: str, lengths: np.ndarray, counts: np.ndarray, stats: BucketStats)
     """`lengths` ascend, each with its count of rows."""
     width = -(-int(lengths[-1] - lengths[0] + 1) // _MOST_BARS)  # whole, so that each bar covers equally many lengths
     bins = np.arange(lengths[0], lengths[-1] + width + 1, width) - 0.5
-    tops = np.array([bucket.ranges[0][1] for bucket in stats.buckets])
+    max_lengths = np.array([bucket.ranges[0][1] for bucket in stats.buckets])
     with library().rc_context({"text.parse_math": False, "text.usetex": False, "axes.formatter.use_mathtext": False}):
         figure = require("matplotlib.figure", "plot", "--plot").Figure((9, 4.5), dpi=130, layout="constrained")
         axes = figure.subplots()
         axes.stairs(np.histogram(lengths, bins, weights=counts)[0], bins, fill=True, color="#7fa6cf", label="rows")
-        axes.vlines(tops + 0.5, 0, 1, "#b5411d", transform=axes.get_xaxis_transform(), lw=0.8, label="bucket edges")
+        axes.vlines(
+            max_lengths + 0.5, 0, 1, "#b5411d", transform=axes.get_xaxis_transform(), lw=0.8, label="bucket edges"
+        )
         axes.set_xlabel(f"length of {shown(stats.columns[0])}")
         axes.set_ylabel("rows" if width == 1 else f"rows per {width:,} lengths")
         axes.locator_params(integer=True)
         axes.spines[["top", "right"]].set_visible(False)
-        summary = f"{counted(stats.rows, 'row')} in {counted(len(tops), 'bucket')}"
+        summary = f"{counted(stats.rows, 'row')} in {counted(len(max_lengths), 'bucket')}"
         axes.set_title(f"{summary}, at most {stats.padding_rate:.1%} padding", loc="left")
         axes.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=2, frameon=False, borderaxespad=0)
         figure.savefig(path)

@@ -19,8 +19,8 @@ import numpy as np
 from datapipes.chunk import Chunk
 from datapipes.cli.output import UsageError
 from datapipes.errors import listed
+from datapipes.files.remote.storage import Storage, is_url
 from datapipes.formats.registry import ENTRIES
-from datapipes.formats.remote.storage import Storage, is_url
 from datapipes.index.source import Source, SourceReader
 from datapipes.pipes.open_store import open_store
 from datapipes.pipes.shard_files import shard_files

@@ -11,8 +11,8 @@ import numpy as np
 
 from datapipes.chunk.chunk import Chunk, take_chunk
 from datapipes.errors import DataError, listed
+from datapipes.files.file import File
 from datapipes.formats.cursors import Cursors
-from datapipes.formats.file import File
 
 BLOCK_BYTES = 256 << 10
 START, STOP, ROWS, NBYTES, JOINED = range(5)

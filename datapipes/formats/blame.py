@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from datapipes.errors import DataError
-from datapipes.formats import streams
-from datapipes.formats.file import PASSED_ON, File
+from datapipes.files import compression as streams
+from datapipes.files.file import PASSED_ON, File
 
 
 @contextmanager

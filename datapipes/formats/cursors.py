@@ -1,4 +1,4 @@
-"""Keep a reader's place in files that cannot be entered midway."""
+"""Keep a reader's place in files that are not seekable."""
 
 from __future__ import annotations
 

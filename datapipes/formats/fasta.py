@@ -11,8 +11,8 @@ import pyarrow.compute as pc
 
 from datapipes.chunk.chunk import Chunk, chunk_of
 from datapipes.chunk.ragged import bytes_of, offsets_of
+from datapipes.files.file import File
 from datapipes.formats.base import Part, Scan, Schema, match_columns
-from datapipes.formats.file import File
 from datapipes.formats.lines import LineFormat, join_lines
 from datapipes.formats.marks import as_text, line_ends
 from datapipes.formats.scanner import NOT_UTF8, Piece, Scanner
@@ -49,7 +49,7 @@ class FastaFormat(LineFormat):
     def identity(self) -> Any:
         return self.encoding
 
-    def survey(self, scanner: Scanner) -> None:
+    def scan_rows(self, scanner: Scanner) -> None:
         _Survey(scanner).run()
 
     def settle(self, files: Sequence[File], scans: Sequence[Scan], columns: Sequence[str] | None) -> Schema:

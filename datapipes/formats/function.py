@@ -16,14 +16,14 @@ import pyarrow as pa
 from datapipes.chunk.chunk import Chunk, columns_of, own_columns, slice_chunk
 from datapipes.chunk.convert import to_numpy
 from datapipes.errors import DataError
+from datapipes.files.compression import compression_of
+from datapipes.files.file import File
 from datapipes.formats import base
 from datapipes.formats.base import Part, Scan, block_table
 from datapipes.formats.blame import parser_blamed
 from datapipes.formats.cursors import Cursors
-from datapipes.formats.file import File
 from datapipes.formats.kinds import NULL, FileKinds, conformed, in_words, kind_of, merge
 from datapipes.formats.parsed import ParsedFormat, checksum_of, weight
-from datapipes.formats.streams import compression_of
 from datapipes.functions.fingerprint import fingerprint
 from datapipes.functions.portable import Portable
 from datapipes.threads import user_code

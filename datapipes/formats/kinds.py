@@ -14,8 +14,8 @@ from datapipes.chunk.columns import nulls_like
 from datapipes.chunk.convert import EXACT_IN_FLOAT, Column, as_column, is_bytes, is_text, objects, to_numpy
 from datapipes.chunk.ragged import Ragged
 from datapipes.errors import DataError
+from datapipes.files.file import File
 from datapipes.formats.base import Schema, find_column, match_columns, no_column, union_of_names
-from datapipes.formats.file import File
 
 # Plain data. "form" is null, numbers, text, bytes, arrow or objects. Numbers also have "dtype", "shape" (of a row,
 # with None for an axis that varies), "lists" (ragged even if all rows are equally long), "nulls", "empty" (no row
@@ -25,9 +25,9 @@ Kind = dict[str, Any]
 NULL: Kind = {"form": "null"}
 
 
-def numbers(dtype: Any, shape: Sequence[int | None] = (), **marks: bool) -> Kind:
+def numbers(dtype: Any, shape: Sequence[int | None] = (), **flags: bool) -> Kind:
     kind = {"form": "numbers", "dtype": np.dtype(dtype).name, "shape": list(shape)}
-    return {**kind, "lists": False, "nulls": False, "huge": False, "empty": False, **marks}
+    return {**kind, "lists": False, "nulls": False, "huge": False, "empty": False, **flags}
 
 
 def kind_of(column: Column, lists: bool = True) -> Kind:
@@ -35,8 +35,8 @@ def kind_of(column: Column, lists: bool = True) -> Kind:
     if isinstance(column, Ragged):
         shapes = column.all_shapes() if column.missing is None else column.all_shapes()[~column.missing]
         shape = [int(axis[0]) if len(axis) and (axis == axis[0]).all() else None for axis in shapes.T]
-        marks = {"lists": lists, "nulls": column.missing is not None, "huge": _huge(column.values)}
-        return {**numbers(column.dtype, shape, **marks), "empty": not len(column.values)}
+        flags = {"lists": lists, "nulls": column.missing is not None, "huge": _huge(column.values)}
+        return {**numbers(column.dtype, shape, **flags), "empty": not len(column.values)}
     if isinstance(column, np.ndarray):
         objects = column.dtype == object
         return {"form": "objects"} if objects else numbers(column.dtype, column.shape[1:], huge=_huge(column))
@@ -90,11 +90,11 @@ def merge(first: Kind, second: Kind) -> Kind | None:
     for one, other in ((first, second), (second, first)):
         if one["dtype"] == "uint64" and not one["huge"] and np.dtype(other["dtype"]).kind == "i":
             dtype = np.dtype(np.int64)  # where NumPy would choose floats
-    marks = {mark: first[mark] or second[mark] for mark in ("lists", "nulls", "huge")}
-    if marks["huge"] and dtype.kind not in "iu":
+    flags = {flag: first[flag] or second[flag] for flag in ("lists", "nulls", "huge")}
+    if flags["huge"] and dtype.kind not in "iu":
         return None
     shape = [one if one == other else None for one, other in zip(first["shape"], second["shape"], strict=True)]
-    return {**numbers(dtype, shape, **marks), "empty": bool(first.get("empty") and second.get("empty"))}
+    return {**numbers(dtype, shape, **flags), "empty": bool(first.get("empty") and second.get("empty"))}
 
 
 def _item_type(kind: Kind) -> pa.DataType | None:

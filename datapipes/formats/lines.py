@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 
 from datapipes.chunk.ragged import allocate
+from datapipes.files.compression import checked_encoding, compression_of, open_stream
+from datapipes.files.file import File
 from datapipes.formats.base import Format, Part, Scan
 from datapipes.formats.cursors import Cursor, Cursors
-from datapipes.formats.file import File
 from datapipes.formats.marks import LF
 from datapipes.formats.scanner import Scanner
-from datapipes.formats.streams import checked_encoding, compression_of, open_stream
 
 
 def join_lines(pieces: Sequence[bytes | Part]) -> np.ndarray:
@@ -41,14 +41,14 @@ class LineFormat(Format):
     def __init__(self, encoding: str) -> None:
         self.encoding = checked_encoding(encoding)
 
-    def survey(self, scanner: Scanner) -> Any:
+    def scan_rows(self, scanner: Scanner) -> Any:
         """Feed the scanner every piece, and return the facts for `settle`."""
         raise NotImplementedError
 
     def scan(self, file: File, strict: bool, advance: Callable[[int], None]) -> Scan:
         with file.blamed(self.name), open_stream(file, self.encoding) as stream:
             scanner = Scanner(file, stream, strict, self._sequential(file), advance)
-            return scanner.finish(self.survey(scanner))
+            return scanner.finish(self.scan_rows(scanner))
 
     def fetch(self, part: Part, columns: dict[str, Any], cursors: Cursors) -> bytes | Part:
         """For `join_lines`."""

@@ -14,12 +14,12 @@ from datapipes.chunk.chunk import Chunk, columns_of, concat_chunks, slice_chunk
 from datapipes.chunk.columns import size_in_bytes
 from datapipes.chunk.convert import is_bytes, is_list, is_text
 from datapipes.chunk.ragged import Ragged, bytes_of
+from datapipes.files.compression import open_stream
+from datapipes.files.file import File
 from datapipes.formats import base
 from datapipes.formats.base import NBYTES, Format, Part, Scan, Schema, block_table
 from datapipes.formats.cursors import Cursor, Cursors
-from datapipes.formats.file import File
 from datapipes.formats.kinds import FileKinds, conformed, settle_kinds
-from datapipes.formats.streams import open_stream
 
 
 class ParsedFormat(Format):

@@ -11,10 +11,10 @@ from typing import Any, BinaryIO
 
 from datapipes.chunk.chunk import Chunk, chunk_from_rows
 from datapipes.errors import DataError, listed, one_of
+from datapipes.files.compression import MAGIC
+from datapipes.files.file import File
 from datapipes.formats.base import Scan, Schema
-from datapipes.formats.file import File
 from datapipes.formats.parsed import ParsedFormat
-from datapipes.formats.streams import MAGIC
 
 _GROUP_ROWS = 1024
 _GROUP_BYTES = 4 << 20

@@ -11,9 +11,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from datapipes.errors import DataError, listed
+from datapipes.files.compression import plain_name
+from datapipes.files.file import File
 from datapipes.formats.base import Format
-from datapipes.formats.file import File
-from datapipes.formats.streams import plain_name
 
 
 @dataclass(frozen=True)

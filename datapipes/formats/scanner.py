@@ -13,11 +13,11 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from datapipes.errors import DataError
+from datapipes.files.compression import MAGIC
+from datapipes.files.file import File
 from datapipes.formats import base
 from datapipes.formats.base import Scan, bad_row, block_table
-from datapipes.formats.file import File
 from datapipes.formats.marks import CR, LF, Marks, line_ends, marks_of
-from datapipes.formats.streams import MAGIC
 
 SCAN_BYTES = 4 << 20
 _HEAD_BYTES = 2 << 20
@@ -119,7 +119,7 @@ class Scanner:
         return DataError(f"{self.file.path}, line {line:,}: {found}.")
 
     def advance(self, count: int) -> None:
-        """Pass over the start of `head`, which holds no rows."""
+        """Skip the start of `head`, which holds no rows."""
         self.line += len(line_ends(self.head[:count], True))
         self.head, self._offset = self.head[count:], self._offset + count
 

@@ -9,9 +9,9 @@ import numpy as np
 import pyarrow.compute as pc
 
 from datapipes.chunk.chunk import Chunk, chunk_of
+from datapipes.files.file import File
 from datapipes.formats.base import Part, Scan, Schema, match_columns
 from datapipes.formats.cursors import Cursors
-from datapipes.formats.file import File
 from datapipes.formats.lines import LineFormat, join_lines
 from datapipes.formats.marks import CR, LF, as_text, positions_of
 from datapipes.formats.scanner import NOT_UTF8, Piece, Scanner
@@ -36,7 +36,7 @@ class TextFormat(LineFormat):
     def identity(self) -> Any:
         return self.encoding
 
-    def survey(self, scanner: Scanner) -> Any:
+    def scan_rows(self, scanner: Scanner) -> Any:
         # A stray CR must not split a line, or parallel corpora would drift apart. It ends lines only where no LF does.
         head = scanner.head.rstrip(b"\r\n")
         by_cr, stray = b"\n" not in head and b"\r" in head, None

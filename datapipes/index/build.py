@@ -10,13 +10,13 @@ from functools import partial
 from itertools import pairwise
 
 from datapipes.errors import DataError, listed
+from datapipes.files import cache
+from datapipes.files.file import File
 from datapipes.formats import base
 from datapipes.formats.base import Format, Scan, bad_row
-from datapipes.formats.file import File
-from datapipes.index import cache
-from datapipes.index.bundle import scans_from
 from datapipes.index.index import Index
-from datapipes.index.team import Task, share
+from datapipes.index.portable import scans_from
+from datapipes.ranks.sharing import Task, share
 from datapipes.threads import cores
 
 
@@ -70,21 +70,21 @@ def load_index(
     format: Format,
     columns: Sequence[str] | None,
     strict: bool,
-    bundle: Callable[[], File] | None = None,
+    portable: Callable[[], File] | None = None,
 ) -> Index:
     """The index of all files is cached too, so that thousands of files cost one read."""
-    format, bundled = format.for_columns(columns), bundle() if bundle else None
+    format, portable_file = format.for_columns(columns), portable() if portable else None
     name = cache.digest(
         format_key(format),
         columns,
         [(file.location, file.path) for file in files],
-        bundled and [bundled.location, bundled.stamp],
+        portable_file and [portable_file.location, portable_file.stamp],
     )
     condition = cache.digest([(file.size, file.stamp or file.sample()) for file in files])
     cached = cache.read(name, condition)
     if cached is None:
         known: Sequence[Scan | None] = (
-            [None] * len(files) if bundled is None else scans_from(bundled, files, format_key(format))
+            [None] * len(files) if portable_file is None else scans_from(portable_file, files, format_key(format))
         )
         fresh = iter(scan_files([file for file, scan in zip(files, known, strict=True) if not scan], format, strict))
         scans = [scan or next(fresh) for scan in known]

@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
+from datapipes.files.cache import digest
+from datapipes.files.file import File
 from datapipes.formats.base import JOINED, NBYTES, ROWS, START, STOP, Part, Scan, Schema
-from datapipes.formats.file import File
-from datapipes.index.cache import digest
 from datapipes.plan.order import Sizes
 from datapipes.plan.spans import edges_of, ranges
 
@@ -76,7 +76,7 @@ class Index:
 
     @cached_property
     def long_runs(self) -> np.ndarray:
-        """`joined`, with the blocks of files that can be entered anywhere joined too, so that requests are fewer."""
+        """`joined`, with the blocks of files that are seekable joined too, so that requests are fewer."""
         joined, before = self.sizes.joined, edges_of(self.sizes.nbytes)[:-1]
         numbers = self.file_numbers(np.arange(len(joined)))
         stretch = (before - before[self.file_edges[numbers]] + self.sizes.nbytes // 2) // LONG_RUN_BYTES

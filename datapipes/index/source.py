@@ -15,14 +15,14 @@ import pyarrow as pa
 
 from datapipes.chunk.chunk import Chunk, chunk_of, columns_of
 from datapipes.errors import DataError, listed, warn
+from datapipes.files.file import File
+from datapipes.files.listing import Paths
+from datapipes.files.remote.storage import CONCURRENT_READS
 from datapipes.formats.base import Format, Part, UnlikeIndexError
 from datapipes.formats.cursors import Cursors
-from datapipes.formats.file import File
 from datapipes.formats.registry import BySuffix
-from datapipes.formats.remote.storage import CONCURRENT_READS
 from datapipes.index.build import load_index
 from datapipes.index.index import Index
-from datapipes.index.listing import Paths
 from datapipes.threads import ordered_map
 
 PIECE_BYTES = 4 << 20  # smaller pieces mean more calls, and each call hands the GIL to another thread
@@ -66,8 +66,8 @@ class Source:
         self._files = self._index = None
 
     def _load(self) -> Index:
-        bundle = self.paths.index and (lambda: Paths([self.paths.index], self.paths.storage).files()[0])
-        return load_index(self.files(), self.format, self.columns, self.strict, bundle)
+        portable = self.paths.index and (lambda: Paths([self.paths.index], self.paths.storage).files()[0])
+        return load_index(self.files(), self.format, self.columns, self.strict, portable)
 
     def _checked(self, index: Index) -> Index:
         for name in ("file", "row") if self.origin else ():
@@ -89,7 +89,7 @@ class Source:
 
 
 class SourceReader:
-    """Reads blocks by number. It keeps its place in files that cannot be entered midway."""
+    """Reads blocks by number. It keeps its place in files that are not seekable."""
 
     def __init__(self, source: Source, threads: int) -> None:
         self._source, self._index = source, source.index()
@@ -107,69 +107,71 @@ class SourceReader:
 
         `choose` is given each piece's blocks in turn, on this thread, and may name the rows that are wanted of them.
         """
-        jobs = self._jobs(self._cut(blocks), choose)
+        pending = self._pieces(self._cut(blocks), choose)
         if self._index.remote and self._source.format.thread_safe:
-            jobs = self._fetched_ahead(jobs)
-        with closing(jobs), closing(ordered_map(self._read, jobs, self._threads)) as pieces:
+            pending = self._fetched_ahead(pending)
+        with closing(pending), closing(ordered_map(self._read, pending, self._threads)) as pieces:
             yield from pieces
 
-    def _fetched_ahead(self, jobs: Iterable[_Job]) -> Generator[_Job, None, None]:
+    def _fetched_ahead(self, pending: Iterable[_Piece]) -> Generator[_Piece, None, None]:
         """Many requests at once hide their latency. Decoding stays on few threads."""
 
-        def fetch(order: tuple[_Job, int]) -> _Job:
+        def fetch(order: tuple[_Piece, int]) -> _Piece:
             self._fetch(*order)
             return order[0]
 
-        orders = ((job, number) for job in jobs for number in range(len(job.parts)))
+        orders = ((piece, number) for piece in pending for number in range(len(piece.parts)))
         with closing(ordered_map(fetch, orders, CONCURRENT_READS)) as fetched:
-            for job in fetched:
-                for _ in job.parts[1:]:
+            for piece in fetched:
+                for _ in piece.parts[1:]:
                     next(fetched)
-                yield job
+                yield piece
 
-    def _fetch(self, job: _Job, number: int) -> None:
+    def _fetch(self, piece: _Piece, number: int) -> None:
         try:
-            if job.follows and not number:
-                job.follows.wait()
-            job.data[number] = self._source.format.fetch(job.parts[number], self._index.columns, self._cursors)
+            if piece.follows and not number:
+                piece.follows.wait()
+            piece.data[number] = self._source.format.fetch(piece.parts[number], self._index.columns, self._cursors)
         finally:
-            if number == len(job.parts) - 1:
-                job.fetched.set()
+            if number == len(piece.parts) - 1:
+                piece.fetched.set()
 
     def _cut(self, blocks: np.ndarray) -> list[np.ndarray]:
         sizes = self._index.sizes.nbytes[blocks]
         piece = (np.cumsum(sizes) - sizes) // PIECE_BYTES
         return [blocks[start:stop] for start, stop in pairwise(np.flatnonzero(np.diff(piece, prepend=-1, append=-1)))]
 
-    def _jobs(self, pieces: Iterable[np.ndarray], choose: Choose | None) -> Generator[_Job, None, None]:
+    def _pieces(self, pieces: Iterable[np.ndarray], choose: Choose | None) -> Generator[_Piece, None, None]:
         last = None
         for blocks in pieces:
             parts = self._index.parts(blocks, self._joined)
             follows = last.fetched if last and last.parts[-1].continues and last.parts[-1].run == parts[0].run else None
-            yield (last := _Job(blocks, parts, choose(blocks) if choose else None, follows, threading.Event()))
+            yield (last := _Piece(blocks, parts, choose(blocks) if choose else None, follows, threading.Event()))
 
-    def _read(self, job: _Job) -> tuple[np.ndarray, Chunk]:
+    def _read(self, piece: _Piece) -> tuple[np.ndarray, Chunk]:
         format, columns = self._source.format, self._index.columns
         try:
-            for number in range(len(job.data), len(job.parts)):
-                self._fetch(job, number)
+            for number in range(len(piece.data), len(piece.parts)):
+                self._fetch(piece, number)
         finally:
-            job.fetched.set()
-        fetched = [job.data.pop(number) for number in range(len(job.parts))]
+            piece.fetched.set()
+        fetched = [piece.data.pop(number) for number in range(len(piece.parts))]
         try:
-            chunk = format.decode_rows(job.parts, fetched, columns, job.rows)
+            chunk = format.decode_rows(piece.parts, fetched, columns, piece.rows)
         except (pa.ArrowException, UnlikeIndexError) as error:
-            raise _unlike_index(job.parts, str(error)[:200]) from error
+            raise _unlike_index(piece.parts, str(error)[:200]) from error
         if self._source.origin:
-            numbers, rows = (each if job.rows is None else each[job.rows] for each in self._index.origins(job.blocks))
+            numbers, rows = (
+                each if piece.rows is None else each[piece.rows] for each in self._index.origins(piece.blocks)
+            )
             distinct, which = np.unique(numbers, return_inverse=True)
             paths = pa.array([self._index.files[number].path for number in distinct], pa.string()).take(which)
             chunk = chunk_of({**columns_of(chunk), "file": paths, "row": rows}, len(rows))
-        return job.blocks, chunk
+        return piece.blocks, chunk
 
 
 @dataclass(frozen=True)
-class _Job:
+class _Piece:
     blocks: np.ndarray
     parts: list[Part]
     rows: np.ndarray | None

@@ -1,4 +1,4 @@
-"""Parse files that come one by one from a foreign pipe, as paths or as open streams."""
+"""Parse files that come one by one from a third-party pipe, as paths or as open streams."""
 
 from __future__ import annotations
 
@@ -12,11 +12,11 @@ from typing import Any
 import numpy as np
 
 from datapipes.chunk import Chunk
-from datapipes.formats.file import File, local_file
-from datapipes.formats.streams import MAGIC, compression_of
+from datapipes.files.compression import MAGIC, compression_of
+from datapipes.files.file import File, local_file
+from datapipes.files.listing import Paths
 from datapipes.index.build import settle
 from datapipes.index.index import Index
-from datapipes.index.listing import Paths
 from datapipes.index.source import Source, SourceReader
 from datapipes.threads import check_cancelled
 

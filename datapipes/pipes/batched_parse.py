@@ -8,17 +8,17 @@ from typing import Any
 from torch.utils.data import IterDataPipe, functional_datapipe
 
 from datapipes.chunk import Chunk
+from datapipes.dataset.recipe import Feed, Recipe
 from datapipes.errors import column_names, one_of
+from datapipes.files.listing import Paths
 from datapipes.formats.base import Format
 from datapipes.formats.registry import BySuffix
 from datapipes.functions.portable import Portable
-from datapipes.index.listing import Paths
 from datapipes.index.source import Source
 from datapipes.index.spool import parse_item
 from datapipes.pipes.describe import describe
 from datapipes.pipes.shard_files import ShardFiles
 from datapipes.pipes.stage import Stage
-from datapipes.runtime.recipe import Feed, Recipe
 
 COMMON_ARGUMENTS = """
     Every parser also takes:

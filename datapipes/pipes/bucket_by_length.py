@@ -9,16 +9,16 @@ from typing import Any
 
 from torch.utils.data import IterDataPipe, functional_datapipe
 
+from datapipes.dataset.bucket_stats import BucketStats, stats_of
+from datapipes.dataset.bucketed import Bucketed
+from datapipes.dataset.graph import all_stages
+from datapipes.dataset.probe import Probe
+from datapipes.dataset.recipe import Bucketing, Recipe, recipe_of
+from datapipes.dataset.transforms import Measure
 from datapipes.errors import column_names, listed, one_of, whole_number
-from datapipes.index.steps import Measure
+from datapipes.loader.sink import Sink
 from datapipes.pipes.describe import describe
 from datapipes.pipes.stage import Stage, rows_from
-from datapipes.runtime.bucket_stats import BucketStats, stats_of
-from datapipes.runtime.bucketed import Bucketed
-from datapipes.runtime.graph import all_stages
-from datapipes.runtime.probe import Probe
-from datapipes.runtime.recipe import Bucketing, Recipe, recipe_of
-from datapipes.runtime.sink import Sink
 
 MOST_CELLS = 4096
 

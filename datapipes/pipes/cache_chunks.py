@@ -7,14 +7,14 @@ from typing import Any
 
 from torch.utils.data import IterDataPipe, functional_datapipe
 
-from datapipes.formats.remote.storage import Storage
-from datapipes.index.listing import Paths
+from datapipes.dataset.recipe import Feed, Recipe, recipe_of
+from datapipes.files.listing import Paths
+from datapipes.files.remote.storage import Storage
 from datapipes.pipes.chain import PathLike
 from datapipes.pipes.describe import describe
 from datapipes.pipes.stage import Stage
 from datapipes.pipes.write_store import storable
-from datapipes.runtime import storing
-from datapipes.runtime.recipe import Feed, Recipe, recipe_of
+from datapipes.store import storing
 from datapipes.store.folder import Folder
 from datapipes.store.reader import StoreFormat, StoreSource
 from datapipes.store.remote_folder import folder_at

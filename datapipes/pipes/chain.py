@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 from torch.utils.data import IterDataPipe
 
 from datapipes.chunk import Chunk
+from datapipes.dataset.bucket_stats import BucketStats
+from datapipes.loader.sink import Sink
 from datapipes.plan.windows import WINDOW_BYTES
-from datapipes.runtime.bucket_stats import BucketStats
-from datapipes.runtime.sink import Sink
 
 PathLike = str | os.PathLike[str]
 

@@ -9,14 +9,14 @@ from typing import Any
 from torch.utils.data import IterDataPipe, functional_datapipe
 
 from datapipes.chunk import Chunk
+from datapipes.dataset.chunks import shuffle_chunks
+from datapipes.dataset.recipe import Recipe, recipe_of
+from datapipes.dataset.stream import as_chunks
 from datapipes.errors import whole_number
 from datapipes.pipes.describe import describe
 from datapipes.pipes.stage import Stage, rows_from
 from datapipes.plan.hashing import key
 from datapipes.plan.windows import WINDOW_BYTES, Shuffle
-from datapipes.runtime.chunks import shuffle_chunks
-from datapipes.runtime.recipe import Recipe, recipe_of
-from datapipes.runtime.stream import as_chunks
 
 
 @functional_datapipe("chunk_shuffle")

@@ -10,7 +10,7 @@ import numpy as np
 from torch.utils.data import IterDataPipe
 
 from datapipes.chunk.encode import EncodeChars
-from datapipes.runtime.graph import stage_name
+from datapipes.dataset.graph import stage_name
 
 _LONGEST_VALUE = 200
 

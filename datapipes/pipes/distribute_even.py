@@ -8,13 +8,13 @@ from typing import Any
 
 from torch.utils.data import IterDataPipe, functional_datapipe
 
+from datapipes.dataset.graph import all_stages
+from datapipes.dataset.recipe import recipe_of
 from datapipes.errors import one_of, whole_number
+from datapipes.loader.sink import Batching, Sink
 from datapipes.pipes.describe import chain_of, describe
 from datapipes.pipes.stage import rows_from
 from datapipes.plan.dealing import UNEVEN
-from datapipes.runtime.graph import all_stages
-from datapipes.runtime.recipe import recipe_of
-from datapipes.runtime.sink import Batching, Sink
 
 
 @functional_datapipe("distribute_even")

@@ -9,11 +9,11 @@ from typing import Any
 
 from torch.utils.data import IterDataPipe
 
+from datapipes.dataset.recipe import Mixture, Recipe, recipe_of
 from datapipes.errors import whole_number
 from datapipes.pipes.describe import describe
 from datapipes.pipes.stage import Stage, rows_from
 from datapipes.plan.windows import Shuffle
-from datapipes.runtime.recipe import Mixture, Recipe, recipe_of
 
 
 class Mix(Stage):

@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from datapipes.dataset.recipe import Feed, Recipe
 from datapipes.errors import column_names
-from datapipes.formats.remote.pages import CACHE_BYTES
-from datapipes.formats.remote.storage import Storage
-from datapipes.index.listing import Paths
+from datapipes.files.listing import Paths
+from datapipes.files.remote.pages import CACHE_BYTES
+from datapipes.files.remote.storage import Storage
 from datapipes.pipes.chain import PathLike
 from datapipes.pipes.describe import describe
 from datapipes.pipes.stage import Stage
-from datapipes.runtime.recipe import Feed, Recipe
 from datapipes.store.reader import StoreFormat, StoreSource
 from datapipes.store.remote_folder import folder_at
 

@@ -8,10 +8,10 @@ from typing import Any, BinaryIO, TypeVar
 
 from torch.utils.data import IterDataPipe
 
+from datapipes.files.compression import plain_name
 from datapipes.formats.built_in import BUILT_IN
 from datapipes.formats.function import FunctionFormat
 from datapipes.formats.registry import Entry, register
-from datapipes.formats.streams import plain_name
 from datapipes.functions.portable import Portable
 from datapipes.pipes.batched_parse import COMMON_ARGUMENTS, Parse
 
@@ -29,7 +29,7 @@ def register_parser(
     Args:
         name: The format's name.
         suffixes: The file endings for which `.batched_parse()` picks this parser.
-        split: For files that can be entered midway: `split(file)` yields the byte offsets at which rows start. The
+        split: For files that are seekable: `split(file)` yields the byte offsets at which rows start. The
             parser then gets a block at a time, after the header, which is the bytes before the first offset.
 
     Example:

@@ -9,9 +9,9 @@ from typing import Any
 from torch.utils.data import IterDataPipe, functional_datapipe
 
 from datapipes.errors import listed
-from datapipes.formats.remote.pages import CACHE_BYTES
-from datapipes.formats.remote.storage import Storage
-from datapipes.index.listing import Paths, guarded
+from datapipes.files.listing import Paths, guarded
+from datapipes.files.remote.pages import CACHE_BYTES
+from datapipes.files.remote.storage import Storage
 from datapipes.pipes.chain import PathLike
 from datapipes.pipes.describe import describe
 from datapipes.pipes.stage import Stage
@@ -65,7 +65,7 @@ def shard_files(
 
     Args:
         paths: A file, a folder, a glob, or a list of them, local or as fsspec URLs. Folders are searched in depth.
-            Folders and globs pass over hidden files and markers such as `_SUCCESS`. Files come once each, in natural
+            Folders and globs skip hidden files and markers such as `_SUCCESS`. Files come once each, in natural
             sort order.
         storage_options: For the URLs' fsspec file system, such as `endpoint_url`, `key` and `secret` for S3.
         cache_dir: A local folder that keeps a copy of the remote bytes that were read.

@@ -7,13 +7,13 @@ from typing import Any
 
 from torch.utils.data import IterDataPipe
 
+from datapipes.dataset.chunks import read_chunks
+from datapipes.dataset.graph import all_stages
+from datapipes.dataset.recipe import Recipe
+from datapipes.loader.sink import Sink
+from datapipes.loader.torch_loaders import refuse_repeats
 from datapipes.pipes.chain import Chain
 from datapipes.plan.hashing import Use, key
-from datapipes.runtime.chunks import read_chunks
-from datapipes.runtime.graph import all_stages
-from datapipes.runtime.recipe import Recipe
-from datapipes.runtime.sink import Sink
-from datapipes.runtime.stock import refuse_repeats
 
 
 class Stage(Chain):
@@ -40,7 +40,7 @@ class Stage(Chain):
         raise NotImplementedError
 
     def _stream(self, seed: int) -> Iterator[Any]:
-        """This stage's work on the items of a foreign pipe."""
+        """This stage's work on the items of a third-party pipe."""
         raise NotImplementedError
 
     def _is_indexed(self) -> bool:

@@ -8,13 +8,13 @@ from typing import Any
 from torch.utils.data import IterDataPipe
 
 from datapipes.chunk import Chunk
-from datapipes.index.steps import Filter, Map, apply_steps
+from datapipes.dataset.graph import stage_name
+from datapipes.dataset.recipe import Recipe, recipe_of
+from datapipes.dataset.stream import as_chunks
+from datapipes.dataset.transforms import Filter, Map, apply_transforms
 from datapipes.pipes.describe import describe, written
 from datapipes.pipes.stage import Stage, rows_from
 from datapipes.plan.hashing import key
-from datapipes.runtime.graph import stage_name
-from datapipes.runtime.recipe import Recipe, recipe_of
-from datapipes.runtime.stream import as_chunks
 
 
 class Stepwise(Stage):
@@ -34,6 +34,6 @@ class Stepwise(Stage):
 
     def _stream(self, seed: int) -> Iterator[Chunk]:
         for number, chunk in enumerate(as_chunks(self.source_datapipe)):
-            chunk, *_ = apply_steps([self._step], chunk, key(seed, number))
+            chunk, *_ = apply_transforms([self._step], chunk, key(seed, number))
             if len(chunk):
                 yield chunk

@@ -8,8 +8,8 @@ from typing import Any
 from torch.utils.data import IterDataPipe, functional_datapipe
 
 from datapipes.chunk import Chunk
+from datapipes.dataset.transforms import Filter
 from datapipes.functions.portable import Portable
-from datapipes.index.steps import Filter
 from datapipes.pipes.stepwise import Stepwise
 
 

@@ -8,9 +8,9 @@ from typing import Any
 from torch.utils.data import IterDataPipe, functional_datapipe
 
 from datapipes.chunk import Chunk
+from datapipes.dataset.transforms import Map
 from datapipes.errors import column_names
 from datapipes.functions.portable import Portable
-from datapipes.index.steps import Map
 from datapipes.pipes.stepwise import Stepwise
 
 

@@ -7,12 +7,12 @@ from typing import Any
 
 from torch.utils.data import IterDataPipe
 
+from datapipes.dataset.graph import all_stages
 from datapipes.errors import whole_number
-from datapipes.formats.remote.storage import Storage
+from datapipes.files.remote.storage import Storage
 from datapipes.pipes.chain import PathLike
 from datapipes.pipes.stage import rows_from
-from datapipes.runtime import storing
-from datapipes.runtime.graph import all_stages
+from datapipes.store import storing
 from datapipes.store.remote_folder import folder_at
 from datapipes.store.report import StoreReport, report_on
 

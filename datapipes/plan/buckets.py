@@ -13,7 +13,7 @@ DROPPED = -1
 
 
 def best_edges(lengths: np.ndarray, counts: np.ndarray, buckets: int) -> np.ndarray:
-    """The tops of the ranges that need the least padding to their tops. `lengths` ascend, each with its row count."""
+    """The maximum lengths of the ranges that need the least padding. `lengths` ascend, each with its row count."""
     if len(lengths) <= buckets:
         return lengths
     below = edges_of(counts)
@@ -48,8 +48,8 @@ def _with_one_more_range(tokens: np.ndarray, lengths: np.ndarray, below: np.ndar
 def cells_of(edges: Sequence[np.ndarray], lengths: np.ndarray) -> np.ndarray:
     """Each row's cell in the grid of the columns' ranges. `lengths` is [columns, rows]."""
     cells = np.zeros(lengths.shape[1], np.int64)
-    for tops, own in zip(edges, lengths, strict=True):
-        cells = cells * len(tops) + np.searchsorted(tops[:-1], own)
+    for max_lengths, own in zip(edges, lengths, strict=True):
+        cells = cells * len(max_lengths) + np.searchsorted(max_lengths[:-1], own)
     return cells
 
 
@@ -61,7 +61,7 @@ class Census:
     tokens: np.ndarray  # [n] over all columns
     widest: np.ndarray  # [n] the most tokens of one row
     lows: np.ndarray  # [columns, n]
-    tops: np.ndarray  # [columns, n]
+    max_lengths: np.ndarray  # [columns, n]
 
     @staticmethod
     def of_rows(lengths: np.ndarray) -> Census:
@@ -88,23 +88,28 @@ class Census:
             gathered(np.add, self.tokens),
             gathered(np.maximum, self.widest),
             np.array([gathered(np.minimum, lows, np.iinfo(np.int64).max) for lows in self.lows]),
-            np.array([gathered(np.maximum, tops) for tops in self.tops]),
+            np.array([gathered(np.maximum, max_lengths) for max_lengths in self.max_lengths]),
         )
 
 
 def bucket_of_cells(cells: Census, shape: Sequence[int], min_samples: int, merge: bool) -> np.ndarray:
     """[cells] each cell's bucket. A sparse one joins the neighbour where it adds least padding, or is DROPPED."""
     leaders = np.where(cells.rows >= (1 if merge else min_samples), np.arange(len(cells.rows)), DROPPED)
-    rows, tops = np.where(leaders == DROPPED, 0, cells.rows), cells.tops.copy()  # of the bucket that a cell leads
+    rows, max_lengths = (
+        np.where(leaders == DROPPED, 0, cells.rows),
+        cells.max_lengths.copy(),
+    )  # of the bucket that a cell leads
     places = np.array(np.unravel_index(np.arange(len(rows)), shape))
     while len(live := np.flatnonzero(rows)) > 1 and rows[live].min() < min_samples:
         sparse = live[rows[live].argmin()]
         own, others = leaders == sparse, np.flatnonzero((leaders != sparse) & (leaders != DROPPED))
         distances = np.abs(places[:, own, None] - places[:, None, others]).max(axis=0).min(axis=0)
         near = np.unique(leaders[others[distances == distances.min()]])
-        joint = np.maximum(tops[:, near], tops[:, [sparse]])
-        added = (joint - tops[:, near]).sum(0) * rows[near] + (joint - tops[:, [sparse]]).sum(0) * rows[sparse]
+        joint = np.maximum(max_lengths[:, near], max_lengths[:, [sparse]])
+        added = (joint - max_lengths[:, near]).sum(0) * rows[near] + (joint - max_lengths[:, [sparse]]).sum(0) * rows[
+            sparse
+        ]
         into = near[added.argmin()]
-        leaders[own], tops[:, into] = into, joint[:, added.argmin()]
+        leaders[own], max_lengths[:, into] = into, joint[:, added.argmin()]
         rows[into], rows[sparse] = rows[into] + rows[sparse], 0
     return np.where(leaders == DROPPED, DROPPED, np.searchsorted(np.flatnonzero(rows), leaders))

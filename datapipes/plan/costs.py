@@ -26,7 +26,7 @@ def run_costs(sizes: Sizes, shuffle: Shuffle, lanes: int) -> RunCosts:
     typical_block = float(np.square(sizes.nbytes, dtype=float).sum()) / total
     groups = len(shared_edges(np.arange(lanes + 1), int(total), shuffle)) - 1
     window = min(shuffle.window_bytes, total / groups)
-    # Each group of lanes but the first starts inside a run, and passes over half of it on average.
+    # Each group of lanes but the first starts inside a run, and skips half of it on average.
     repeated = 1 + (groups - 1) * (typical_run - typical_block) / 2 / total
     lost = max(min(typical_run, window) / typical_block, 1) if shuffle.on and total > window else 1
     return RunCosts(int(starts[runs.argmax()]), repeated, lost, window / typical_run)

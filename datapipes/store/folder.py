@@ -16,8 +16,8 @@ import filelock
 import fsspec
 
 from datapipes.errors import DataError, listed
-from datapipes.formats.file import File, local_file
-from datapipes.index.listing import STORE_SHARD, NoFilesError, is_hidden
+from datapipes.files.file import File, local_file
+from datapipes.files.listing import STORE_SHARD, NoFilesError, is_hidden
 
 FORMAT, VERSION, MANIFEST = "datapipes-store", 1, "_manifest.json"
 _LEFTOVERS = "leftovers.json"
@@ -89,13 +89,13 @@ class Folder:
             self.remove(name)
         self.remove(pending)
 
-    def foreign_names(self) -> list[str]:
+    def other_names(self) -> list[str]:
         """Other tools have a file of the manifest's name too. Ours says so, or is damaged and has shards beside it."""
         names = self.names()
-        foreign = [name for name in names if not (_OURS.fullmatch(name) or is_hidden(name))]
+        others = [name for name in names if not (_OURS.fullmatch(name) or is_hidden(name))]
         if MANIFEST in names and not any(map(_OURS.fullmatch, names)):
-            return foreign if FORMAT.encode() in (self.read(MANIFEST) or b"") else [MANIFEST, *foreign]
-        return foreign
+            return others if FORMAT.encode() in (self.read(MANIFEST) or b"") else [MANIFEST, *others]
+        return others
 
     @contextmanager
     def locked(self, scratch: str, name: str, wait: bool) -> Iterator[bool]:

@@ -14,9 +14,9 @@ import numpy as np
 from datapipes.chunk.chunk import Chunk, chunk_of, concat_chunks, parts_by_name
 from datapipes.chunk.columns import take_from
 from datapipes.errors import DataError
+from datapipes.files.file import File
 from datapipes.formats.base import Format, Part, Scan, Schema, block_table, match_columns
 from datapipes.formats.cursors import Cursors
-from datapipes.formats.file import File
 from datapipes.formats.kinds import conform
 from datapipes.formats.parquet.footer import Footer
 from datapipes.formats.parquet.groups import decode_groups, fetch_ranges

@@ -11,12 +11,12 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from datapipes.formats.file import File
-from datapipes.formats.remote.file import remote_file
-from datapipes.formats.remote.secrets import Guarded, redacted
-from datapipes.formats.remote.storage import CONCURRENT_READS, Storage, is_url
-from datapipes.index import cache
-from datapipes.index.team import group_store
+from datapipes.files import cache
+from datapipes.files.file import File
+from datapipes.files.remote.file import remote_file
+from datapipes.files.remote.secrets import Guarded, redacted
+from datapipes.files.remote.storage import CONCURRENT_READS, Storage, is_url
+from datapipes.ranks.sharing import group_store
 from datapipes.store.folder import Folder
 from datapipes.threads import check_cancelled, ordered_map
 

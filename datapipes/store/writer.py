@@ -16,9 +16,9 @@ from typing import Any
 
 from datapipes.chunk import Chunk
 from datapipes.errors import DataError, listed
+from datapipes.files.cache import digest
 from datapipes.formats.kinds import in_words, merge
-from datapipes.index.cache import digest
-from datapipes.index.progress import progress_bar
+from datapipes.ranks.progress import progress_bar
 from datapipes.store.folder import Folder, NewerStoreError
 from datapipes.store.loads import Cutter, Load
 from datapipes.threads import cores, ordered_map
@@ -50,7 +50,7 @@ def usable_manifest(folder: Folder) -> dict[str, Any] | None:
 
 
 class Writer:
-    """`marks` go into the manifest. `old` is the one that is to be replaced."""
+    """`labels` go into the manifest. `old` is the one that is to be replaced."""
 
     def __init__(
         self,
@@ -58,10 +58,10 @@ class Writer:
         work: Work,
         level: int | None,
         rows_per_shard: int | None,
-        marks: dict[str, str],
+        labels: dict[str, str],
         old: dict[str, Any] | None,
     ) -> None:
-        self._folder, self._work, self._marks = folder, work, marks
+        self._folder, self._work, self._labels = folder, work, labels
         self._generation = digest(work.key, len(work.tasks), level, rows_per_shard, old and old["generation"])
         self._pending = f"_pending-{self._generation}"
         self._cutter = Cutter(level, rows_per_shard, lambda name: folder.local_path(self._pending, name))
@@ -168,7 +168,7 @@ class Writer:
         columns = _settled(shards)
         for name in set(folder.names(self._pending)) & {shard["file"] for shard in shards}:
             folder.move(f"{self._pending}/{name}", name)
-        known = {"generation": self._generation, **self._marks, "source_bytes": self._work.source_bytes}
+        known = {"generation": self._generation, **self._labels, "source_bytes": self._work.source_bytes}
         folder.commit({**known, "columns": columns, "shards": shards}, self._pending)
 
 

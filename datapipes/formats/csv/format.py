@@ -13,6 +13,7 @@ import pyarrow as pa
 
 from datapipes.chunk.chunk import Chunk, concat_chunks, take_chunk
 from datapipes.errors import DataError, column_names, listed, one_of, whole_number
+from datapipes.files.file import File
 from datapipes.formats.base import Part, Scan, Schema, find_column, match_columns, union_of_names
 from datapipes.formats.csv.cells import Cell, convert, with_nulls
 from datapipes.formats.csv.header import TITLE_HINT, read_header
@@ -20,7 +21,6 @@ from datapipes.formats.csv.scan import CsvScan
 from datapipes.formats.csv.spaces import without_spaces
 from datapipes.formats.csv.split import Layout, split_rows
 from datapipes.formats.csv.types import arrow_type, settle_type
-from datapipes.formats.file import File
 from datapipes.formats.lines import LineFormat, join_lines
 from datapipes.formats.scanner import Scanner
 
@@ -34,7 +34,7 @@ class CsvFormat(LineFormat):
         types: A type for some columns, such as `{"zip": str, "x": "float32"}`, or one for all. Others are inferred.
         delimiter: By default found in each file, among comma, semicolon, tab and bar.
         names: The column names, for files without a header.
-        skip_rows: Lines to pass over at the top of each file.
+        skip_rows: Lines to skip at the top of each file.
         decimal: "." or ",".
         encoding: The files' encoding.
 
@@ -78,7 +78,7 @@ class CsvFormat(LineFormat):
         limited._types, limited._every_type = dict.fromkeys(columns, self._every_type), None
         return limited
 
-    def survey(self, scanner: Scanner) -> Any:
+    def scan_rows(self, scanner: Scanner) -> Any:
         header = read_header(scanner, self._delimiter, self._names, self._skip_rows)
         if header is None:
             return None

@@ -13,11 +13,11 @@ from itertools import pairwise
 import numpy as np
 
 from datapipes.errors import listed
+from datapipes.files.compression import plain_name
 from datapipes.formats.csv.quotes import Quotes
 from datapipes.formats.csv.spaces import is_spaced
 from datapipes.formats.marks import line_ends
 from datapipes.formats.scanner import NOT_UTF8, Scanner
-from datapipes.formats.streams import plain_name
 
 DELIMITERS = ",;\t|"
 TITLE_HINT = "If a title stands above the header, pass skip_rows= with the number of its lines"

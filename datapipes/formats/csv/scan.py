@@ -45,7 +45,7 @@ class CsvScan:
     def _scan(self, piece: Piece) -> None:
         empty = piece.made_of(b" \t\r\n" + self._header.delimiter.encode())
         holes = empty.copy()
-        if empty.any():  # Arrow passes over blank lines itself
+        if empty.any():  # Arrow skips blank lines itself
             first = piece.array[piece.edges[:-1]]
             holes &= (first != LF) & (first != CR)
         bad = np.zeros(len(piece), bool)

@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 
 from datapipes.errors import DataError, listed, require
+from datapipes.files.compression import compression_of
+from datapipes.files.file import File
 from datapipes.formats.base import match_columns
-from datapipes.formats.file import File
-from datapipes.formats.streams import compression_of
 
 _FEATURES = ("input_ids", "attention_mask", "labels")
 

@@ -14,15 +14,15 @@ from datapipes.chunk.columns import concat
 from datapipes.chunk.convert import Column
 from datapipes.chunk.ragged import allocate, offsets_of
 from datapipes.errors import DataError, column_names
+from datapipes.files.compression import checked_encoding
+from datapipes.files.file import File
 from datapipes.formats.base import START, STOP, Format, Part, Scan, Schema, block_table
 from datapipes.formats.cursors import Cursors
-from datapipes.formats.file import File
 from datapipes.formats.hdf5.datasets import opened
 from datapipes.formats.hdf5.ranges import decode_ranges, fetch_ranges, read_rows_into, row_bytes
 from datapipes.formats.hdf5.scan import scan_file
 from datapipes.formats.hdf5.values import as_values, picked
 from datapipes.formats.kinds import conform, kind_of, settle_kinds
-from datapipes.formats.streams import checked_encoding
 
 _TOKENS = {np.dtype(code).str for code in ["i1", "i2", "i4", "u1", "u2"]}
 _NATIVE = _TOKENS | {np.dtype(code).str for code in ["i8", "u4", "f2", "f4", "f8", "?"]}

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from datapipes.formats.file import File
+from datapipes.files.file import File
 
 _DEFLATE = 1  # HDF5's number for the filter
 _GAP_BYTES = 64 << 10  # reading through a gap this wide costs less than another read

@@ -12,9 +12,9 @@ import numpy as np
 
 from datapipes.chunk.chunk import chunk_of
 from datapipes.chunk.convert import NUMERIC
+from datapipes.files.file import File
 from datapipes.formats import base
 from datapipes.formats.base import Scan, block_table
-from datapipes.formats.file import File
 from datapipes.formats.hdf5.datasets import Found, choose, library, opened
 from datapipes.formats.hdf5.ranges import find_ranges
 from datapipes.formats.hdf5.values import as_values, item_dtype, picked, undecodable

@@ -15,11 +15,11 @@ from datapipes.chunk.chunk import Chunk, chunk_of
 from datapipes.chunk.convert import Column
 from datapipes.chunk.ragged import Ragged
 from datapipes.errors import DataError, listed, one_of
+from datapipes.files.compression import compression_of, open_stream
+from datapipes.files.file import File
 from datapipes.formats.base import Format, Part, Scan, Schema, bad_row, block_table, find_column, match_columns
 from datapipes.formats.cursors import Cursors
-from datapipes.formats.file import File
 from datapipes.formats.image.pixels import MODES, UnfitImageError, examine, pillow, read_pixels
-from datapipes.formats.streams import compression_of, open_stream
 
 _COLUMNS = ("image", "path")
 _PATH_BYTES = 128  # fixed, so that a copy in another folder has the same blocks

@@ -12,9 +12,9 @@ import pyarrow as pa
 
 from datapipes.chunk.chunk import Chunk, concat_chunks
 from datapipes.errors import DataError, listed
+from datapipes.files.file import File
 from datapipes.formats.base import Part, Scan, Schema, find_column, match_columns
 from datapipes.formats.csv.types import arrow_type
-from datapipes.formats.file import File
 from datapipes.formats.jsonl.read import read_columns, with_leaves
 from datapipes.formats.jsonl.scan import JsonlScan
 from datapipes.formats.jsonl.types import settle_type
@@ -52,7 +52,7 @@ class JsonlFormat(LineFormat):
         limited._columns = sorted(columns) if columns else None
         return limited
 
-    def survey(self, scanner: Scanner) -> Any:
+    def scan_rows(self, scanner: Scanner) -> Any:
         asked = set(map(_loose, self._columns or ()))
 
         def declared(keys: list[str]) -> dict[str, pa.DataType]:

@@ -12,10 +12,10 @@ import numpy as np
 
 from datapipes.chunk.chunk import Chunk, chunk_of, concat_chunks, slice_chunk
 from datapipes.errors import DataError, listed
+from datapipes.files.file import File
 from datapipes.formats import base
 from datapipes.formats.base import Format, Part, Scan, Schema, block_table, match_columns
 from datapipes.formats.cursors import Cursor, Cursors
-from datapipes.formats.file import File
 from datapipes.formats.kinds import NULL, Kind, conform, kind_of, settle_kinds
 from datapipes.formats.numpy.columns import column_of, named_fields
 from datapipes.formats.numpy.headers import Array, find_arrays, place_of

@@ -17,8 +17,8 @@ import numpy as np
 from numpy.lib import format as npy
 
 from datapipes.errors import DataError
-from datapipes.formats.file import File
-from datapipes.formats.streams import compression_of, open_stream
+from datapipes.files.compression import compression_of, open_stream
+from datapipes.files.file import File
 
 _MOST_HEADER_BYTES = 1 << 20
 _ZIP_HEADER = struct.Struct("<26xHH")  # ends with the lengths of the two fields that come before a member's bytes

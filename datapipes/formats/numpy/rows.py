@@ -9,9 +9,9 @@ from contextlib import ExitStack
 
 import numpy as np
 
-from datapipes.formats.file import File
+from datapipes.files.compression import open_stream
+from datapipes.files.file import File
 from datapipes.formats.numpy.headers import Array
-from datapipes.formats.streams import open_stream
 
 _READ_BYTES = 16 << 20
 

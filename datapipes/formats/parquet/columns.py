@@ -12,7 +12,7 @@ import pyarrow as pa
 from datapipes.chunk.convert import EXACT_IN_FLOAT, Column, as_column, is_list, is_number
 from datapipes.chunk.ragged import Ragged
 from datapipes.errors import DataError
-from datapipes.formats.file import File
+from datapipes.files.file import File
 from datapipes.formats.kinds import Kind, arrow_kind, conform, kind_of, merge, numbers
 from datapipes.formats.parquet.footer import Footer
 from datapipes.formats.parquet.groups import stream_group

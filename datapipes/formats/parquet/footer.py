@@ -12,8 +12,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from datapipes.errors import DataError
-from datapipes.formats.file import File
-from datapipes.formats.streams import compression_of
+from datapipes.files.compression import compression_of
+from datapipes.files.file import File
 
 _TAIL_BYTES = 64 << 10  # holds most footers, which then cost one read
 _WIDTHS = {"BOOLEAN": 1, "INT32": 4, "FLOAT": 4, "INT64": 8, "DOUBLE": 8, "INT96": 8}

@@ -15,10 +15,10 @@ import pyarrow as pa
 
 from datapipes.chunk.chunk import Chunk, chunk_of, concat_chunks
 from datapipes.errors import DataError
+from datapipes.files.file import File
 from datapipes.formats import base
 from datapipes.formats.base import NBYTES, ROWS, STOP, Format, Part, Scan, Schema, block_table, find_column
 from datapipes.formats.cursors import Cursor, Cursors
-from datapipes.formats.file import File
 from datapipes.formats.kinds import NULL, settle_kinds
 from datapipes.formats.parquet.columns import as_kind, column_kind
 from datapipes.formats.parquet.footer import Footer, read_footer, recent_footer

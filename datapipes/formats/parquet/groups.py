@@ -8,8 +8,8 @@ from collections.abc import Generator, Sequence
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from datapipes.files.file import File
 from datapipes.formats import base
-from datapipes.formats.file import File
 from datapipes.formats.parquet.footer import Footer
 
 Held = dict[int, bytes]  # stretches of a file, by where they start, in order

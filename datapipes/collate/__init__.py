@@ -1,0 +1,1 @@
+"""From mapped rows to the tensors of a batch. One collator a file."""

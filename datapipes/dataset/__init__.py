@@ -1,0 +1,1 @@
+"""From a chain of stages to the batches of one lane."""

@@ -1,0 +1,1 @@
+"""Listing files, reading their bytes from a disk or a URL, and the cache folder."""

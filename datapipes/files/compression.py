@@ -1,0 +1,116 @@
+"""Open a file as plain bytes, whatever it is compressed with."""
+
+from __future__ import annotations
+
+import bz2
+import codecs
+import gzip
+import io
+import lzma
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any, BinaryIO
+
+import zstandard
+
+from datapipes.errors import DataError
+from datapipes.files.file import File
+
+MAGIC = {".gz": b"\x1f\x8b", ".zst": b"\x28\xb5\x2f\xfd", ".bz2": b"BZh", ".xz": b"\xfd7zXZ"}
+
+
+def compression_of(name: str) -> str:
+    """The suffix that says how a file is compressed, or an empty string."""
+    return next((suffix for suffix in MAGIC if name.lower().endswith(suffix)), "")
+
+
+def plain_name(name: str) -> str:
+    """A name in lower case, without its compression suffix."""
+    return name.lower().removesuffix(compression_of(name))
+
+
+@contextmanager
+def open_stream(file: File, encoding: str = "utf-8") -> Iterator[BinaryIO]:
+    """The file's bytes, decompressed. Text in another encoding comes as UTF-8."""
+    with ExitStack() as stack:
+        stream: Any = stack.enter_context(file.open())
+        suffix = compression_of(file.name) if file.size else ""
+        if suffix == ".zst":
+            stream = io.BufferedReader(_Pieces(_zstd_frames(stream)))
+        elif suffix == ".gz":
+            stream = stack.enter_context(_Gzip(fileobj=stream, mode="rb"))
+        elif suffix:
+            decompressor = bz2.BZ2Decompressor if suffix == ".bz2" else lzma.LZMADecompressor
+            stream = io.BufferedReader(_Pieces(_members(stream, decompressor)))
+        if encoding != "utf-8":
+            stream = io.BufferedReader(_Pieces(_as_utf8(stream, encoding, file)))
+        yield stream
+
+
+def checked_encoding(encoding: str) -> str:
+    try:
+        return codecs.lookup(encoding).name.removesuffix("-sig")
+    except LookupError:
+        raise ValueError(f'encoding must be a codec such as "utf-8" or "latin-1", got {encoding!r}.') from None
+
+
+def _zstd_frames(stream: BinaryIO) -> Iterator[bytes]:
+    # zstandard's own stream reader ends without a word where a file is cut off.
+    decompressor, frame = zstandard.ZstdDecompressor(max_window_size=1 << 31), None
+    while data := stream.read(1 << 13):
+        while data:
+            frame = frame or decompressor.decompressobj()
+            yield frame.decompress(data)
+            data, frame = (frame.unused_data, None) if frame.eof else (b"", frame)
+    if frame is not None:
+        raise EOFError("the file ends in the middle of a zstd frame")
+
+
+def _members(stream: BinaryIO, decompressor: Callable[[], Any]) -> Iterator[bytes]:
+    # bz2.open and lzma.open take a damaged later member for trailing junk, and end without a word.
+    member = None
+    while data := stream.read(1 << 16):
+        while (data := data if member else data.lstrip(b"\0")) or (member and not member.needs_input):
+            member = member or decompressor()
+            yield member.decompress(data, 1 << 18)
+            data, member = (member.unused_data, None) if member.eof else (b"", member)
+    if member is not None:
+        raise EOFError("the file ends in the middle of a compressed member")
+
+
+def _as_utf8(stream: BinaryIO, encoding: str, file: File) -> Iterator[bytes]:
+    lines = 1
+    try:
+        for text in codecs.iterdecode(iter(lambda: stream.read(1 << 16), b""), encoding):
+            lines += text.count("\n")
+            yield text.encode()
+    except UnicodeError as error:
+        raise DataError(
+            f"{file.path}, at or after line {lines:,}: the text is not {encoding} ({error}). Pass the right encoding=."
+        ) from None
+
+
+class _Gzip(gzip.GzipFile):
+    def fileno(self) -> int:
+        # The descriptor is the compressed file's, and np.fromfile or mmap would take its bytes for the data.
+        raise io.UnsupportedOperation("a decompressed stream has no fileno")
+
+
+class _Pieces(io.RawIOBase):
+    """An iterator of bytes as a stream."""
+
+    def __init__(self, pieces: Iterator[bytes]) -> None:
+        self._pieces, self._rest = pieces, memoryview(b"")
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        while not self._rest:
+            piece = next(self._pieces, None)
+            if piece is None:
+                return 0
+            self._rest = memoryview(piece)
+        count = min(len(buffer), len(self._rest))
+        buffer[:count], self._rest = self._rest[:count], self._rest[count:]
+        return count

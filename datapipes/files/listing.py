@@ -1,0 +1,157 @@
+"""From files, folders and globs to a sorted list of files."""
+
+from __future__ import annotations
+
+import glob
+import os
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from datapipes.errors import DataError, listed, warn
+from datapipes.files.compression import plain_name
+from datapipes.files.file import File, local_file
+from datapipes.files.remote.secrets import Guarded, redacted
+from datapipes.files.remote.storage import Storage, is_url
+from datapipes.files.remote_listing import list_url
+
+STORE_SHARD = re.compile(r"part-\d{5,}-\d{4,}-[0-9a-f]{8}\.parquet")
+_DIGITS = re.compile(r"(\d+)")
+_CLUTTER = ("Thumbs.db", "desktop.ini", "_manifest.json")
+
+
+class NoFilesError(DataError, FileNotFoundError):
+    """A path or a glob leads to no file."""
+
+
+def natural_key(path: str) -> tuple[Any, ...]:
+    """Sorts part-2 before part-10."""
+    parts: list[Any] = _DIGITS.split(path)
+    parts[1::2] = map(int, parts[1::2])
+    return parts, path
+
+
+def is_hidden(name: str, folder: bool = False) -> bool:
+    """Hidden files, and markers such as _SUCCESS. A name like _train.csv is data."""
+    marker = name.startswith("_") and (folder or "." not in name)
+    return marker or name.startswith((".", "~$")) or name in _CLUTTER
+
+
+@dataclass(frozen=True, eq=False)
+class Paths:
+    """What the user gave to `shard_files`."""
+
+    given: Iterable[Any]
+    storage: Storage = field(default_factory=Storage)
+    index: Any = None  # where a portable index is
+
+    def shown(self) -> list[str]:
+        return [repr(redacted(_as_text(path)) if isinstance(path, Guarded) else str(path)) for path in self.given]
+
+    def files(self, suffixes: Sequence[str] = ()) -> list[File]:
+        """The files. Where a folder has some with these suffixes, its others are skipped."""
+        found: dict[str, File] = {}
+        spelt: dict[str, str] = {}
+        for path in map(_as_text, self.given):
+            if is_url(path) and spelt.setdefault(redacted(path), path) != path:
+                raise DataError(
+                    f"{redacted(path)}: two URLs differ only in their query or user name, which may be credentials "
+                    "and so do not tell files apart. Give each file a path of its own, or download them."
+                )
+            for file in _expand_url(path, suffixes, self.storage) if is_url(path) else _expand(path, suffixes):
+                found.setdefault(file.location, file)
+        if not found:
+            raise NoFilesError("shard_files was given no paths. Pass a file, a folder, a glob or a list of them.")
+        found = _without_stores(found)
+        root = os.path.commonprefix(list(found))  # noqa: RUF071 (commonpath would mangle URLs)
+        skip = root.rfind("/") + 1
+        return [replace(found[location], name=location[skip:]) for location in sorted(found, key=natural_key)]
+
+
+def _without_stores(found: dict[str, File]) -> dict[str, File]:
+    """A store that lies among its own source files would otherwise become part of them."""
+    shards = [file for file in found.values() if STORE_SHARD.fullmatch(file.name)]
+    if not shards:
+        return found
+    folder = os.path.dirname(shards[0].path)
+    if len(shards) == len(found):
+        warn(f"{folder} is a store. Read as plain files, its arrays stay encoded. Use dp.open_store.")
+        return found
+    warn(f"Skipping the store {folder}, which lies among the files. To read it, use dp.open_store.")
+    return {location: file for location, file in found.items() if not STORE_SHARD.fullmatch(file.name)}
+
+
+def guarded(path: Any) -> Any:
+    """A URL may hold credentials."""
+    return Guarded(path) if isinstance(path, str) and is_url(path) else path
+
+
+def _as_text(path: Any) -> str:
+    path = path.value if isinstance(path, Guarded) else path
+    if not isinstance(path, str | os.PathLike):
+        raise TypeError(f"shard_files takes paths, got {path!r:.80}. Call it on the paths, before any file is opened.")
+    return os.path.expanduser(os.fspath(path).removeprefix("file://"))
+
+
+def _expand(path: str, suffixes: Sequence[str]) -> list[File]:
+    if os.path.isfile(path):
+        return [local_file(path)]
+    matches = [path] if os.path.isdir(path) else _matches(path)
+    files: list[File] = []
+    inside: list[File] = []
+    for match in matches:
+        folder = os.path.isdir(match)
+        if match == path or not hidden_below(path, match, folder):
+            files += [] if folder else [local_file(match)]
+            inside += map(local_file, _walk(match)) if folder else []
+    if not files and not inside:
+        what = "holds no files" if os.path.isdir(path) else "matches no files" if glob.has_magic(path) else "is missing"
+        raise NoFilesError(f"{path} {what}. Check the path; the working folder is {os.getcwd()}.")
+    return files + fitting(path, inside, suffixes)
+
+
+def _expand_url(url: str, suffixes: Sequence[str], storage: Storage) -> list[File]:
+    shown = redacted(url)
+    named, inside = (
+        [file for file in files if not hidden_below(shown, file.path, False)] for files in list_url(url, storage)
+    )
+    if not named and not inside:
+        what = "matches no files" if glob.has_magic(shown) else "is missing, or holds no files"
+        raise NoFilesError(f"{shown} {what}. Check the URL and storage_options=.")
+    return named + fitting(shown, inside, suffixes)
+
+
+def _matches(pattern: str) -> list[str]:
+    """A folder that exists is taken as it is spelt, even with brackets in its name."""
+    folder = os.path.dirname(pattern)
+    while folder and not os.path.isdir(folder):
+        folder = os.path.dirname(folder)
+    return glob.glob(glob.escape(folder) + pattern[len(folder) :], recursive=True)
+
+
+def hidden_below(pattern: str, path: str, folder: bool) -> bool:
+    """Whether a wildcard matched a hidden name. What the pattern spells out is wanted."""
+    spelt, names = set(pattern.split("/")), path.rstrip("/").split("/")
+    return any(name not in spelt and is_hidden(name, folder or name is not names[-1]) for name in names)
+
+
+def fitting(folder: str, files: list[File], suffixes: Sequence[str]) -> list[File]:
+    others = {file.path for file in files if not plain_name(file.path).endswith(tuple(suffixes))}
+    if not suffixes or not others or len(others) == len(files):
+        return files
+    warn(
+        f"{folder}: skipping {len(others):,} file(s) that do not end in {listed(suffixes)}: "
+        f"{listed(sorted(others), 3)}. To read them too, name them in a glob or a list."
+    )
+    return [file for file in files if file.path not in others]
+
+
+def _walk(folder: str, above: tuple[str, ...] = ()) -> Iterator[str]:
+    real = os.path.realpath(folder)
+    if real in above:  # a link back up, whose files are listed already
+        return
+    with os.scandir(folder) as entries:
+        for entry in entries:
+            if not is_hidden(entry.name, entry.is_dir()):
+                yield from _walk(entry.path, (*above, real)) if entry.is_dir() else [entry.path]

@@ -1,0 +1,73 @@
+"""The portable index: every file's scan in one file, with no path in it. docs/remote.md describes the format."""
+
+from __future__ import annotations
+
+import os
+import struct
+import zlib
+from collections.abc import Sequence
+from typing import Any
+
+from datapipes.errors import DataError, listed, warn
+from datapipes.files.cache import pack, unpack
+from datapipes.files.file import File
+from datapipes.files.remote.storage import CONCURRENT_READS
+from datapipes.formats.base import Scan
+from datapipes.threads import ordered_map
+
+_MAGIC, VERSION = b"datapipes-index\n", 1
+_HEAD = struct.Struct("<16sII")  # magic, version, checksum of the rest
+_AGAIN = "Write it again with: datapipes index PATHS --output FILE"
+
+
+def portable_index(files: Sequence[File], scans: Sequence[Scan], key: str) -> bytes:
+    """`key` stands for the format and its options."""
+    samples = ordered_map(lambda file: file.sample(), files, CONCURRENT_READS)
+    entries = [
+        {
+            "name": os.path.basename(file.name),
+            "size": file.size,
+            "stamp": file.stamp,
+            "sample": sample,
+            "scan": vars(scan),
+        }
+        for file, sample, scan in zip(files, samples, scans, strict=True)
+    ]
+    body = zlib.compress(pack({"key": key, "files": entries}))
+    return _HEAD.pack(_MAGIC, VERSION, zlib.crc32(body)) + body
+
+
+def scans_from(portable: File, files: Sequence[File], key: str) -> list[Scan | None]:
+    """None for a file that the index does not cover. A copy is known by its name, its size and both its ends."""
+    contents = _contents(portable)
+    if contents["key"] != key:
+        warn(f"{portable.path} was made with another parser, other options or other columns, and is not used. {_AGAIN}")
+        return [None] * len(files)
+    known: dict[tuple[str, int], list[Any]] = {}
+    for entry in contents["files"]:
+        known.setdefault((entry["name"], entry["size"]), []).append(entry)
+
+    def scan_of(file: File) -> Scan | None:
+        fits = known.get((os.path.basename(file.name), file.size), [])
+        # An object's stamp saves two requests. A local time proves nothing, since archives give many files the same.
+        if fits and not (file.remote and len(fits) == 1 and file.stamp and fits[0]["stamp"] == file.stamp):
+            sample = file.sample()
+            fits = [entry for entry in fits if entry["sample"] == sample]
+        return Scan(**fits[0]["scan"]) if len({entry["scan"]["checksum"] for entry in fits}) == 1 else None
+
+    scans = list(ordered_map(scan_of, files, CONCURRENT_READS))
+    if others := [file.path for file, scan in zip(files, scans, strict=True) if scan is None]:
+        warn(f"{len(others):,} file(s) are not as in {portable.path}, and are read: {listed(others, 3)}. {_AGAIN}")
+    return scans
+
+
+def _contents(portable: File) -> Any:
+    data = portable.read(0, portable.size)
+    if len(data) < _HEAD.size or not data.startswith(_MAGIC):
+        raise DataError(f"{portable.path} is not an index of datapipes. {_AGAIN}")
+    _, version, checksum = _HEAD.unpack_from(data)
+    if version > VERSION:
+        raise DataError(f"{portable.path} has version {version}, from a newer release of datapipes. Upgrade datapipes.")
+    if zlib.crc32(data[_HEAD.size :]) != checksum:
+        raise DataError(f"{portable.path} is cut off or damaged. {_AGAIN}")
+    return unpack(zlib.decompress(data[_HEAD.size :]))

@@ -1,0 +1,1 @@
+"""The engine that runs epochs, and its adapters: the sink, `Loader` and `ReadingService`."""

@@ -1,0 +1,76 @@
+"""The stages that follow the sink."""
+
+from __future__ import annotations
+
+from collections.abc import Generator, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from torch.utils.data import IterDataPipe
+
+from datapipes.dataset.graph import all_stages, fed_by, inputs_of, stage_name
+from datapipes.loader.sink import Sink
+
+_NOT_ONE_TO_ONE = {"batch", "unbatch", "filter", "shuffle", "header", "cycle", "repeat", "flatmap", "sharding_filter"}
+
+
+@dataclass(frozen=True)
+class AfterSink:
+    sink: Sink
+    in_worker: list[Any]  # first to last
+    in_main: list[Any]  # from the first stage that cannot run in a worker, such as pin_memory
+
+
+def split_pipe(pipe: Any) -> AfterSink:
+    if not isinstance(pipe, IterDataPipe) or not any(isinstance(stage, Sink) for stage in all_stages(pipe)):
+        raise TypeError(f"The loader needs a pipe with a sink, got {pipe!r:.200}. End it with .distribute_even(...).")
+    stages: list[Any] = []
+    while not isinstance(pipe, Sink):
+        sources = inputs_of(pipe)
+        if len(sources) != 1 or stage_name(pipe) in _NOT_ONE_TO_ONE:
+            raise _not_one_to_one([pipe])
+        stages.insert(0, pipe)
+        pipe = sources[0]
+    local = [number for number, stage in enumerate(stages) if not _runs_in_worker(stage)]
+    split = min(local, default=len(stages))
+    return AfterSink(pipe, stages[:split], stages[split:])
+
+
+def through(stages: list[Any], lists: Iterable[list[Any]]) -> Generator[Any, None, None]:
+    """What the stages make of the batches, which must be one item each."""
+    given = made = 0
+    errors: list[Exception] = []
+
+    def batches() -> Iterator[Any]:
+        nonlocal given
+        try:
+            for items in lists:  # not closed here: a prefetch stage may be inside it, on a thread of its own
+                for item in items:
+                    given += 1
+                    yield item
+        except Exception as error:
+            errors.append(error)
+            raise
+
+    for item in fed_by(stages, batches):
+        made += 1
+        if made > given:
+            break
+        yield item
+    if errors:  # torchdata's prefetch can lose one in a race, and end as if the epoch were over
+        raise errors.pop()
+    if made != given:
+        raise _not_one_to_one(stages)
+
+
+def _runs_in_worker(stage: Any) -> bool:
+    counts = stage_name(stage) in ("enumerate", "add_index")
+    return not counts and getattr(stage, "is_replicable", lambda: True)()
+
+
+def _not_one_to_one(stages: list[Any]) -> ValueError:
+    return ValueError(
+        f"After distribute_even, each stage must give one item for each batch, in order, and "
+        f"{' or '.join(map(stage_name, stages))} does not: ranks would go uneven and a resume would lose its place. "
+        "Filter, shuffle and mix before distribute_even, and cut an epoch short with itertools.islice(loader, steps)."
+    )

@@ -1,0 +1,171 @@
+"""The engine behind `dp.Loader` and `dp.ReadingService`."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable, Generator, Iterator, Mapping
+from contextlib import closing
+from inspect import GEN_CLOSED, GEN_SUSPENDED, getgeneratorstate
+from itertools import chain
+from types import SimpleNamespace
+from typing import Any
+
+from torch.utils.data import IterDataPipe
+
+from datapipes.collate.group import read_ahead
+from datapipes.dataset.dataset import EpochSpec
+from datapipes.dataset.stream import Stream
+from datapipes.errors import whole_number
+from datapipes.loader.after_sink import split_pipe, through
+from datapipes.loader.pinning import pinner
+from datapipes.loader.position import Position
+from datapipes.loader.workers import Workers
+
+
+class Loader:
+    """Iterates a pipe that has a `distribute_even` stage, with read-ahead and persistent workers.
+
+    Args:
+        pipe: The pipe. One-to-one stages such as `.map(fn)` may follow its sink, and run in the workers.
+        num_workers: Worker processes of this rank. With none, threads of this process do the reading.
+        pin_memory: Put tensors into page-locked memory.
+        multiprocessing_context: "fork", "spawn", "forkserver" or a context. By default, Python's.
+
+    Example:
+        >>> loader = dp.Loader(pipe, num_workers=4)
+        >>> for epoch in range(10):
+        ...     for batch in loader:
+        ...         train_on(batch)
+    """
+
+    batch_sampler = None  # Lightning reads this from any loader that has a `sampler`
+
+    def __init__(
+        self,
+        pipe: IterDataPipe[Any],
+        num_workers: int = 0,
+        *,
+        pin_memory: bool = False,
+        multiprocessing_context: Any = None,
+    ) -> None:
+        self._after_sink = split_pipe(pipe)
+        self._workers = whole_number("num_workers", num_workers, 0)
+        self._pin_memory, self._context = pin_memory, multiprocessing_context
+        self._running: Workers | None = None
+        self._iteration: Callable[[], Generator[Any, None, None] | None] = _no_iteration
+        self._times_asked = 0
+        self._bookmark = Position()
+
+    def __len__(self) -> int:
+        """The steps of a whole epoch, which are the same on every rank."""
+        return len(self._after_sink.sink)
+
+    def set_epoch(self, epoch: int) -> None:
+        """Make `epoch` the next one. With the epoch of a restored state, the position in it is kept."""
+        self._times_asked = self._after_sink.sink._times_asked
+        self._bookmark.set_epoch(epoch)
+
+    @property
+    def sampler(self) -> SimpleNamespace:
+        """For Lightning, which loads no loader state at an epoch's end and tells only `sampler.set_epoch` the epoch."""
+        return SimpleNamespace(set_epoch=self._bookmark.start_at)
+
+    def state_dict(self) -> dict[str, Any]:
+        """The position after the last batch that was taken: small, plain data that is the same on every rank."""
+        self._follow_pipe()
+        self._bookmark.data = self._bookmark.data or self._after_sink.sink._prepared().identity()
+        return self._bookmark.state()
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Let the next loop go on from a state. Ranks, workers, batch size and `uneven` may differ from then."""
+        self._bookmark.load(state, self._after_sink.sink._prepared())
+        self._times_asked = self._after_sink.sink._times_asked
+        if (iteration := self._iteration()) is not None and getgeneratorstate(iteration) == GEN_SUSPENDED:
+            self._end_iteration()
+
+    def __iter__(self) -> Iterator[Any]:
+        self._end_iteration()
+        iteration = self._iterate()
+        self._iteration = weakref.ref(iteration)  # weak, so that `break` stops the reading at once
+        return chain(iteration, _unless_replaced(self, self._iteration))
+
+    def close(self) -> None:
+        """Stop the workers. The next epoch, if there is one, starts new ones."""
+        self._end_iteration()
+        self._stop_workers()
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy has the same next epoch, and starts workers of its own."""
+        return {**vars(self), "_running": None, "_iteration": _no_iteration}
+
+    def __enter__(self) -> Loader:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _end_iteration(self) -> None:
+        if (iteration := self._iteration()) is not None and getgeneratorstate(iteration) != GEN_CLOSED:
+            iteration.close()
+            self._iteration = _no_iteration
+
+    def _stop_workers(self) -> None:
+        if self._running is not None:
+            self._running.close()
+            self._running = None
+
+    def _follow_pipe(self) -> None:
+        """`set_epoch` may be called on the pipe as well."""
+        if self._after_sink.sink._times_asked != self._times_asked:
+            self.set_epoch(self._after_sink.sink._asked_epoch)
+
+    def _iterate(self) -> Generator[Any, None, None]:
+        self._follow_pipe()
+        sink, bookmark, ranks = self._after_sink.sink, self._bookmark, self._after_sink.sink._ranks()
+        spec, steps = sink._start(
+            ranks, lambda: bookmark.next_job(sink._fresh_job(0, ranks, self._workers), sink._supply()), bookmark.notes
+        )
+        try:
+            with closing(self._item_lists(spec)) as lists:
+                count = yield from bookmark.count(spec, steps, lists)
+        except Exception:
+            self._iteration = _no_iteration
+            self._stop_workers()
+            raise
+        if not count and any(leg.steps for leg in spec.legs):  # only a stream finds that out so late
+            bookmark.pass_over(spec)
+            yield from self._iterate()
+
+    def _item_lists(self, spec: EpochSpec) -> Generator[list[Any], None, None]:
+        sink, pin = self._after_sink.sink, pinner(self._pin_memory)
+        if self._workers:
+            self._running = self._running or Workers(self._after_sink, self._workers, self._context)
+            lists, stages = self._running.run(spec), self._after_sink.in_main
+        else:
+            lists, stages = sink._batch_lists(spec, 0, 0), self._after_sink.in_worker + self._after_sink.in_main
+        if pin and not stages:
+            lists = _pinned(lists, pin)
+        if self._workers or not isinstance(sink._supply(), Stream):
+            lists = read_ahead(lists)
+        if stages:
+            lists = ([item] for item in through(stages, lists))
+        return _pinned(lists, pin) if pin and stages else lists
+
+
+def _no_iteration() -> None:
+    return None
+
+
+def _unless_replaced(loader: Loader, iteration: object) -> Iterator[Any]:
+    """An iterator that was closed for a newer one must not look like an epoch that has ended."""
+    if loader._iteration is not iteration:
+        raise RuntimeError(
+            "This iterator was ended by an error, a newer one, close() or load_state_dict(). Start a new loop."
+        )
+    yield from ()
+
+
+def _pinned(lists: Generator[list[Any], None, None], pin: Callable[[Any], Any]) -> Generator[list[Any], None, None]:
+    with closing(lists):
+        for items in lists:
+            yield [pin(item) for item in items]

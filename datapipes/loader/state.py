@@ -1,0 +1,101 @@
+"""A loader's saved state. docs/resume.md describes the format: every later release must still read version 1."""
+
+from __future__ import annotations
+
+import json
+import zlib
+from collections.abc import Mapping
+from dataclasses import astuple, dataclass
+from typing import Any
+
+from datapipes.errors import DataError, listed
+from datapipes.plan.dealing import Leg
+
+FORMAT, VERSION = "datapipes-loader", 1
+_FIELDS = ("format", "version", "data", "epoch", "legs", "at_last_batch", "shift")
+_AFRESH = "To go on without it, call set_epoch on a new loader."
+# Parts of the data's identity that are hashes, whose values would tell the user nothing.
+_HASHED = {
+    "contents": "the files' contents or their order differ",
+    "stages": "the stages before distribute_even differ",
+    "mix": "the shares of the mix differ",
+    "filters": "the filters keep other rows",
+    "buckets": "the buckets differ",
+    "blocks": "the files are cut into other blocks, as by other columns or parser options",
+}
+
+
+@dataclass(frozen=True)
+class SavedPosition:
+    """Where the next batch comes from."""
+
+    epoch: int = 0
+    legs: tuple[Leg, ...] = ()  # each with at least one step
+    at_last_batch: bool = False  # of the epoch before, whose loop the user had not left yet
+    shift: int = 0  # how far our epoch numbers are ahead of those that the user gives to `set_epoch`
+
+
+def to_state(position: SavedPosition, data: Mapping[str, Any] | None) -> dict[str, Any]:
+    """`data` is the identity of the data and the settings. It is unknown before DataLoader2's first epoch."""
+    legs = [list(astuple(leg)) for leg in position.legs]
+    # As text, since torch.distributed.checkpoint needs the same keys in the state that it saves and the one it fills.
+    values = (
+        FORMAT,
+        VERSION,
+        json.dumps(data, separators=(",", ":")),
+        position.epoch,
+        legs,
+        position.at_last_batch,
+        position.shift,
+    )
+    state = dict(zip(_FIELDS, values, strict=True))
+    return {**state, "checksum": _checksum(state)}
+
+
+def from_state(state: Any) -> tuple[SavedPosition, dict[str, Any] | None]:
+    if not isinstance(state, Mapping) or state.get("format") != FORMAT:
+        found = (
+            f"a dict with the keys {listed(state, 8) or '(none)'}" if isinstance(state, Mapping) else f"{state!r:.60}"
+        )
+        raise ValueError(
+            f"This is not the state of a datapipes loader, or it is damaged: found {found}. Pass what "
+            "loader.state_dict() returned, or for DataLoader2 loader.reading_service.state_dict()."
+        )
+    if isinstance(state.get("version"), int) and state["version"] > VERSION:
+        raise ValueError(
+            f"The state has version {state['version']}, from a newer release of datapipes. This one reads version "
+            f"{VERSION}. Upgrade datapipes."
+        )
+    if missing := [name for name in (*_FIELDS, "checksum") if name not in state]:
+        raise _damaged(f"it lacks {listed(missing)}")
+    try:
+        intact = _checksum(state) == state["checksum"]
+    except (TypeError, ValueError) as error:
+        raise _damaged(f"it is no longer plain data ({error})") from None
+    if not intact:
+        raise _damaged("its values do not match its checksum")
+    legs = tuple(Leg(*leg) for leg in state["legs"])
+    return SavedPosition(state["epoch"], legs, state["at_last_batch"], state["shift"]), json.loads(state["data"])
+
+
+def check_same(saved: Mapping[str, Any], here: Mapping[str, Any]) -> None:
+    """Raise unless a state was saved with this data and these settings."""
+    names = [name for name in {**saved, **here} if saved.get(name) != here.get(name)]
+    if not names:
+        return
+    if ("stages" in saved) != ("stages" in here):
+        names = ["stages"]
+    elif names != ["blocks"]:  # which follows from any other change of the data
+        names = [name for name in names if name != "blocks"]
+    found = [_HASHED.get(n) or f"{n} is {saved.get(n)} in the state and {here.get(n)} here" for n in names]
+    raise DataError(
+        f"The state was saved with other data or settings: {'; '.join(found)}. Resume with the same ones. {_AFRESH}"
+    )
+
+
+def _checksum(state: Mapping[str, Any]) -> int:
+    return zlib.crc32(json.dumps([state[name] for name in _FIELDS], sort_keys=True).encode())
+
+
+def _damaged(found: str) -> ValueError:
+    return ValueError(f"The state is damaged: {found}. Use an earlier checkpoint. {_AFRESH}")

@@ -1,0 +1,141 @@
+"""The quirks of torch's and torchdata's own loaders, in one place.
+
+They tell a pipe neither its epoch nor its rank, and each numbers its workers in its own way.
+"""
+
+from __future__ import annotations
+
+import multiprocessing
+import os
+import sys
+from dataclasses import dataclass
+from types import FrameType
+from typing import Any
+
+from torch.utils.data import IterDataPipe, get_worker_info
+
+from datapipes.dataset.graph import all_stages
+from datapipes.errors import warn
+from datapipes.ranks.topology import Ranks
+
+_SHARDED_AGAIN = (
+    "Accelerate shards this DataLoader again, which would lose rows: distribute_even has done that. "
+    "Use dp.Loader(pipe), which accelerator.prepare leaves as it is."
+)
+
+
+@dataclass
+class TorchLoaderState:
+    """What a sink has learnt from the calls that loaders make. Workers get a copy."""
+
+    epoch: int = 0
+    asked: bool = False  # whether `epoch` is the user's choice
+    workers_epoch: int = 0  # the next one of DataLoader's persistent workers
+    ranks: Ranks | None = None
+    main_pid: int | None = None  # where `ranks` was looked up
+    seeded_pid: int | None = None
+    dataloader2_worker: tuple[int, int] | None = None  # (worker, workers)
+
+    def in_worker(self) -> bool:
+        """A guess for `set_seed`, which DataLoader calls in a worker before it says that it is one."""
+        return self.main_pid not in (None, os.getpid()) and multiprocessing.current_process().daemon
+
+    def worker(self) -> tuple[int, int] | None:
+        """(worker, workers), or None in the main process."""
+        _refuse_accelerates_wrapper()
+        if (info := get_worker_info()) is not None:
+            return info.id, info.num_workers
+        return self.dataloader2_worker if self.in_worker() else None
+
+    def sees_loader(self) -> bool:
+        """In a worker. A DataLoader that cannot see the pipe does not seed it, and leaves its epoch standing."""
+        return get_worker_info() is None or self.seeded_pid == os.getpid()
+
+    def take_epoch(self) -> int:
+        self.epoch, self.asked = self.epoch + 1, False
+        return self.epoch - 1
+
+    def follow_workers(self, fresh: bool) -> int:
+        """In the main process, which does not iterate: count the epoch that DataLoader's workers now begin."""
+        if not fresh:
+            if self.asked and self.epoch != self.workers_epoch:
+                warn(
+                    f"set_epoch({self.epoch}) cannot reach the persistent workers of a DataLoader, which go on with "
+                    f"epoch {self.workers_epoch}. Use dp.Loader(pipe), or persistent_workers=False."
+                )
+            self.epoch = self.workers_epoch
+        self.workers_epoch = self.epoch + 1
+        return self.take_epoch()
+
+
+@dataclass
+class Caller:
+    """The stock loader that is calling."""
+
+    workers: int = 0
+    resets: bool = False  # DataLoader does so once an epoch, when its workers have their copies of the pipe
+    fresh: bool = False  # whether these are new
+
+
+def calling_loader(ranks: int) -> Caller:
+    """Raises for a loader that cannot be right. Only the call stack shows a pipe how its loader is set up."""
+    caller = Caller()
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None:
+        module = frame.f_globals.get("__name__", "")
+        if module == "accelerate.data_loader" and ranks > 1:
+            raise ValueError(_SHARDED_AGAIN)
+        if module == "torchdata.dataloader2.reading_service":
+            caller.workers = max(caller.workers, getattr(frame.f_locals.get("self"), "num_workers", 0))
+        if module in ("torch.utils.data.dataloader", "torchdata.stateful_dataloader.stateful_dataloader"):
+            caller.workers = max(caller.workers, _check_dataloader(frame.f_locals.get("loader")))
+            if frame.f_code.co_name == "_reset" and caller.workers:
+                caller.resets, caller.fresh = True, frame.f_locals["first_iter"]
+        frame = frame.f_back
+    return caller
+
+
+def _refuse_accelerates_wrapper() -> None:
+    """With dispatch_batches=False it hides the pipe from DataLoader, so that only iteration shows it."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None:
+        in_accelerate = frame.f_globals.get("__name__") == "accelerate.data_loader"
+        if in_accelerate and getattr(frame.f_locals.get("self"), "num_processes", 1) > 1:
+            raise ValueError(_SHARDED_AGAIN)
+        frame = frame.f_back
+
+
+def _check_dataloader(loader: Any) -> int:
+    if loader is None:
+        return 0
+    if loader.batch_size is not None:
+        raise ValueError(
+            f"DataLoader(batch_size={loader.batch_size}) would batch the batches of distribute_even again. "
+            "Pass batch_size=None to the DataLoader, or use dp.Loader(pipe)."
+        )
+    if hasattr(loader, "next_iter_state"):
+        cannot = (
+            "StatefulDataLoader cannot resume this pipe: it does not ask a datapipe for its state, so it would replay "
+            "the wrong epoch. Use dp.Loader, which has state_dict and load_state_dict too."
+        )
+        if loader.next_iter_state is not None:
+            raise ValueError(cannot)
+        warn(cannot)
+    return int(loader.num_workers)
+
+
+def refuse_repeats() -> None:
+    """Raise in a stock loader's second worker, if nothing in its pipe shards the rows."""
+    info, pipe = get_worker_info(), None
+    if info is not None and info.id > 0:
+        pipe = info.dataset
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None:
+        if frame.f_globals.get("__name__") == "torchdata.dataloader2.communication.eventloop":
+            second = getattr(frame.f_locals.get("worker_info"), "worker_id", 0) > 0
+            pipe = frame.f_locals.get("source_datapipe") if second else pipe
+        frame = frame.f_back
+    if isinstance(pipe, IterDataPipe) and not any(hasattr(stage, "apply_sharding") for stage in all_stages(pipe)):
+        raise ValueError(
+            "Every worker of this loader would give all the rows. End the pipe with .distribute_even(batch_size=...)."
+        )

@@ -1,0 +1,143 @@
+"""The life of a worker process.
+
+The main process sends ("epoch", ticket, spec), ("free", slot), ("stop",) and ("exit",). The worker answers
+(ticket, "items", slot, sizes), (ticket, "end") and (ticket, "error", error, traceback).
+"""
+
+from __future__ import annotations
+
+import multiprocessing
+import os
+import queue
+import random
+import signal
+import threading
+import time
+import traceback
+from collections.abc import Generator, Iterator
+from contextlib import closing, suppress
+from multiprocessing.connection import Connection, wait
+from typing import Any
+
+import cloudpickle
+import numpy as np
+import pyarrow as pa
+import torch
+
+from datapipes.dataset.dataset import EpochSpec
+from datapipes.loader.after_sink import AfterSink, through
+from datapipes.loader.transport import Slot
+from datapipes.plan.hashing import Use, key
+from datapipes.threads import Cancelled, cancelled_by, check_cancelled
+
+_LONGEST_HOLD_S = 0.02
+
+
+class Cargo:
+    """The pipe on its way to a worker. Under spawn it goes by cloudpickle, so that lambdas arrive."""
+
+    def __init__(self, after_sink: AfterSink | bytes) -> None:
+        self._after_sink = after_sink
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Cargo, (cloudpickle.dumps(self._after_sink),)
+
+    def open(self) -> AfterSink:
+        if isinstance(self._after_sink, bytes):
+            self._after_sink = cloudpickle.loads(self._after_sink)
+        assert isinstance(self._after_sink, AfterSink)
+        return self._after_sink
+
+
+def run_worker(cargo: Cargo, worker: int, workers: int, connection: Connection, slots: list[Slot]) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the main process decides what Ctrl-C means
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    torch.set_num_threads(1)
+    pa.set_cpu_count(1)
+    epochs: queue.SimpleQueue[tuple[int, EpochSpec, threading.Event] | None] = queue.SimpleQueue()
+    free: queue.SimpleQueue[int] = queue.SimpleQueue()
+    for slot in range(len(slots)):
+        free.put(slot)
+    threading.Thread(target=_listen, args=(connection, epochs, free), daemon=True).start()
+    while (order := epochs.get()) is not None:
+        ticket, spec, stop = order
+        try:
+            with cancelled_by(stop), closing(_payloads(cargo.open(), spec, worker, workers)) as payloads:
+                for payload in payloads:
+                    slot = _take(free)
+                    connection.send((ticket, "items", slot, slots[slot].write(payload)))
+            connection.send((ticket, "end"))
+        except Cancelled:
+            pass
+        except Exception as error:
+            with suppress(OSError):
+                connection.send((ticket, "error", _portable(error), traceback.format_exc()))
+
+
+def _listen(connection: Connection, epochs: queue.SimpleQueue[Any], free: queue.SimpleQueue[int]) -> None:
+    parent, parent_pid, stop = multiprocessing.parent_process(), os.getppid(), threading.Event()
+    assert parent is not None
+    while parent.is_alive() and os.getppid() == parent_pid:  # a sibling may hold the connection open
+        if not wait([connection], 0.5):
+            continue
+        try:
+            kind, *message = connection.recv()
+        except (EOFError, OSError):
+            break
+        if kind == "free":
+            free.put(message[0])
+            continue
+        stop.set()
+        stop = threading.Event()
+        if kind != "stop":
+            epochs.put((*message, stop) if kind == "epoch" else None)
+    os._exit(0)
+
+
+def _take(free: queue.SimpleQueue[int]) -> int:
+    while True:
+        check_cancelled()
+        with suppress(queue.Empty):
+            return free.get(timeout=0.02)
+
+
+def _portable(error: Exception) -> bytes:
+    try:
+        data: bytes = cloudpickle.dumps(error)
+        cloudpickle.loads(data)
+    except Exception:
+        data = cloudpickle.dumps(RuntimeError(f"{type(error).__name__}: {error}"))
+    return data
+
+
+def _payloads(after_sink: AfterSink, spec: EpochSpec, worker: int, workers: int) -> Generator[Any, None, None]:
+    """Groups, or lists of whatever the stages after the sink make of their batches."""
+    seed = key(
+        after_sink.sink._supply().identity()["seed"], Use.WORKERS, spec.epoch, spec.rank, worker, spec.legs[-1].steps
+    )
+    random.seed(seed)
+    np.random.seed(seed >> 32)
+    torch.default_generator.manual_seed(seed)
+    if not after_sink.in_worker:
+        yield from after_sink.sink._groups(spec, worker, workers)
+        return
+    most = 1
+
+    def measured() -> Iterator[list[Any]]:
+        nonlocal most
+        for batches in lists:
+            most = len(batches)
+            yield batches
+
+    with (
+        closing(after_sink.sink._batch_lists(spec, worker, workers)) as lists,
+        closing(through(after_sink.in_worker, measured())) as made,
+    ):
+        items, due = [], 0.0
+        for item in made:
+            items.append(item)
+            if len(items) >= most or time.monotonic() > due:
+                yield items
+                items, due = [], time.monotonic() + _LONGEST_HOLD_S
+        if items:
+            yield items

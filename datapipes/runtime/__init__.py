@@ -1,1 +1,0 @@
-"""From a plan to batches in the training loop: ranks, workers, read-ahead and transport."""

@@ -1,0 +1,96 @@
+"""Write a pipe to a store, unless the store at that path is already the one wanted."""
+
+from __future__ import annotations
+
+import os
+import uuid
+from dataclasses import replace
+from typing import Any
+
+import torch.distributed as dist
+
+from datapipes.dataset.recipe import Feed, recipe_of
+from datapipes.errors import listed, warn
+from datapipes.files.cache import digest
+from datapipes.functions.fingerprint import fingerprint
+from datapipes.ranks.sharing import group_store
+from datapipes.ranks.topology import find_ranks
+from datapipes.store.folder import MANIFEST, Folder
+from datapipes.store.tasks import indexed_work, work_of
+from datapipes.store.writer import Writer, usable_manifest
+
+
+def write(pipe: Any, folder: Folder, level: int | None, rows_per_shard: int | None, overwrite: bool) -> dict[str, Any]:
+    """Returns the manifest. Ranks may come at any time, so a late one must know its own job's store."""
+    work, store = work_of(pipe, rows_per_shard), group_store()
+    shared_key, job = _shared(folder, _outline(pipe, level, rows_per_shard), [work.key, uuid.uuid4().hex])
+    if store is None and find_ranks(None, None).count > 1:
+        job = digest(work.key, level, rows_per_shard)
+
+    def done() -> bool:
+        return store is not None and store.check([f"stores/done/{job}"])
+
+    old = usable_manifest(folder)
+    if old is not None:
+        folder.remove_leftovers(old)  # its writer may have been killed just before that
+        if old["job"] == job or done():
+            return old
+    else:
+        _check_free(folder)
+    if not overwrite and MANIFEST in folder.names() and (usable_manifest(folder) or {}).get("job") != job:
+        raise FileExistsError(f"{folder.shown} holds a store already. Pass overwrite=True to replace it.")
+    resumable = shared_key if work.nbytes is not None else job  # a stream may give other rows the next time
+    work = replace(work, key=resumable, done=done)
+    manifest = Writer(folder, work, level, rows_per_shard, {"job": job, "rows_key": ""}, old).run()
+    if store is not None:
+        store.set(f"stores/done/{job}", "1")
+    return manifest
+
+
+def cache(pipe: Any, feed: Feed | None, folder: Folder, version: Any) -> dict[str, Any]:
+    """The manifest of a store with the pipe's rows, which is written if the one there has others."""
+    work = work_of(pipe, None) if feed is None else indexed_work(feed, None)
+    (wanted,) = _shared(folder, _outline(pipe, fingerprint(version)), [digest(work.key, fingerprint(version))])
+    old = usable_manifest(folder)
+    if (
+        old is not None
+        and old["rows_key"] == wanted
+        and all(folder.size(s["file"]) == s["bytes"] for s in old["shards"])
+    ):
+        folder.remove_leftovers(old)
+        return old
+    if old is not None and not old["rows_key"]:
+        raise FileExistsError(f"{folder.shown} holds a store from write_store. Give cache_chunks a folder of its own.")
+    if old is None:
+        _check_free(folder)
+    else:
+        warn(f"{folder.shown} is written again: its shards, source or version, or a function or value, changed.")
+    return Writer(folder, replace(work, key=wanted), None, None, {"job": "", "rows_key": wanted}, old).run()
+
+
+def _check_free(folder: Folder) -> None:
+    if os.path.isfile(folder.shown):
+        raise FileExistsError(f"{folder.shown} is a file. Give the store a folder of its own.")
+    if names := folder.other_names():
+        raise FileExistsError(
+            f"{folder.shown} holds other files ({listed(names, 3)}). Give the store a folder of its own."
+        )
+
+
+def _outline(pipe: Any, *options: Any) -> str:
+    """What is surely the same on all ranks. It keeps a call that one rank made alone apart from the others' next."""
+    recipe = recipe_of(pipe)
+    feeds = [
+        (feed.source.index().fingerprint, [step.function.name for step in feed.steps if hasattr(step, "function")])
+        for feed in (recipe.feeds if recipe else ())
+    ]
+    return digest(feeds, *options)
+
+
+def _shared(folder: Folder, outline: str, own: list[str]) -> list[str]:
+    """The values of the first rank to come. A function's fingerprint may differ by rank, as through a device."""
+    if (store := group_store()) is None:
+        return own
+    name = f"stores/{digest(folder.shown, outline)}"
+    turn = store.add(f"{name}/by/{dist.get_rank()}", 1)
+    return store.compare_set(f"{name}/{turn}", "", " ".join(own)).decode().split()
