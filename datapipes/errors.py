@@ -13,6 +13,19 @@ class DataError(ValueError):
     """A fault in the user's data. The message names the file, the place and what to do."""
 
 
+class BadRowError(Exception):
+    """A fault in one row of a chunk. Whoever knows where the chunk came from turns it into a `DataError`."""
+
+    def __init__(self, row: int, message: str) -> None:
+        super().__init__(message)
+        self.row = row
+
+
+def add_note(error: BaseException, note: str) -> None:
+    """`BaseException.add_note`, which Python 3.10 lacks. That one keeps the note, but does not print it."""
+    vars(error)["__notes__"] = [*getattr(error, "__notes__", ()), note]
+
+
 def warn(message: str) -> None:
     """Tell the user something that does not stop the run."""
     warnings.warn(message, UserWarning, stacklevel=2)

@@ -14,7 +14,7 @@ from tests.warm import warm_python
 SHARED_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 # Long files start first, so that the run does not end with one process waiting for the other. The store's S3 tests come
 # before those of the formats, which restart the server.
-FIRST_FOLDERS = ["examples", "runtime", "store", "formats", "pipes"]
+FIRST_FOLDERS = ["examples", "loader", "store", "formats", "dataset", "frozen", "pipes"]
 
 
 def pytest_configure(config):

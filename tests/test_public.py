@@ -10,11 +10,11 @@ from torch.utils.data import IterDataPipe
 
 import datapipes as dp
 from datapipes.cli.main import _parser
+from datapipes.dataset.bucket_stats import Bucket, BucketStats
 from datapipes.formats.built_in import BUILT_IN
+from datapipes.loader import sink
 from datapipes.pipes import chain
 from datapipes.pipes.distribute_even import DistributeEven
-from datapipes.runtime import sink
-from datapipes.runtime.bucket_stats import Bucket, BucketStats
 from datapipes.store.report import ColumnReport, StoreReport
 from tests.support import ROOT
 
@@ -48,7 +48,10 @@ STAGES = {
         f"batched_parse_{name}": f"(columns=None, *, {options}on_error='raise', origin=False)"
         for name, options in PARSER_OPTIONS.items()
     },
-    "vectorized_map": "(fn, *, drop=())",
+    "vectorized_map": "(fn, *, drop=(), same_each_epoch=False)",
+    "explode": "(columns)",
+    "count_rows": "()",
+    "rows_at": "(numbers)",
     "vectorized_filter": "(fn)",
     "chunk_shuffle": "(seed=0, *, window_bytes=67108864)",
     "bucket_by_length": "(columns, *, num_buckets=16, max_tokens=None, batch_size=None, probe=None, probe_key=None, "
@@ -60,7 +63,7 @@ STAGES = {
 RESUME = "set_epoch(epoch); state_dict(); load_state_dict(state)"
 MEMBERS = {
     dp.Chunk: "__len__(); __getitem__(name); __contains__(name); __iter__(); keys(); items(); arrow(name); "
-    "lengths(name); rng",
+    "lengths(name); rng; row_numbers; seeds",
     dp.Loader: f"__len__(); __iter__(); __enter__(); __exit__(*_); {RESUME}; close(); sampler; batch_sampler",
     dp.ReadingService: f"{RESUME}; initialize(datapipe); checkpoint(); restore(datapipe, serialized_state); "
     "initialize_iteration(seed_generator, iter_reset_fn=None); finalize_iteration(); finalize()",

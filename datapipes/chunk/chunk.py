@@ -14,7 +14,9 @@ import pyarrow as pa
 from datapipes.chunk import columns as ops
 from datapipes.chunk.convert import Column, as_column, objects, to_arrow, to_numpy
 from datapipes.chunk.ragged import Ragged
+from datapipes.chunk.row_ids import RowIds
 from datapipes.errors import DataError, listed
+from datapipes.plan.hashing import key
 
 
 class Chunk:
@@ -26,7 +28,8 @@ class Chunk:
         (2, [3, 2])
     """
 
-    __slots__ = ("_columns", "_copies", "_key", "_rng", "_rows")
+    __slots__ = ("_columns", "_copies", "_ids", "_key", "_rng", "_rows")
+    _ids: RowIds  # unset in a chunk that no source has numbered
 
     def __init__(self, columns: Mapping[str, Any]) -> None:
         converted = convert_columns(columns)
@@ -88,10 +91,24 @@ class Chunk:
         return ops.lengths(name, column_of(self, name))
 
     @property
+    def row_numbers(self) -> np.ndarray:
+        """Each row's number in its source: in file order, and counted before filters."""
+        return ids_or_places(self).numbers.copy()
+
+    @property
+    def seeds(self) -> np.ndarray:
+        """A `uint64` a row, for random draws that do not depend on ranks, workers or batch size.
+
+        It is new for each seed of the pipe, epoch, source, map and row, and for each copy of a repeated row.
+        """
+        return ids_or_places(self).seeds(self._key)
+
+    @property
     def rng(self) -> np.random.Generator:
         """A generator for augmentation. It repeats for the same seed, epoch, topology and NumPy."""
         if self._rng is None:
-            self._rng = np.random.default_rng(self._key)
+            first_seed = ids_or_places(self).take(slice(1)).seeds(self._key).tolist()
+            self._rng = np.random.default_rng(key(self._rows, *first_seed))
         return self._rng
 
 
@@ -119,12 +136,26 @@ def own_columns(columns: Mapping[str, Any]) -> dict[str, Column]:
     return converted
 
 
-def chunk_of(columns: dict[str, Column], rows: int, key: int = 0) -> Chunk:
-    """Wrap columns that are already converted. `key` seeds `rng`."""
+def chunk_of(columns: dict[str, Column], rows: int, ids: RowIds | None = None, map_key: int = 0) -> Chunk:
+    """Wrap columns that are already converted. With the ids, `map_key` gives the seeds."""
     chunk = Chunk.__new__(Chunk)
-    chunk._columns, chunk._rows, chunk._key, chunk._rng = columns, rows, key, None
+    chunk._columns, chunk._rows, chunk._key, chunk._rng = columns, rows, map_key, None
     chunk._copies = {}
+    if ids is not None:
+        chunk._ids = ids
     return chunk
+
+
+def ids_of(chunk: Chunk) -> RowIds | None:
+    return getattr(chunk, "_ids", None)
+
+
+def ids_or_places(chunk: Chunk) -> RowIds:
+    return ids_of(chunk) or RowIds(np.arange(len(chunk)))
+
+
+def with_ids(chunk: Chunk, ids: RowIds | None, map_key: int = 0) -> Chunk:
+    return chunk_of(columns_of(chunk), len(chunk), ids, map_key)
 
 
 def columns_of(chunk: Chunk) -> dict[str, Column]:
@@ -156,11 +187,23 @@ def slice_chunk(chunk: Chunk, start: int, stop: int) -> Chunk:
     stop = min(stop, len(chunk))
     if (start, stop) == (0, len(chunk)):
         return chunk
-    return chunk_of({name: ops.slice_rows(c, start, stop) for name, c in columns_of(chunk).items()}, stop - start)
+    columns, ids = {name: ops.slice_rows(c, start, stop) for name, c in columns_of(chunk).items()}, ids_of(chunk)
+    return chunk_of(columns, stop - start, ids and ids.take(slice(start, stop)))
+
+
+def slice_chunks(chunks: Sequence[Chunk], start: int, stop: int) -> list[Chunk]:
+    """`slice_chunk` of chunks that follow one another."""
+    sliced = []
+    for chunk in chunks:
+        if max(start, 0) < min(stop, len(chunk)):
+            sliced.append(slice_chunk(chunk, max(start, 0), stop))
+        start, stop = start - len(chunk), stop - len(chunk)
+    return sliced
 
 
 def take_chunk(chunk: Chunk, rows: np.ndarray) -> Chunk:
-    return chunk_of({name: ops.take_rows(column, rows) for name, column in columns_of(chunk).items()}, len(rows))
+    columns, ids = {name: ops.take_rows(column, rows) for name, column in columns_of(chunk).items()}, ids_of(chunk)
+    return chunk_of(columns, len(rows), ids and ids.take(rows))
 
 
 def parts_by_name(chunks: Sequence[Chunk]) -> dict[str, list[Column]]:
@@ -181,7 +224,7 @@ def concat_chunks(chunks: Sequence[Chunk]) -> Chunk:
     if len(chunks) == 1:
         return chunks[0]
     columns = {name: ops.concat(name, parts) for name, parts in parts_by_name(chunks).items()}
-    return chunk_of(columns, sum(map(len, chunks)))
+    return chunk_of(columns, sum(map(len, chunks)), RowIds.joined([ids_of(chunk) for chunk in chunks]))
 
 
 def chunk_from_rows(rows: Sequence[Any]) -> Chunk:

@@ -10,10 +10,9 @@ import pyarrow.compute as pc
 
 from datapipes.chunk.convert import Column, is_bytes, is_list, is_text, to_numpy
 from datapipes.chunk.ragged import Ragged, allocate, bytes_of
-from datapipes.chunk.stretches import MOST_BUFFER_BYTES, take_text
 from datapipes.errors import DataError, listed
 
-_OBJECT_BYTES = 256  # a guess: the true size of a Python object cannot be had cheaply
+OBJECT_BYTES = 256  # a guess: the true size of a Python object cannot be had cheaply
 
 
 def slice_rows(column: Column, start: int, stop: int) -> Column:
@@ -28,7 +27,7 @@ def take_rows(column: Column, rows: np.ndarray) -> Column:
 
 def size_in_bytes(column: Column) -> int:
     if isinstance(column, np.ndarray) and column.dtype == object:
-        return len(column) * _OBJECT_BYTES
+        return len(column) * OBJECT_BYTES
     return int(column.nbytes)
 
 
@@ -76,19 +75,6 @@ def concat(name: str, parts: Sequence[Column]) -> Column:
         ) from error
 
 
-def take_from(name: str, parts: Sequence[Column], rows: np.ndarray) -> Column:
-    """`take_rows` of the joined parts. Long values are copied once, and not twice."""
-    if sum(map(size_in_bytes, parts)) < MOST_BUFFER_BYTES and all(type(part) is type(parts[0]) for part in parts):
-        first = parts[0]
-        if (
-            isinstance(first, pa.Array)
-            and (is_text(first.type) or is_bytes(first.type))
-            and not any(p.null_count for p in parts)
-        ):
-            return take_text(parts, rows)
-    return take_rows(concat(name, parts), rows)
-
-
 def _is_null(column: Column) -> bool:
     return isinstance(column, pa.NullArray)
 
@@ -111,6 +97,8 @@ def nulls_like(like: Column, rows: int) -> Column:
 
 
 def _concat(parts: Sequence[Column]) -> Column:
+    if any(isinstance(part, pa.DictionaryArray) for part in parts):
+        return _concat_encoded(parts)
     if any(isinstance(part, np.ndarray) and part.dtype == object for part in parts):
         return np.concatenate([to_numpy(part) for part in parts])
     if all(isinstance(part, np.ndarray) for part in parts):
@@ -131,6 +119,17 @@ def _concat(parts: Sequence[Column]) -> Column:
         elif all(is_bytes(part.type) for part in parts):
             parts = [part.cast(pa.large_binary()) for part in parts]
     return pa.concat_arrays(parts)
+
+
+def _concat_encoded(parts: Sequence[pa.Array]) -> pa.DictionaryArray:
+    """Join text of which some parts are dictionary encoded, and decode none. Arrow's own way hashes every value."""
+    dictionaries, indices, before = [], [], 0
+    for part in parts:
+        encoded = isinstance(part, pa.DictionaryArray)
+        dictionaries.append(part.dictionary if encoded else part)
+        indices.append(pc.add(part.indices.cast(pa.int64()) if encoded else pa.array(np.arange(len(part))), before))
+        before += len(dictionaries[-1])
+    return pa.DictionaryArray.from_arrays(pa.concat_arrays(indices), _concat(dictionaries), safe=False)
 
 
 def _empty_lists(column: Ragged, kind: pa.DataType) -> pa.Array:

@@ -4,6 +4,8 @@ A column takes one of three forms:
 - a NumPy array, for numbers, arrays of one shape and Python objects;
 - `Ragged`, for numeric arrays that differ in size;
 - an Arrow array, for text, bytes and Arrow's other types.
+
+A format may also leave text dictionary encoded. That is decoded when rows are gathered, before any map sees them.
 """
 
 from __future__ import annotations
@@ -18,8 +20,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from datapipes.chunk.ragged import Ragged, offsets_of
+from datapipes.chunk.ragged import Ragged
 from datapipes.errors import DataError
+from datapipes.plan.spans import edges_of
 
 Column: TypeAlias = Any  # np.ndarray | Ragged | pa.Array
 NUMERIC = "biufc"
@@ -178,7 +181,7 @@ def _from_arrow(array: pa.Array) -> Column:
     missing = array.is_null().to_numpy(zero_copy_only=False) if array.null_count else None
     lengths = pc.list_value_length(array)
     lengths = lengths.fill_null(0) if array.null_count else lengths
-    return Ragged(items, offsets_of(lengths.to_numpy()), items.dtype, None, missing)
+    return Ragged(items, edges_of(lengths.to_numpy()), items.dtype, None, missing)
 
 
 def _numbers(array: pa.Array) -> np.ndarray:

@@ -13,7 +13,8 @@ import pyarrow.compute as pc
 from datapipes.chunk.chunk import Chunk, column_of
 from datapipes.chunk.columns import describe
 from datapipes.chunk.convert import is_bytes, is_text
-from datapipes.chunk.ragged import Ragged, allocate, bytes_of, offsets_of
+from datapipes.chunk.ragged import Ragged, allocate, bytes_of
+from datapipes.plan.spans import edges_of
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,7 @@ class EncodeChars:
         table = _table(self.alphabet)
         if is_text(text.type) and data.max(initial=0) > 127:
             points = np.frombuffer(str(data.data, "utf-8").encode("utf-32-le"), np.uint32)
-            ids, offsets = table.take(points, mode="clip"), offsets_of(pc.utf8_length(text).to_numpy())
+            ids, offsets = table.take(points, mode="clip"), edges_of(pc.utf8_length(text).to_numpy())
         else:
             ids = _look_up_bytes(data, self.alphabet) if table.itemsize == 1 and len(data) else table[data]
         return {self.into: Ragged(ids, offsets, self.dtype, None, missing)}

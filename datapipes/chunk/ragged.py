@@ -12,14 +12,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from datapipes.plan.spans import edges_of
+
 _SHAPE = attrgetter("shape")
-
-
-def offsets_of(lengths: Any) -> np.ndarray:
-    """[n] sizes to [n + 1] edges that start at 0."""
-    offsets = np.zeros(len(lengths) + 1, np.int64)
-    np.cumsum(lengths, out=offsets[1:])
-    return offsets
 
 
 def bytes_of(text: pa.Array) -> tuple[np.ndarray, np.ndarray]:
@@ -39,9 +34,9 @@ def as_binary(values: np.ndarray, offsets: np.ndarray) -> pa.Array:
     return pa.Array.from_buffers(pa.large_binary(), len(edges) - 1, [None, pa.py_buffer(edges), pa.py_buffer(data)])
 
 
-def gather(binary: pa.Array, picks: np.ndarray, like: np.ndarray) -> np.ndarray:
-    """Join the picked values of `as_binary(like, ...)` into one array."""
-    data, _ = bytes_of(binary.take(picks))
+def items_of(binary: pa.Array, like: np.ndarray) -> np.ndarray:
+    """The bytes of all values, as items of the dtype and shape of `like`'s."""
+    data, _ = bytes_of(binary)
     return data.view(like.dtype).reshape(-1, *like.shape[1:]) if len(data) else like[:0].copy()
 
 
@@ -67,9 +62,9 @@ class Ragged:
         filled = present if own.all() else [array for array in present if array.size] or present
         if own[0, 1:].all() and (own[:, 1:] == own[0, 1:]).all():
             values = np.concatenate(filled)
-            return Ragged(values, offsets_of(shapes[:, 0]), values.dtype, None, missing)
+            return Ragged(values, edges_of(shapes[:, 0]), values.dtype, None, missing)
         values = np.concatenate(list(map(np.ndarray.ravel, filled)))
-        return Ragged(values, offsets_of(shapes.prod(axis=1)), values.dtype, shapes, missing)
+        return Ragged(values, edges_of(shapes.prod(axis=1)), values.dtype, shapes, missing)
 
     @staticmethod
     def from_dense(array: np.ndarray) -> Ragged:
@@ -89,7 +84,7 @@ class Ragged:
             parts = [part.flattened(axes) for part in parts]
             filled = [part for part in parts if len(part.values)] or parts[:1]
             shapes = np.concatenate([part.all_shapes() for part in parts])
-        offsets = offsets_of(np.concatenate([np.diff(part.offsets) for part in parts]))
+        offsets = edges_of(np.concatenate([np.diff(part.offsets) for part in parts]))
         narrow = np.result_type(*{part.values.dtype for part in filled})
         values = allocate((int(offsets[-1]), *filled[0].values.shape[1:]), narrow)
         np.concatenate([part.values for part in filled], out=values)
@@ -139,15 +134,15 @@ class Ragged:
     def flattened(self, axes: int) -> Ragged:
         """The same rows, in the form that lets every axis differ."""
         shapes = self.all_shapes() if self.axes == axes else np.zeros((len(self), axes), np.int64)
-        return replace(self, values=self.values.reshape(-1), offsets=offsets_of(shapes.prod(axis=1)), shapes=shapes)
+        return replace(self, values=self.values.reshape(-1), offsets=edges_of(shapes.prod(axis=1)), shapes=shapes)
 
     def slice(self, start: int, stop: int) -> Ragged:
         offsets = self.offsets[start : stop + 1]
         return self._of_rows(slice(start, stop), self.values[offsets[0] : offsets[-1]], offsets - offsets[0])
 
     def take(self, rows: np.ndarray) -> Ragged:
-        values = gather(as_binary(self.values, self.offsets), rows, self.values)
-        return self._of_rows(rows, values, offsets_of(self.offsets[rows + 1] - self.offsets[rows]))
+        values = items_of(as_binary(self.values, self.offsets).take(rows), self.values)
+        return self._of_rows(rows, values, edges_of(self.offsets[rows + 1] - self.offsets[rows]))
 
     def _of_rows(self, rows: Any, values: np.ndarray, offsets: np.ndarray) -> Ragged:
         shapes = None if self.shapes is None else self.shapes[rows]

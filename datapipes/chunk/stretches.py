@@ -5,13 +5,12 @@ Arrow's binary views name the stretches, and its cast to plain binary copies eac
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import pyarrow as pa
 
-from datapipes.chunk.convert import is_text
-from datapipes.chunk.ragged import bytes_of
+from datapipes.chunk.ragged import items_of
 
 VIEW = np.dtype("V16")  # four int32: size, a prefix that only comparisons use, buffer, start
 INLINE_BYTES = 12  # a view of at most so many holds them itself, after its size
@@ -30,19 +29,25 @@ def views_of(data: np.ndarray, buffer: int, starts: np.ndarray, sizes: np.ndarra
     return views.view(VIEW).reshape(-1)
 
 
-def joined(views: np.ndarray, buffers: Sequence[pa.Buffer], like: np.ndarray) -> np.ndarray:
-    """The stretches one after the other, as items of the dtype and shape of `like`'s."""
+def joined(views: np.ndarray, buffers: Sequence[pa.Buffer]) -> pa.Array:
+    """The stretches as binary values, which lie one after the other."""
     array = pa.Array.from_buffers(pa.binary_view(), len(views), [None, pa.py_buffer(views), *buffers])
-    data, _ = bytes_of(array.cast(pa.large_binary()))
-    return data.view(like.dtype).reshape(-1, *like.shape[1:]) if len(data) else like[:0].copy()
+    return array.cast(pa.large_binary())
 
 
-def take_text(parts: Sequence[pa.Array], rows: np.ndarray) -> pa.Array:
-    """These rows of text or binary arrays that have no nulls, as if the arrays were joined."""
-    datas, offsets = zip(*map(bytes_of, parts), strict=True)
-    views = [
-        views_of(data, n, own[:-1], np.diff(own)) for n, (data, own) in enumerate(zip(datas, offsets, strict=True))
-    ]
-    buffers = [None, pa.py_buffer(np.concatenate(views).take(rows)), *map(pa.py_buffer, datas)]
-    array = pa.Array.from_buffers(pa.binary_view(), len(rows), buffers).cast(pa.large_binary())
-    return array.view(pa.large_string()) if is_text(parts[0].type) else array
+class Stretches:
+    """Numbered straight through the parts, each of which is (bytes, starts, sizes)."""
+
+    def __init__(self, parts: Iterable[tuple[np.ndarray, np.ndarray, np.ndarray]]) -> None:
+        self._buffers: list[pa.Buffer] = []
+        views = []
+        for data, starts, sizes in parts:
+            views.append(views_of(data, len(self._buffers), starts, sizes))
+            self._buffers.append(pa.py_buffer(data))
+        self._views = np.concatenate(views)
+
+    def take(self, numbers: np.ndarray) -> pa.Array:
+        return joined(self._views.take(numbers), self._buffers)
+
+    def take_items(self, numbers: np.ndarray, like: np.ndarray) -> np.ndarray:
+        return items_of(self.take(numbers), like)

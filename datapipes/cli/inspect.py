@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from datapipes.chunk.chunk import columns_of, concat_chunks, slice_chunk
+from datapipes.chunk.chunk import columns_of
 from datapipes.chunk.columns import describe
 from datapipes.cli.output import Result, counted, in_units, shown, store_text
-from datapipes.cli.source import first_blocks, pipe_of, source_of
+from datapipes.cli.source import pipe_of, source_of
 from datapipes.errors import table
 from datapipes.store.reader import StoreSource
 from datapipes.store.report import report_on
@@ -25,9 +25,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> Result:
-    source = source_of(pipe_of(args))
-    index, (_, chunks) = source.index(), first_blocks(source, _SAMPLE_ROWS)
-    chunk = slice_chunk(concat_chunks(chunks), 0, _SAMPLE_ROWS)
+    source = source_of(pipe := pipe_of(args))
+    index = source.index()
+    chunk = pipe.rows_at(range(min(pipe.count_rows(), _SAMPLE_ROWS)))
     types = {name: describe(column) for name, column in columns_of(chunk).items()}
     cells = {name: _cells(column, chunk[name]) for name, column in columns_of(chunk).items()}
     rows, nbytes = int(index.sizes.rows.sum()), sum(file.size for file in index.files)

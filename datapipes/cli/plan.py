@@ -12,22 +12,21 @@ import numpy as np
 from datapipes.chunk.chunk import chunk_bytes
 from datapipes.cli import plot
 from datapipes.cli.output import Result, UsageError, counted, in_units, shown
-from datapipes.cli.source import first_blocks, pipe_of, source_of, whole
+from datapipes.cli.source import pipe_of, source_of, whole
+from datapipes.dataset.bucket_batcher import BucketBatcher
 from datapipes.dataset.bucket_stats import stats_of
-from datapipes.dataset.bucketed import Bucketed
-from datapipes.dataset.choice import dataset_of
 from datapipes.dataset.dataset import EpochSpec
-from datapipes.dataset.survey import Survey
+from datapipes.dataset.indexed import IndexedDataset
 from datapipes.errors import table
 from datapipes.index.index import Index
 from datapipes.plan.dealing import Leg, batch_sizes
 from datapipes.plan.epoch import EpochPlan
 from datapipes.plan.order import Sizes
-from datapipes.plan.pools import Pools
 from datapipes.plan.spans import edges_of
 
 _MOST_READERS = 16384
-_WINDOWS_HELD = 3
+_WINDOWS_HELD = 2
+_SAMPLE_ROWS = 4096
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -47,35 +46,37 @@ def run(args: argparse.Namespace) -> Result:
         raise UsageError("--plot draws a column's lengths. Name the column with --bucket.")
     if args.plot:
         plot.library()  # before the long work
-    pipe = pipe_of(args).chunk_shuffle()
+    parsed = pipe_of(args)
+    pipe = parsed.chunk_shuffle()
     if args.bucket is not None:
         pipe = pipe.bucket_by_length(args.bucket, batch_size=leg.batch_size)
         leg = replace(leg, batch_size=1)  # the plan deals whole batches
-    dataset, job, source = dataset_of(pipe._recipe()), EpochSpec(0, (leg,), 0), source_of(pipe)
+    dataset, index = IndexedDataset(pipe._recipe()), source_of(pipe).index()
     dataset.prepare()
-    dataset.advise(job)
-    plan, index = dataset.plan(job), source.index()
-    rows, pools = int(index.sizes.rows.sum()), dataset.buckets.pools if isinstance(dataset, Bucketed) else None
+    spec, batcher = EpochSpec(0, (leg,), 0, dataset.notes(None)), dataset.batcher
+    dataset.advise(spec)
+    plan, rows = batcher.plan(spec), int(index.sizes.rows.sum())
     read, held = _reading(plan, index.sizes)
-    blocks, chunks = first_blocks(source, 1)
-    growth = sum(map(chunk_bytes, chunks)) / max(int(index.sizes.nbytes[blocks].sum()), 1)
+    first = np.flatnonzero(index.sizes.rows)[0]
+    sample = parsed.rows_at(range(min(index.sizes.rows[first], _SAMPLE_ROWS)))
+    growth = chunk_bytes(sample) / len(sample) * index.sizes.rows[first] / max(int(index.sizes.nbytes[first]), 1)
     facts: dict[str, Any] = {
         "files": len(index.files),
         "rows": rows,
         "steps": plan.steps,
-        "last_batches": _last_batches(plan, rows) if pools is None else _last_bucket_batches(plan, pools),
+        "last_batches": _last_batches(plan, rows) if args.bucket is None else _last_bucket_batches(plan),
         "read_amplification": read / max(int(index.sizes.nbytes.sum()), 1),
         "memory_per_reader": round(held * growth),
         "memory_per_rank": round(held * growth) * leg.workers,
         "by_file": _by_file(index, leg.ranks, args.batch_size),
     }
     text = _text(facts)
-    if isinstance(dataset, Bucketed):
-        stats = stats_of(dataset.buckets)
+    if isinstance(batcher, BucketBatcher):
+        stats = stats_of(batcher)
         facts["buckets"] = asdict(stats)
         text += f"\n\n{replace(stats, columns=tuple(map(shown, stats.columns)))}"
         if args.plot:
-            ((lengths, counts),) = Survey(source, dataset.recipe.feeds[0].steps).histograms
+            ((lengths, counts),) = batcher.buckets.histograms
             plot.draw(args.plot, lengths, counts, stats)
     return Result(facts, text)
 
@@ -83,19 +84,16 @@ def run(args: argparse.Namespace) -> Result:
 def _last_batches(plan: EpochPlan, rows: int) -> list[list[int]]:
     """[steps, ranks] the rows in the batches of the last two steps."""
     leg = plan.leg
-    tail = batch_sizes(rows, leg.ranks, leg.batch_size, leg.uneven).tail
-    return np.append(np.full(2 * leg.ranks, leg.batch_size), tail).reshape(-1, leg.ranks)[-2:][-plan.steps :].tolist()
+    last = batch_sizes(rows, leg.ranks, leg.batch_size, leg.uneven).last
+    return np.append(np.full(2 * leg.ranks, leg.batch_size), last).reshape(-1, leg.ranks)[-2:][-plan.steps :].tolist()
 
 
-def _last_bucket_batches(plan: EpochPlan, pools: Pools) -> list[list[int]]:
+def _last_bucket_batches(plan: EpochPlan) -> list[list[int]]:
     """The same with buckets. Sizes depend on how many rows a bucket has, not on which, so nothing is read."""
-    counts_of = dict(zip(pools.blocks[pools.edges[:-1]].tolist(), pools.counts, strict=True))  # by first block
 
     def size(step: int, rank: int) -> int:
-        sizes: list[int] = []
-        for visit in list(plan.visits(rank, step % plan.leg.workers))[-2:]:
-            counts = counts_of[int(visit.reads[0][1][0])]
-            sizes += np.diff(visit.pick(np.repeat(np.arange(len(counts)), counts)).ends, prepend=0).tolist()
+        visits = list(plan.visits(rank, step % plan.leg.workers))[-2:]
+        sizes = [size for visit in visits for size in np.diff(visit.ends, prepend=0).tolist()]
         return sizes[-1 - (plan.steps - 1 - step) // plan.leg.workers]
 
     return [[size(step, rank) for rank in range(plan.leg.ranks)] for step in range(plan.steps)[-2:]]

@@ -11,17 +11,13 @@ import os
 import runpy
 import sys
 from collections.abc import Callable
-from contextlib import closing
 from typing import Any
 
-import numpy as np
-
-from datapipes.chunk import Chunk
 from datapipes.cli.output import UsageError
 from datapipes.errors import listed
 from datapipes.files.remote.storage import Storage, is_url
 from datapipes.formats.registry import ENTRIES
-from datapipes.index.source import Source, SourceReader
+from datapipes.index.source import Source
 from datapipes.pipes.open_store import open_store
 from datapipes.pipes.shard_files import shard_files
 from datapipes.store.folder import MANIFEST
@@ -94,15 +90,7 @@ def pipe_of(args: argparse.Namespace) -> Any:
 
 
 def source_of(pipe: Any) -> Source:
-    return pipe._recipe().feeds[0].source
-
-
-def first_blocks(source: Source, rows: int) -> tuple[np.ndarray, list[Chunk]]:
-    """The fewest leading blocks that hold so many rows, and their chunks."""
-    counts = source.index().sizes.rows
-    blocks = np.flatnonzero(np.cumsum(counts) - counts < rows)
-    with closing(SourceReader(source, 0)) as reader:
-        return blocks, [chunk for _, chunk in reader.pieces(blocks)]
+    return pipe._recipe().inputs[0].source
 
 
 def _is_store(path: str, storage: Storage) -> bool:

@@ -2,11 +2,8 @@
 
 from __future__ import annotations
 
-import math
-from collections import deque
-from collections.abc import Generator
-from contextlib import closing
-from dataclasses import dataclass
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any
 
@@ -14,74 +11,61 @@ import numpy as np
 import pyarrow as pa
 import torch
 
+from datapipes.chunk.columns import describe
 from datapipes.chunk.convert import Column, is_bytes, is_text
-from datapipes.chunk.ragged import Ragged, allocate
-from datapipes.threads import ahead
+from datapipes.chunk.ragged import Ragged
 
 Batch = dict[str, Any]
-_GROUPS_AHEAD = 4
+Spans = list[tuple[int, int]]  # each batch's first row and the row after its last
 
 
-@dataclass(frozen=True)
-class Padded:
-    """Padded batches, one after the other."""
+class GroupColumn(ABC):
+    """One entry of all the batches in a group."""
 
-    values: np.ndarray  # [sum of rows * width, *tail], possibly narrower than dtype
-    widths: list[int]  # [batches]
-    dtype: np.dtype
+    @abstractmethod
+    def split(self, spans: Spans) -> list[Any]:
+        """Its value in each batch. Make each tensor from its own NumPy slice, or a pickle takes the whole group."""
+
+    @abstractmethod
+    def describe(self) -> str:
+        """What the batches hold, for messages."""
 
 
 @dataclass(frozen=True)
 class BatchGroup:
     edges: list[int]  # [batches + 1] in rows
-    columns: dict[str, Column | Padded]
+    columns: dict[str, GroupColumn]
 
-    def batches(self) -> list[Batch]:
+    def split(self) -> list[Batch]:
         spans = list(pairwise(self.edges))
-        values = [_split(column, spans) for column in self.columns.values()]
+        values = [column.split(spans) for column in self.columns.values()]
         return [dict(zip(self.columns, batch, strict=False)) for batch in zip(*values, strict=True)]
 
 
-def read_ahead(lists: Generator[list[Any], None, None]) -> Generator[list[Any], None, None]:
-    """Make lists of batches on a thread, which also frees them once the user is past them.
+class ByRow(GroupColumn):
+    """A column as it is: a tensor for numbers and arrays of one shape, and otherwise a list."""
 
-    Freeing a tensor lets go of the GIL, so the training loop would wait for it again after each one.
-    """
+    def __init__(self, column: Column) -> None:
+        if isinstance(column, np.ndarray):
+            column = np.require(column, requirements=["C", "W"])
+        elif isinstance(column, Ragged):
+            column = replace(column, values=np.require(column.values, requirements=["C", "W"]))
+        else:
+            column = pa.concat_arrays([column])  # the pickle of a slice would hold all of its parent
+        self._column = column
 
-    def held() -> Generator[list[Any], None, None]:
-        recent: deque[list[Any]] = deque(maxlen=_GROUPS_AHEAD + 2)
-        with closing(lists):
-            for batches in lists:
-                recent.append(batches)
-                yield batches
+    def split(self, spans: Spans) -> list[Any]:
+        column, tensor = self._column, torch.from_numpy
+        if isinstance(column, np.ndarray) and column.dtype != object:
+            return [tensor(column[start:stop]) for start, stop in spans]
+        if isinstance(column, np.ndarray):
+            rows = column.tolist()
+        elif isinstance(column, Ragged):
+            rows = [*map(tensor, column)] if column.missing is None else [r if r is None else tensor(r) for r in column]
+        else:
+            quick = is_text(column.type) or is_bytes(column.type)
+            rows = column.to_numpy(zero_copy_only=False).tolist() if quick else column.to_pylist()
+        return [rows[start:stop] for start, stop in spans]
 
-    return ahead(held(), _GROUPS_AHEAD)
-
-
-def _split(column: Column | Padded, spans: list[tuple[int, int]]) -> list[Any]:
-    # Each tensor is made from its own NumPy slice: a slice of a tensor would drag the whole group into a pickle.
-    tensor = torch.from_numpy
-    if isinstance(column, Padded):
-        return _split_padded(column, spans)
-    if isinstance(column, np.ndarray) and column.dtype != object:
-        return [tensor(column[start:stop]) for start, stop in spans]
-    if isinstance(column, Ragged):
-        rows = [*map(tensor, column)] if column.missing is None else [r if r is None else tensor(r) for r in column]
-    elif isinstance(column, pa.Array):
-        quick = is_text(column.type) or is_bytes(column.type)
-        rows = column.to_numpy(zero_copy_only=False).tolist() if quick else column.to_pylist()
-    else:
-        rows = column.tolist()
-    return [rows[start:stop] for start, stop in spans]
-
-
-def _split_padded(column: Padded, spans: list[tuple[int, int]]) -> list[torch.Tensor]:
-    values, tail = column.values, column.values.shape[1:]
-    if values.dtype != column.dtype:
-        values = allocate(values.shape, column.dtype)
-        np.copyto(values, column.values, casting="unsafe")
-    tensors, position, item_bytes = [], 0, values.itemsize * math.prod(tail)
-    for (start, stop), width in zip(spans, column.widths, strict=True):
-        tensors.append(torch.from_numpy(np.ndarray((stop - start, width, *tail), values.dtype, values, position)))
-        position += (stop - start) * width * item_bytes
-    return tensors
+    def describe(self) -> str:
+        return "lists of tensors" if isinstance(self._column, Ragged) else describe(self._column)

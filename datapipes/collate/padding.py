@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from datapipes.chunk.ragged import Ragged
+from datapipes.chunk.ragged import Ragged, items_of
 from datapipes.chunk.stretches import INLINE_BYTES, MOST_BUFFER_BYTES, VIEW, joined, views_of
 
 
@@ -33,8 +33,6 @@ class Padder:
                 views_of(data, len(self._buffers), part.offsets[:-1] * self._item_bytes, lengths[-1] * self._item_bytes)
             )
         self._views, self.lengths = np.concatenate(views), np.concatenate(lengths)
-        items = sum(len(part.values) for part in parts)
-        self.row_bytes = 2 * items // len(self.lengths) * self._item_bytes * self.dtype.itemsize // narrow.itemsize
 
     def pad(self, rows: np.ndarray, padding: np.ndarray) -> np.ndarray:
         """The rows, each followed by its number of padding items."""
@@ -43,7 +41,7 @@ class Padder:
             self._padding = np.full(most // self._padding.itemsize, self._padding[0])
         views = np.empty((len(rows), 2), VIEW)
         views[:, 0], views[:, 1] = self._views.take(rows), views_of(self._padding.view(np.uint8), 0, sizes * 0, sizes)
-        return joined(views.reshape(-1), [pa.py_buffer(self._padding), *self._buffers], self._like)
+        return items_of(joined(views.reshape(-1), [pa.py_buffer(self._padding), *self._buffers]), self._like)
 
 
 def _small_enough(parts: Sequence[Ragged], item_bytes: int) -> Iterator[Ragged]:

@@ -14,6 +14,8 @@ _FEWEST_RUNS_PER_WINDOW = 4
 
 
 def warn_of_runs(index: Index, shuffle: Shuffle, lanes: int) -> None:
+    if not index.sizes.joined.any():
+        return
     if index.sizes.nbytes.sum() <= min(SHARED_BYTES, shuffle.window_bytes):  # read in a moment, whatever the factor
         return
     costs, found = run_costs(index.sizes, shuffle, lanes), []

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from datapipes.dataset.bucketing import Buckets
+from datapipes.dataset.bucket_batcher import BucketBatcher
+from datapipes.dataset.dataset import EpochSpec
 from datapipes.errors import table
 
 
@@ -23,7 +24,8 @@ class Bucket:
 class BucketStats:
     """Printable. Padding is counted to each bucket's maximum lengths: pad_to="batch" pads at most that much.
 
-    Rows and steps are those before `uneven` makes the ranks even.
+    Rows and steps are those before `uneven` makes the ranks even. For a mixture they are those of its sources, each
+    taken once. Lengths and tokens are floats where a measured column holds fractions.
     """
 
     columns: tuple[str, ...]
@@ -37,27 +39,33 @@ class BucketStats:
 
     def __repr__(self) -> str:
         lines = [
-            [*(f"{low}-{top}" for low, top in own.ranges), own.rows, own.batch_size, own.steps, own.padding]
+            [
+                *(f"{_shown(low, '')}-{_shown(high, '')}" for low, high in own.ranges),
+                *(own.rows, own.batch_size, own.steps, _shown(own.padding)),
+            ]
             for own in self.buckets
         ]
         return (
             f"{table([*self.columns, 'rows', 'batch size', 'steps', 'padding'], lines)}\n"
             f"{self.rows:,} rows in {self.steps:,} steps over all ranks, {self.dropped_rows:,} rows dropped\n"
-            f"{self.real_tokens:,} real tokens, "
-            f"{self.padding:,} of padding to the buckets' maximum lengths ({self.padding_rate:.1%})"
+            f"{_shown(self.real_tokens)} real tokens, "
+            f"{_shown(self.padding)} of padding to the buckets' maximum lengths ({self.padding_rate:.1%})"
         )
 
 
-def stats_of(buckets: Buckets) -> BucketStats:
-    census, sizes = buckets.census, buckets.batch_sizes()
-    steps = buckets.pools.batches(np.array(sizes)).sum(axis=0).tolist()
+def _shown(length: float, separator: str = ",") -> str:
+    return f"{round(length, 3):{separator}}"
+
+
+def stats_of(batcher: BucketBatcher) -> BucketStats:
+    census, sizes = batcher.buckets.census, batcher.batch_sizes()
+    steps = batcher.pools(EpochSpec(0, ()), batcher.mixture.source_rows()).batches(np.array(sizes)).sum(axis=0).tolist()
     padding = (census.rows * census.max_lengths.sum(axis=0) - census.tokens).tolist()
     ranges = [
         tuple(zip(*pair, strict=True))
         for pair in zip(census.lows.T.tolist(), census.max_lengths.T.tolist(), strict=True)
     ]
     each = tuple(Bucket(*own) for own in zip(ranges, census.rows.tolist(), sizes, steps, padding, strict=True))
-    real, rate = int(census.tokens.sum()), sum(padding) / max(int(census.tokens.sum()) + sum(padding), 1)
-    return BucketStats(
-        buckets.settings.columns, each, int(census.rows.sum()), buckets.dropped, sum(steps), real, sum(padding), rate
-    )
+    real = census.tokens.sum().item()
+    rate, dropped = sum(padding) / (real + sum(padding) or 1), batcher.buckets.dropped
+    return BucketStats(batcher.columns, each, int(census.rows.sum()), dropped, sum(steps), real, sum(padding), rate)

@@ -1,47 +1,84 @@
-"""Read a recipe with no sink: every row, as chunks."""
+"""A pipe with no sink: every row, as chunks."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
+from itertools import pairwise
 
 import numpy as np
 
-from datapipes.chunk.chunk import Chunk, chunk_bytes, concat_chunks, take_chunk
-from datapipes.dataset.choice import dataset_of
+from datapipes.chunk.chunk import Chunk, chunk_bytes, concat_chunks, ids_of, slice_chunks, take_chunk, with_ids
+from datapipes.chunk.widening import Widener
+from datapipes.dataset import version_1
+from datapipes.dataset.chunking import CHUNK_BYTES
 from datapipes.dataset.dataset import EpochSpec
+from datapipes.dataset.file_rows import FileRows
+from datapipes.dataset.in_order import JOINED_BYTES, cut_pieces, joined, load_pieces, take_from, transformed
+from datapipes.dataset.indexed import IndexedDataset
 from datapipes.dataset.recipe import Recipe
-from datapipes.dataset.transforms import apply_transforms
-from datapipes.index.source import PIECE_BYTES, SourceReader
+from datapipes.dataset.rows import Reader
+from datapipes.dataset.stage import StreamPass
+from datapipes.dataset.transforms import MapContext, Transform, Transforms
+from datapipes.dataset.wrapping import Input
 from datapipes.plan.dealing import Leg
 from datapipes.plan.hashing import Use, key, permutation
-from datapipes.ranks.topology import reading_threads
 
 
-def read_chunks(recipe: Recipe, epoch: int, seed: int | None = None) -> Generator[Chunk, None, None]:
-    """`seed` is the pipe's, where a later stage has set it."""
-    if seed is not None and not recipe.shuffle.on:
-        recipe = replace(recipe, shuffle=replace(recipe.shuffle, seed=seed))
-    if recipe.shuffle.on or recipe.bucketing or recipe.mixture:
-        dataset = dataset_of(recipe)
-        dataset.settle(1, {})
-        dataset.prepare()
-        with closing(dataset.windows(EpochSpec(epoch, (Leg(1, 1, 1, "exact"),), 0), 0, reading_threads(0))) as windows:
-            for window in windows:
-                chunk, picks = concat_chunks(window.chunks), window.picks
-                if recipe.bucketing:
-                    yield from (take_chunk(chunk, rows) for rows in np.split(picks.rows, picks.ends[:-1]))
-                else:
-                    yield from _picked(chunk, picks.rows)
+def read_chunks(recipe: Recipe, this_pass: StreamPass, threads: int) -> Generator[Chunk, None, None]:
+    if this_pass.seed is not None and not recipe.shuffle.on:  # a later stage has the pipe's seed
+        recipe = replace(recipe, shuffle=replace(recipe.shuffle, seed=this_pass.seed))
+    context = MapContext(recipe.shuffle.seed, this_pass.epoch)
+    if recipe.shuffle.on or recipe.batching or recipe.mix:
+        chunks = _planned(recipe, this_pass, threads)
+    else:
+        chunks = _in_file_order(recipe.inputs[0], context, this_pass.version, threads)
+    with closing(chunks):
+        for chunk in chunks:
+            yield with_ids(chunk, ids_of(chunk), key(context.seed, Use.MAPS, context.epoch))
+
+
+def _planned(recipe: Recipe, this_pass: StreamPass, threads: int) -> Generator[Chunk, None, None]:
+    """As one lane would get them. With buckets, each batch is a chunk."""
+    dataset = IndexedDataset(recipe)
+    dataset.find_batch_sizes(1, {})
+    dataset.prepare()
+    spec = EpochSpec(this_pass.epoch, (Leg(1, 1, 1, "exact"),), 0, dataset.notes(None), this_pass.version)
+    if recipe.batching:
+        with closing(dataset.batches(spec, 0, threads)) as lane:
+            for batches in lane:
+                yield from (concat_chunks(slice_chunks(batches.chunks, *rows)) for rows in pairwise(batches.edges))
         return
-    (feed,) = recipe.feeds
-    blocks = np.arange(len(feed.source.index().sizes.rows))
-    with closing(SourceReader(feed.source, reading_threads(0))) as reader, closing(reader.pieces(blocks)) as pieces:
-        for number, (_, chunk) in enumerate(pieces):
-            chunk = apply_transforms(feed.steps, chunk, key(recipe.shuffle.seed, Use.MAPS, epoch, number)).chunk
-            if len(chunk):
-                yield chunk
+    widener = Widener(dataset.mixture.sample)
+    with closing(dataset.windows(spec, 0, threads)) as windows:
+        for window in windows:
+            mapped = (taken.chunk for taken in window.mapped())
+            if spec.version == 1:
+                yield from version_1.chunks_of_window(map(widener.widen, mapped), window.picked.picks)
+            else:
+                yield from joined(mapped, widener, CHUNK_BYTES // 2)
+
+
+def _in_file_order(input: Input, context: MapContext, version: int, threads: int) -> Generator[Chunk, None, None]:
+    rows, widener = FileRows(input.source), Widener()
+    sizes = rows.sizes(context.epoch)
+    cut = (version_1.cut_pieces if version == 1 else cut_pieces)(sizes, np.arange(len(sizes.rows)))
+    with closing(Reader(input.source, threads, context)) as reader, closing(load_pieces(rows, cut, reader)) as pieces:
+        for piece in pieces:
+            chunks = transformed(piece.take, piece.rows, input.split(), reader.context)
+            yield from joined(chunks, widener, _most_bytes(version))
+
+
+def transform_chunks(chunks: Iterable[Chunk], transform: Transform, this_pass: StreamPass) -> Iterator[Chunk]:
+    """A map or a filter on a stream."""
+    chain, widener = Transforms.split([transform], this_pass.place), Widener()
+    context = MapContext(this_pass.seed or 0, this_pass.epoch)
+    for chunk in chunks:
+        take = take_from(partial(take_chunk, chunk))
+        yield from joined(transformed(take, len(chunk), chain, context), widener, _most_bytes(this_pass.version))
 
 
 def shuffle_chunks(chunks: Iterable[Chunk], window_bytes: int, seed: int) -> Iterator[Chunk]:
@@ -52,11 +89,12 @@ def shuffle_chunks(chunks: Iterable[Chunk], window_bytes: int, seed: int) -> Ite
         while nbytes < window_bytes and (chunk := next(chunks, None)) is not None:
             held.append(chunk)
             nbytes += chunk_bytes(chunk)
-        joined, held = concat_chunks(held), []
-        yield from _picked(joined, permutation(len(joined), key(seed, window)))
+        whole, held = concat_chunks(held), []
+        rows = permutation(len(whole), key(seed, window))
+        size = max(len(whole) * CHUNK_BYTES // max(chunk_bytes(whole), 1), 1)
+        yield from (take_chunk(whole, rows[start : start + size]) for start in range(0, len(rows), size))
 
 
-def _picked(chunk: Chunk, rows: np.ndarray) -> Iterator[Chunk]:
-    step = max(len(chunk) * PIECE_BYTES // max(chunk_bytes(chunk), 1), 1)
-    for start in range(0, len(rows), step):
-        yield take_chunk(chunk, rows[start : start + step])
+def _most_bytes(version: int) -> float:
+    """Of the chunks that are joined again after their maps. Version 1 never split one."""
+    return math.inf if version == 1 else JOINED_BYTES

@@ -1,27 +1,34 @@
-"""What a reader needs to know about the epoch that it is to read."""
+"""What the engine needs of the rows before a sink."""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Generator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
-from datapipes.collate.group import BatchGroup
+from datapipes.collate.collator import Batches
 from datapipes.plan.dealing import Leg
+
+STATE_VERSION = 2
+Notes = Mapping[str, Any]  # plain data that an epoch keeps from its start, and its state with it
 
 
 @dataclass(frozen=True)
 class EpochSpec:
+    """What a lane needs to know about the epoch that it is to read."""
+
     epoch: int
     legs: tuple[Leg, ...]  # the last one runs now, from its `steps` on
-    rank: int
-    sizes: tuple[int, ...] = ()  # the batch size of each bucket
-    long_runs: tuple[int, ...] | None = None  # the sources that are shuffled in long runs; by default the remote ones
+    rank: int = 0
+    notes: Notes = field(default_factory=dict)
+    version: int = STATE_VERSION  # of the state that the epoch goes on from, whose order it keeps
 
 
 class Dataset(ABC):
-    """The rows before a sink: an indexed data set, or a stream."""
+    """An indexed data set, or a stream."""
+
+    indexed: bool  # if not, third-party stages run in it, which may rely on their thread or on global random state
 
     @abstractmethod
     def listing(self) -> list[tuple[str, int]]:
@@ -29,26 +36,37 @@ class Dataset(ABC):
 
     @abstractmethod
     def prepare(self) -> None:
-        """Do the one-off work, and raise whatever can be known before the first step."""
+        """Do the one-off work, and raise whatever can be known before the first step. The rest needs this first."""
 
     @abstractmethod
     def identity(self) -> dict[str, Any]:
         """The data and the settings that decide the order of rows, as plain data."""
 
     @abstractmethod
-    def steps(self, job: EpochSpec) -> int | None:
-        """The steps of the job's last leg, if they can be known."""
+    def steps(self, spec: EpochSpec) -> int | None:
+        """The steps of the last leg, if they can be known."""
 
     @abstractmethod
-    def groups(self, job: EpochSpec, worker: int, pad_value: Any, threads: int) -> Generator[BatchGroup, None, None]:
-        """One worker's batches."""
+    def batches(self, spec: EpochSpec, worker: int, threads: int) -> Generator[Batches, None, None]:
+        """One lane's batches."""
 
-    def settle(self, ranks: int, notes: Mapping[str, Any]) -> None:  # noqa: B027
-        """Find the batch sizes, where that takes all ranks. `notes` come from a saved state."""
+    def steps_vary(self) -> bool:
+        """Whether epochs may differ in their number of steps."""
+        return False
 
-    def adopt(self, notes: Mapping[str, Any]) -> None:  # noqa: B027
+    def find_batch_sizes(self, ranks: int, saved: Notes) -> None:  # noqa: B027
+        """Before `prepare`, and on all ranks, where that takes a probe."""
+
+    def adopt(self, saved: Notes) -> None:  # noqa: B027
         """Take over what a saved state knows, so that it need not be found again."""
 
-    def notes(self, resumed: Mapping[str, Any] | None) -> dict[str, Any]:
-        """What a state must keep for an epoch. `resumed` holds the notes that it began with, if it has begun."""
+    def notes(self, resumed: Notes | None) -> dict[str, Any]:
+        """The notes of an epoch. `resumed` holds those that it began with, if it has begun."""
         return {}
+
+    def settings(self, spec: EpochSpec) -> dict[str, Any]:
+        """What ranks must agree on besides the identity, by its name in messages."""
+        return {}
+
+    def advise(self, spec: EpochSpec) -> None:  # noqa: B027
+        """Warn of what makes this epoch slow."""

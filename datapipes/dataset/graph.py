@@ -10,10 +10,21 @@ from torch.utils.data import IterDataPipe
 from torch.utils.data.graph import traverse_dps
 from torch.utils.data.graph_settings import get_all_graph_pipes
 
+from datapipes.dataset.stage import OwnStage
+
 
 def all_stages(pipe: Any) -> list[Any]:
     """The pipe and every stage before it, in an order that is the same in every process."""
     return get_all_graph_pipes(traverse_dps(pipe))
+
+
+def own_stages(pipe: Any) -> list[OwnStage]:
+    return [stage for stage in all_stages(pipe) if isinstance(stage, OwnStage)]
+
+
+def has_batcher(pipe: Any) -> bool:
+    """Also where a third-party stage follows it."""
+    return any((recipe := stage._recipe()) and recipe.batching for stage in own_stages(pipe))
 
 
 def inputs_of(stage: Any) -> list[Any]:
@@ -23,8 +34,8 @@ def inputs_of(stage: Any) -> list[Any]:
 
 def stage_name(stage: Any) -> str:
     """The functional name of a stage where it has one. The states of streams hash these names."""
-    if fixed := getattr(type(stage), "_state_name", None):
-        return fixed
+    if isinstance(stage, OwnStage) and stage._state_name:
+        return stage._state_name
     for name, function in IterDataPipe.functions.items():
         if getattr(function, "args", (None,))[0] is type(stage):
             return name

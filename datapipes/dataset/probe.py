@@ -30,26 +30,28 @@ class Probe:
     def has_answered(self) -> bool:
         return bool(self._known)
 
-    def knows(self, tops: np.ndarray) -> bool:
-        return cache.digest(tops) in self._known
+    def knows(self, max_lengths: np.ndarray) -> bool:
+        return cache.digest(max_lengths) in self._known
 
-    def answers(self, tops: np.ndarray) -> list[int]:
-        """The settled answers for the buckets with these [columns, buckets] tops."""
-        return self._known[cache.digest(tops)]
+    def answers(self, max_lengths: np.ndarray) -> list[int]:
+        """The agreed answers for the buckets with these [columns, buckets] max_lengths."""
+        return self._known[cache.digest(max_lengths)]
 
-    def settle(self, tops: np.ndarray, answers: list[int]) -> None:
-        self._known[cache.digest(tops)] = answers
+    def keep(self, max_lengths: np.ndarray, answers: list[int]) -> None:
+        self._known[cache.digest(max_lengths)] = answers
         if self.key is not None:
-            cache.write(self._entry(tops), "", cache.pack(answers))
+            cache.write(self._entry(max_lengths), "", cache.pack(answers))
 
-    def ask(self, tops: np.ndarray) -> list[int]:
-        """This process's own answers, or those of an earlier run with the same key."""
-        if self.key is not None and (kept := cache.read(self._entry(tops), "")) is not None:
+    def ask(self, max_lengths: np.ndarray) -> list[int]:
+        """This process's own answers, unless it has agreed ones, or those of an earlier run with the same key."""
+        if self.knows(max_lengths):
+            return self.answers(max_lengths)
+        if self.key is not None and (kept := cache.read(self._entry(max_lengths), "")) is not None:
             return cache.unpack(kept)
         if self._function is None:
             raise RuntimeError("A probe does not travel to another process. Build the pipe in the process that trains.")
         answers: list[int] = []
-        for lengths in np.maximum(tops, 1).T.tolist():
+        for lengths in np.where(max_lengths > 0, max_lengths, 1).T.tolist():
             answer: Any = self._function(*lengths)
             answer = answer.item() if getattr(answer, "ndim", None) == 0 else answer
             answer = int(answer) if isinstance(answer, float) and answer.is_integer() else answer
@@ -62,8 +64,8 @@ class Probe:
             answers.append(int(answer))
         return answers
 
-    def _entry(self, tops: np.ndarray) -> str:
-        return cache.digest("probe", self.key, tops)
+    def _entry(self, max_lengths: np.ndarray) -> str:
+        return cache.digest("probe", self.key, max_lengths)
 
 
 def _find(token: str, key: str | None, known: dict[str, list[int]]) -> Probe:

@@ -1,4 +1,4 @@
-"""A sink after any datapipe: every reader walks the whole stream, and keeps its share."""
+"""A sink after any datapipe: every lane walks the whole stream, and keeps its share."""
 
 from __future__ import annotations
 
@@ -10,11 +10,12 @@ from typing import Any
 import numpy as np
 from torch.utils.data import IterDataPipe
 
-from datapipes.chunk.chunk import Chunk, chunk_from_rows, slice_chunk
-from datapipes.collate.group import BatchGroup
-from datapipes.collate.padded import PadCollator
-from datapipes.dataset.dataset import Dataset, EpochSpec
-from datapipes.dataset.graph import all_stages, inputs_of, stage_name
+from datapipes.chunk.chunk import Chunk, chunk_from_rows, concat_chunks, slice_chunk, take_chunk, with_ids
+from datapipes.chunk.row_ids import RowIds
+from datapipes.collate.collator import Batches
+from datapipes.dataset.dataset import STATE_VERSION, Dataset, EpochSpec
+from datapipes.dataset.graph import all_stages, inputs_of, own_stages, stage_name
+from datapipes.dataset.stage import OwnStage, StreamPass, gives_paths, recipe_of
 from datapipes.errors import DataError, warn
 from datapipes.files.cache import digest
 from datapipes.plan.dealing import Leg, batch_sizes
@@ -33,8 +34,23 @@ def as_chunks(items: Iterable[Any], rows_per_chunk: int = ROWS_PER_CHUNK) -> Ite
             yield chunk_from_rows(rows)
 
 
+def numbered(chunks: Iterable[Chunk]) -> Iterator[Chunk]:
+    """Number the rows as they come."""
+    first = 0
+    for chunk in chunks:
+        yield with_ids(chunk, RowIds(np.arange(first, first + len(chunk))))
+        first += len(chunk)
+
+
+def chunks_from(pipe: IterDataPipe[Any]) -> Iterator[Chunk]:
+    """For one of our stages. A third-party stage may join or repeat pipes, so its rows get new numbers."""
+    return as_chunks(pipe) if isinstance(pipe, OwnStage) else numbered(as_chunks(pipe))
+
+
 class Stream(Dataset):
     """The `Dataset` without an index."""
+
+    indexed = False
 
     def __init__(self, pipe: IterDataPipe[Any]) -> None:
         self._pipe = pipe
@@ -54,29 +70,30 @@ class Stream(Dataset):
                     "Sharding twice would lose rows: remove it."
                 )
         for stage in stages:
-            hidden = any(source._is_indexed() for source in _ours(inputs_of(stage)))
-            if hidden and not _ours([stage]):
+            hidden = any(gives_paths(source) or recipe_of(source) for source in inputs_of(stage))
+            if hidden and not isinstance(stage, OwnStage):
                 warn(
                     f"The stage {stage_name(stage)} hides the index from distribute_even, so every worker reads all "
                     "the data, there is no len(), and a resume replays the epoch. Use vectorized_map, "
                     "vectorized_filter or chunk_shuffle in its place, or move it after distribute_even."
                 )
                 break
-        shuffle = next((stage._shuffle for stage in _ours(stages) if hasattr(stage, "_shuffle")), Shuffle())
-        sources = [stage._source.index().fingerprint for stage in _ours(stages) if getattr(stage, "_source", None)]
+        ours = own_stages(self._pipe)
+        shuffle = next((stage._shuffle for stage in ours if stage._shuffle), Shuffle())
+        sources = [stage._source.index().fingerprint for stage in ours if stage._source]
         self._identity = {"stages": key(*"/".join(map(stage_name, stages)).encode()) >> 32, "seed": shuffle.seed}
         self._identity |= {"contents": digest(sources) if sources else "", "window_bytes": shuffle.window_bytes}
 
     def identity(self) -> dict[str, Any]:
         return dict(self._identity)
 
-    def steps(self, job: EpochSpec) -> None:
+    def steps(self, spec: EpochSpec) -> None:
         return None
 
-    def groups(self, job: EpochSpec, worker: int, pad_value: Any, threads: int) -> Generator[BatchGroup, None, None]:
-        self.begin(job.epoch)
-        *earlier, leg = job.legs
-        rows = _Rows(as_chunks(self._pipe))
+    def batches(self, spec: EpochSpec, worker: int, threads: int) -> Generator[Batches, None, None]:
+        self.begin(spec.epoch, spec.version)
+        *earlier, leg = spec.legs
+        rows = _Buffer(as_chunks(self._pipe))
         if not rows.fill(1):
             raise DataError(f"There are no rows at all in {self._pipe!r}. Check its source and its filters.")
         for done in earlier:
@@ -84,7 +101,7 @@ class Stream(Dataset):
         steps = _step_sizes(rows, leg)
         _replay(rows, steps, leg.steps)
         for step, sizes in enumerate(steps, leg.steps):
-            before, count = sum(sizes[: job.rank]), sizes[job.rank]
+            before, count = sum(sizes[: spec.rank]), sizes[spec.rank]
             if step % leg.workers != worker:
                 rows.take(sum(sizes))
                 continue
@@ -93,25 +110,20 @@ class Stream(Dataset):
             rows.take(sum(sizes) - before - count)
             size = leg.batch_size if leg.uneven == "pad" else count
             chunks = own + spare if count < size else own
-            picks = np.arange(size) % sum(map(len, chunks))
-            real = np.arange(size) < count if leg.uneven == "pad" else None
-            yield PadCollator(chunks, pad_value).group(picks, np.array([0, size]), real, {})
+            chunk = take_chunk(concat_chunks(chunks), np.arange(size) % sum(map(len, chunks)))  # a copy, in any case
+            yield Batches([chunk], np.array([0, size]), np.arange(size) < count if leg.uneven == "pad" else None)
 
-    def begin(self, epoch: int) -> None:
+    def begin(self, epoch: int, version: int = STATE_VERSION) -> None:
         """Loaders give each worker its own seeds, under which a shuffler would repeat some rows and lose others."""
         seed = self._identity.get("seed", 0)
-        for number, stage in enumerate(all_stages(self._pipe)):
-            if _ours([stage]):
-                stage._begin(seed, epoch, number)
+        for place, stage in enumerate(all_stages(self._pipe)):
+            if isinstance(stage, OwnStage):
+                stage._next_pass = StreamPass(seed, epoch, place, version)
             elif hasattr(stage, "set_seed"):
-                stage.set_seed(key(seed, Use.STAGES, epoch, number) >> 1)
+                stage.set_seed(key(seed, Use.STAGES, epoch, place) >> 1)
 
 
-def _ours(stages: list[Any]) -> list[Any]:
-    return [stage for stage in stages if hasattr(type(stage), "_recipe")]
-
-
-def _replay(rows: _Rows, steps: Iterator[list[int]], count: int) -> None:
+def _replay(rows: _Buffer, steps: Iterator[list[int]], count: int) -> None:
     for step in range(count):
         if (sizes := next(steps, None)) is None:
             raise DataError(
@@ -121,18 +133,18 @@ def _replay(rows: _Rows, steps: Iterator[list[int]], count: int) -> None:
         rows.take(sum(sizes))
 
 
-def _step_sizes(rows: _Rows, leg: Leg) -> Iterator[list[int]]:
+def _step_sizes(rows: _Buffer, leg: Leg) -> Iterator[list[int]]:
     """The rows of each rank's batch, step by step. The caller takes them before it asks again."""
     full = [leg.batch_size] * leg.ranks
     while rows.fill(2 * sum(full) + 1):  # only the last two steps can be short
         yield full
     sizes = batch_sizes(rows.count, leg.ranks, leg.batch_size, leg.uneven)
-    tail = sizes.tail.reshape(-1, leg.ranks).tolist()
-    yield from repeat(full, sizes.steps - len(tail))
-    yield from tail
+    last = sizes.last.reshape(-1, leg.ranks).tolist()
+    yield from repeat(full, sizes.steps - len(last))
+    yield from last
 
 
-class _Rows:
+class _Buffer:
     """The rows of a stream that have been read and not yet taken."""
 
     def __init__(self, chunks: Iterator[Chunk]) -> None:

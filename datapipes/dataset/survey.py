@@ -1,185 +1,213 @@
-"""Cached skips the mapped rows, which keep a small summary of each block."""
+"""The cached pass that finds which rows filters keep, how many items they have, and how long they are.
+
+It writes facts by row to this machine's cache. Ranks send each other only a few numbers for each block, from which they
+plan. One that lacks the facts of a block computes them again when it reads that block.
+"""
 
 from __future__ import annotations
 
+import zlib
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
 from contextlib import closing
+from dataclasses import dataclass
 from functools import partial
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
-from datapipes.dataset.transforms import Applied, Transform, apply_transforms
+from datapipes.chunk.memory import row_weights
+from datapipes.dataset.chunking import in_chunks
+from datapipes.dataset.explode import Explode
+from datapipes.dataset.facts import FactFile, Facts, counts_of
+from datapipes.dataset.in_order import Piece, cut_pieces, load_pieces
+from datapipes.dataset.rows import Reader, Rows
+from datapipes.dataset.transforms import Applied, MapContext, Transforms
 from datapipes.errors import DataError, listed
 from datapipes.files import cache
 from datapipes.functions.fingerprint import fingerprint
-from datapipes.index.build import format_key
-from datapipes.index.source import Source, SourceReader
-from datapipes.plan.buckets import Census, cells_of
-from datapipes.plan.hashing import Use, key
+from datapipes.plan.buckets import rounded_up, summed_histograms
+from datapipes.plan.order import cut_at_runs
 from datapipes.plan.spans import edges_of
 from datapipes.ranks.sharing import Task, share
 from datapipes.threads import cores
 
 TASK_BYTES = 64 << 20
 RECHECK_BYTES = 32 << 20
+_EPOCH = -1  # no epoch draws as the survey does, so facts that depend on chance are noticed in the first one
+_HISTOGRAM_BITS, _WEIGHT_BITS = 12, 4
 _rebuilds: Counter[str] = Counter()
-_Pieces = Iterator[tuple[np.ndarray, Applied]]
+_Advance = Callable[[int], None]
 
 
-def rows_key(source: Source, steps: Sequence[Transform]) -> str:
-    """Changes with the files, the way they are parsed, and the steps."""
-    index = source.index()
-    paths = [file.path for file in index.files] if source.origin or "path" in index.columns else None
-    return cache.digest(
-        format_key(source.format), index.fingerprint, index.blocks, index.columns, paths, fingerprint(steps)
-    )
+@dataclass(frozen=True)
+class SurveySettings:
+    seed: int = 0  # this and the number matter only to maps with same_each_epoch
+    source_number: int = 0
+    rebuild: bool = False
+
+
+@dataclass(frozen=True)
+class _Found:
+    """What the transforms make of some blocks."""
+
+    blocks: np.ndarray
+    facts: Facts
+    nbytes: np.ndarray  # [blocks] of exploded rows
+    histograms: list[np.ndarray]
 
 
 class Survey:
-    """Of a source's rows after `steps`. The first pass runs at once."""
+    """Of the rows of `inner` after `transforms`. It runs at once."""
 
-    def __init__(self, source: Source, steps: Sequence[Transform], rebuild: bool = False) -> None:
-        self._source, self._steps, self._rebuild = source, steps, rebuild
-        index = self._index = source.index()
-        self._key = rows_key(source, steps)
-        _rebuilds[self._key] += rebuild
-        self._entries: list[str] = []
-        results = self._pass("rows", self._count)
-        self.kept = np.concatenate([result["kept"] for result in results])  # [blocks]
-        self.marks = np.concatenate([result["marks"] for result in results])  # [blocks] which rows, in which cells
+    def __init__(self, inner: Rows, transforms: Transforms, settings: SurveySettings) -> None:
+        self.transforms, self._inner, self._settings = transforms, inner, settings
+        self._sizes = inner.sizes(0)
+        self._key = cache.digest(inner.cache_key(), fingerprint(transforms), settings.seed, settings.source_number)
+        self._file = FactFile(self._key, transforms, self._sizes.rows)
+        self._entries = [self._key]  # in the cache
+        _rebuilds[self._key] += settings.rebuild
+        summaries = self._share("facts", self._summarize, cut_at_runs(self._sizes, TASK_BYTES))
+        # For each block: the rows that it gives, their bytes after `explode`, and two hashes of its facts.
+        self.rows, self.nbytes, self.hashes, self.checksums = np.concatenate([s["blocks"] for s in summaries], axis=1)
         # For each measured column, [2, n]: its distinct lengths, and their rows.
-        self.histograms = [_summed(each) for each in zip(*(r["lengths"] for r in results if r["lengths"]), strict=True)]
-        self._tokens = np.concatenate([result["tokens"] for result in results])  # [blocks]
-        if not rebuild:
+        self.histograms = _summed([summary["histograms"] for summary in summaries])
+        self.whole_lengths = all(summary["whole"] for summary in summaries)
+        if not settings.rebuild:
             self._recheck_emptied()
-        if not self.kept.any():
+        if not self.rows.any():
             self.discard()
-            raise DataError(
-                f"vectorized_filter keeps none of the {index.sizes.rows.sum():,} rows in "
-                f"{listed((file.path for file in index.files), 3)}. Its function returns true for the rows that stay."
-            )
+            raise self._no_rows()
 
-    def sort(self, edges: Sequence[np.ndarray]) -> tuple[Census, Iterator[np.ndarray], np.ndarray]:
-        """The second pass. Gives the cells, their rows as [blocks, cells] in stretches, and each block's widest row."""
-        results = self._pass(cache.digest(edges), partial(self._sort, edges))
-        self.marks = np.concatenate([result["marks"] for result in results])
-        census = Census.joined([Census(**result["census"]) for result in results])
-        return census, (result["counts"] for result in results), np.concatenate([r["widest"] for r in results])
+    def facts(self, blocks: np.ndarray, reader: Reader) -> Facts:
+        """`reader` is the lane's. The facts of the blocks that this machine lacks are computed, and kept."""
+        data = self._file.read(blocks, self.checksums)
+        if len(lacking := np.setdiff1d(blocks, list(data))):
+            own_reader = reader.second(self._settings.seed, _EPOCH, self._settings.source_number)
+            data |= self._compute_again(lacking, own_reader)
+        return self._file.decode(blocks, [data[block] for block in blocks.tolist()])
 
-    def check(self, blocks: np.ndarray, applied: Applied, cells: np.ndarray | None = None) -> None:
-        kept, marks = self._summary(blocks, applied, cells)
-        wrong = (kept != self.kept[blocks]) | (marks != self.marks[blocks])
-        if wrong.any():
-            raise self.outdated(blocks[wrong])
+    def over_facts(self, name: str, summarize: Callable[[Iterable[Facts]], Any]) -> list[Any]:
+        """A further cached pass, which reads no data. Returns a summary for each stretch of blocks, in order."""
+
+        def work(blocks: np.ndarray, advance: _Advance) -> Any:
+            with closing(self.reader()) as reader:
+                return summarize(self.facts(piece, reader) for piece in cut_pieces(self._sizes, blocks))
+
+        # A rank starts with the tasks whose facts it has, which leaves the others to those who have theirs.
+        tasks = cut_at_runs(self._sizes, TASK_BYTES)
+        turns = sorted(tasks, key=lambda task: not self._file.read(np.array([task[0], task[-1]]), self.checksums))
+        summaries = dict(zip(turns, self._share(name, work, turns), strict=True))
+        return [summaries[task] for task in tasks]
+
+    def reader(self) -> Reader:
+        context = MapContext(self._settings.seed, _EPOCH)
+        return Reader(self._inner.source, min(cores() - 1, 4), context, self._settings.source_number)
 
     def discard(self) -> None:
         """Before an error, since the user's cure may be one that the fingerprint does not see."""
         for name in self._entries:
             cache.remove(name)
 
-    def outdated(self, blocks: np.ndarray) -> DataError:
+    def outdated(self, row_number: int) -> DataError:
         """Also discards the survey."""
         self.discard()
-        file = self._index.files[int(self._index.file_numbers(blocks)[0])]
+        path = self._inner.source.index().path_of_row(row_number)
         return DataError(
-            f"{file.path}: the maps and filters now give other rows or lengths than when they were surveyed. Masks and "
+            f"{path}: the maps and filters now give other rows or lengths than when they were surveyed. Masks and "
             "lengths must depend on the row alone: not on chance, on other rows, or on a file that changes. If you "
             "changed one on purpose, build the pipe again: the old survey has been discarded."
         )
 
+    def _share(self, name: str, work: Callable[[np.ndarray, _Advance], Any], tasks: Sequence[range]) -> list[Any]:
+        def packed(blocks: range, advance: _Advance) -> bytes:
+            return cache.pack(work(np.arange(blocks.start, blocks.stop), advance))
+
+        shared = []
+        for blocks in tasks:
+            entry = cache.digest(self._key, name, blocks.start, blocks.stop)
+            among_ranks = partial(str, f"{entry}-{_rebuilds[self._key]}")  # they keep results from before a rebuild
+            nbytes = int(self._sizes.nbytes[blocks.start : blocks.stop].sum())
+            shared.append(Task(entry, "", among_ranks, partial(packed, blocks), nbytes))
+            self._entries.append(entry)
+            if self._settings.rebuild:
+                cache.remove(entry)
+        return [cache.unpack(result) for result in share(shared, "Surveying", 0)]
+
+    def _summarize(self, blocks: np.ndarray, advance: _Advance) -> dict[str, Any]:
+        by_block, histograms, whole = [], [], True
+        with closing(self.reader()) as reader, closing(self._compute(blocks, reader)) as pieces:
+            for found in pieces:
+                facts, data = found.facts, self._file.encode(found.facts)
+                self._file.write(found.blocks, data)
+                checksums = np.array(list(map(zlib.crc32, data)))
+                by_block.append(np.array([facts.by_block(facts.counts), found.nbytes, facts.hashes(), checksums]))
+                histograms.append(found.histograms)
+                whole &= not (facts.lengths % 1).any()
+                advance(int(self._sizes.nbytes[found.blocks].sum()))
+        return {"blocks": np.concatenate(by_block, axis=1), "histograms": _summed(histograms), "whole": whole}
+
+    def _compute(self, blocks: np.ndarray, reader: Reader) -> Generator[_Found, None, None]:
+        with closing(load_pieces(self._inner, cut_pieces(self._sizes, blocks), reader)) as pieces:
+            for piece in pieces:
+                yield self._find(piece, reader.context)
+
+    def _find(self, piece: Piece, context: MapContext) -> _Found:
+        def apply(rows: np.ndarray) -> Applied:
+            return self.transforms.apply(piece.take(rows), context)
+
+        columns = self.transforms.measured_columns
+        counts, weights = np.zeros((2, piece.rows), np.int64)
+        lengths, numeric = [np.zeros((columns, 0))], np.zeros(columns, bool)
+        for rows, applied in in_chunks(apply, piece.rows):
+            counts[rows] = counts_of(applied, len(rows))
+            if applied.lengths is not None:
+                lengths.append(applied.lengths.values)
+                numeric |= applied.lengths.numeric
+            if (items := applied.items) is not None:
+                weights[rows[applied.rows]] = row_weights(items.others)
+                np.add.at(weights, rows[applied.rows[items.parents]], row_weights(items.items))
+        facts = Facts(self._sizes.rows[piece.blocks], counts, np.concatenate(lengths, axis=1))
+        # Nearly every duration is distinct, and the search for the buckets' edges costs time for each distinct length.
+        coarse = np.where(numeric[:, None], rounded_up(facts.lengths, _HISTOGRAM_BITS), facts.lengths)
+        histograms = [np.array(np.unique(own, return_counts=True)) for own in coarse]
+        return _Found(
+            piece.blocks, facts, rounded_up(facts.by_block(weights), _WEIGHT_BITS).astype(np.int64), histograms
+        )
+
+    def _compute_again(self, blocks: np.ndarray, reader: Reader) -> dict[int, bytes]:
+        computed: dict[int, bytes] = {}
+        with closing(self._compute(blocks, reader)) as pieces:
+            for found in pieces:
+                data = self._file.encode(found.facts)
+                if (wrong := np.array(list(map(zlib.crc32, data))) != self.checksums[found.blocks]).any():
+                    raise self.outdated(self._inner.first_row_number(found.blocks[wrong][0]))
+                self._file.write(found.blocks, data)
+                computed |= zip(found.blocks.tolist(), data, strict=True)
+        return computed
+
     def _recheck_emptied(self) -> None:
-        """No epoch reads a block that kept no row, so none would notice that it keeps some now. Many are sampled."""
-        sizes = self._index.sizes
+        """No epoch reads a block that gives no row, so none would notice that it gives some now. Many are sampled."""
+        sizes = self._sizes
         before = edges_of(sizes.nbytes)[:-1]
         lead_in = before - np.maximum.accumulate(np.where(sizes.joined, 0, before))  # read to get to a block in a run
-        blocks = np.flatnonzero((self.kept == 0) & (sizes.rows > 0) & (lead_in < RECHECK_BYTES))
+        blocks = np.flatnonzero((self.rows == 0) & (sizes.rows > 0) & (lead_in < RECHECK_BYTES))
         if sizes.nbytes[blocks].sum() > RECHECK_BYTES:
             blocks = blocks[~sizes.joined[blocks]]
             blocks = blocks[:: int(sizes.nbytes[blocks].sum()) // RECHECK_BYTES + 1]
-        if not len(blocks):
-            return
-        with closing(self._pieces(blocks, lambda _: None)) as pieces:
-            for own, applied in pieces:
-                self.check(own, applied)
+        if len(blocks):
+            with closing(self.reader()) as reader:
+                self._compute_again(blocks, reader)
 
-    def _pass(self, name: str, summarize: Callable[[_Pieces], Any]) -> list[Any]:
-        """Tasks end where runs do."""
-        sizes = self._index.sizes
-        before, runs = edges_of(sizes.nbytes), np.flatnonzero(~sizes.joined)
-        starts = runs[np.flatnonzero(np.diff(before[runs] // TASK_BYTES, prepend=-1))].tolist()
-
-        def work(start: int, stop: int, advance: Callable[[int], None]) -> bytes:
-            with closing(self._pieces(np.arange(start, stop), advance)) as pieces:
-                return cache.pack(summarize(pieces))
-
-        tasks = []
-        for start, stop in pairwise([*starts, len(sizes.rows)]):
-            entry = cache.digest(self._key, name, start, stop)
-            shared = partial(str, f"{entry}-{_rebuilds[self._key]}")  # the store keeps results from before a rebuild
-            tasks.append(Task(entry, "", shared, partial(work, start, stop), int(before[stop] - before[start])))
-            self._entries.append(entry)
-            if self._rebuild:
-                cache.remove(entry)
-        return [cache.unpack(result) for result in share(tasks, "Surveying", 0)]
-
-    def _pieces(self, blocks: np.ndarray, advance: Callable[[int], None]) -> Any:
-        with (
-            closing(SourceReader(self._source, min(cores() - 1, 4))) as reader,
-            closing(reader.pieces(blocks)) as pieces,
-        ):
-            for own, chunk in pieces:
-                yield own, apply_transforms(self._steps, chunk, key(Use.SURVEY, own[0]))
-                advance(int(self._index.sizes.nbytes[own].sum()))
-
-    def _count(self, pieces: _Pieces) -> dict[str, Any]:
-        summaries, histograms = [], []
-        for blocks, applied in pieces:
-            kept, marks = self._summary(blocks, applied, None)
-            summaries.append((kept, marks, _tokens_of(kept, applied)))
-            if applied.lengths is not None:
-                histograms.append([np.array(np.unique(own, return_counts=True)) for own in applied.lengths])
-        kept, marks, tokens = map(np.concatenate, zip(*summaries, strict=True))
-        lengths = [_summed(each) for each in zip(*histograms, strict=True)]
-        return {"kept": kept, "marks": marks, "tokens": tokens, "lengths": lengths}
-
-    def _sort(self, edges: Sequence[np.ndarray], pieces: _Pieces) -> dict[str, Any]:
-        width, parts, censuses = int(np.prod([len(each) for each in edges])), [], []
-        for blocks, applied in pieces:
-            lengths = np.zeros((len(edges), 0), np.int64) if applied.lengths is None else applied.lengths
-            cells = cells_of(edges, lengths)
-            kept, marks = self._summary(blocks, applied, cells)
-            wrong = (kept != self.kept[blocks]) | (_tokens_of(kept, applied) != self._tokens[blocks])
-            if wrong.any():
-                raise self.outdated(blocks[wrong])
-            block, widest = np.repeat(np.arange(len(blocks)), kept), np.zeros(len(blocks), np.int64)
-            np.maximum.at(widest, block, lengths.sum(axis=0))
-            counts = np.bincount(block * width + cells, minlength=len(blocks) * width).reshape(-1, width)
-            parts.append((marks, counts.astype(np.min_scalar_type(counts.max())), widest))
-            censuses.append(Census.of_rows(lengths).grouped(cells, width))
-        marks, counts, widest = map(np.concatenate, zip(*parts, strict=True))
-        return {"marks": marks, "counts": counts, "widest": widest, "census": vars(Census.joined(censuses))}
-
-    def _summary(self, blocks: np.ndarray, applied: Applied, cells: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
-        """For each block, how many rows stay, and a hash of which ones they are and of their cells."""
-        edges = edges_of(self._index.sizes.rows[blocks])
-        rows = np.arange(edges[-1]) if applied.rows is None else applied.rows
-        firsts = np.searchsorted(rows, edges)
-        kept = np.diff(firsts)
-        mixed = ((rows - np.repeat(edges[:-1] - 1, kept) << 16) + (0 if cells is None else cells)) * 0x2545F4914F6CDD1D
-        return kept, np.diff(edges_of((mixed ^ mixed >> 31) * mixed)[firsts])
+    def _no_rows(self) -> DataError:
+        rows = f"{self._sizes.rows.sum():,} rows in {listed((file.path for file in self._inner.source.files()), 3)}"
+        if isinstance(last := self.transforms.each[-1], Explode):
+            return DataError(f"{last} finds no item in the {rows}. Check its columns, and the filters before it.")
+        return DataError(
+            f"vectorized_filter keeps none of the {rows}. Its function returns true for the rows that stay."
+        )
 
 
-def _tokens_of(kept: np.ndarray, applied: Applied) -> np.ndarray:
-    """The measured lengths of each block's rows, summed."""
-    if applied.lengths is None:
-        return np.zeros(len(kept), np.int64)
-    return np.diff(edges_of(applied.lengths.sum(axis=0))[edges_of(kept)])
-
-
-def _summed(histograms: Sequence[np.ndarray]) -> np.ndarray:
-    lengths, counts = np.concatenate(histograms, axis=1)
-    distinct, which = np.unique(lengths, return_inverse=True)
-    return np.array([distinct, np.bincount(which, counts, len(distinct))], np.int64)
+def _summed(parts: Sequence[Sequence[np.ndarray]]) -> list[np.ndarray]:
+    """Each part has a histogram for each column."""
+    return [summed_histograms(own) for own in zip(*parts, strict=True)]

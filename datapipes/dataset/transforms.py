@@ -1,24 +1,44 @@
-"""The user's maps and filters, applied to chunks."""
+"""The user's maps and filters, and what else works on the rows of one source."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from datapipes.chunk.chunk import Chunk, chunk_of, column_of, columns_of, own_columns, take_chunk
+from datapipes.chunk.chunk import (
+    Chunk,
+    chunk_of,
+    column_of,
+    columns_of,
+    ids_of,
+    own_columns,
+    take_chunk,
+    with_ids,
+)
 from datapipes.chunk.convert import as_column
+from datapipes.chunk.memory import estimated_bytes
+from datapipes.dataset.explode import Explode, Items
+from datapipes.dataset.measure import Lengths, Measure
+from datapipes.errors import BadRowError, DataError, add_note
 from datapipes.functions.portable import Portable
-from datapipes.plan.hashing import key
+from datapipes.index.index import Index
+from datapipes.plan.hashing import Use, key
 
 
 @dataclass(frozen=True)
 class Map:
     function: Portable
     drop: tuple[str, ...] = ()
+    same_each_epoch: bool = field(default=False, kw_only=True)
+
+    def __str__(self) -> str:
+        return f"vectorized_map({self.function.name})"
 
     def apply(self, chunk: Chunk) -> Chunk:
         name, result = self.function.name, self.function(chunk)
@@ -47,6 +67,9 @@ class Map:
 class Filter:
     function: Portable
 
+    def __str__(self) -> str:
+        return f"vectorized_filter({self.function.name})"
+
     def kept(self, chunk: Chunk) -> np.ndarray:
         """The numbers of the rows that stay."""
         result = self.function(chunk)
@@ -62,48 +85,102 @@ class Filter:
         return np.flatnonzero(mask)
 
 
+Transform = Map | Filter | Measure | Explode
+
+
 @dataclass(frozen=True)
-class Measure:
-    """Where `bucket_by_length` takes the lengths."""
+class MapContext:
+    """Where transforms run: what their seeds come from, and what their errors name."""
 
-    columns: tuple[str, ...]
-
-    def lengths(self, chunk: Chunk) -> np.ndarray:
-        return np.array([chunk.lengths(name) for name in self.columns])
-
-    def check_kept(self, chunk: Chunk, lengths: np.ndarray) -> None:
-        for name, before in zip(self.columns, lengths, strict=True):
-            if name in chunk and (chunk.lengths(name) > before).any():
-                raise ValueError(f"A map after bucket_by_length makes {name!r} longer. Put the map before it.")
+    seed: int = 0
+    epoch: int = 0
+    index: Index | None = None  # a stream has none
+    turn: threading.Lock = field(default_factory=threading.Lock)  # a lane's functions never run side by side
 
 
-Transform = Map | Filter | Measure
-
-
-class Applied(NamedTuple):
+class Taken(NamedTuple):
     chunk: Chunk
-    rows: np.ndarray | None  # their numbers before the steps, if a filter took any out
-    lengths: np.ndarray | None  # [columns, rows], if rows reached a `Measure`
+    peak_bytes: int  # the most that its rows took on their way through the maps so far
+
+    @staticmethod
+    def of(chunk: Chunk) -> Taken:
+        return Taken(chunk, estimated_bytes(chunk))
 
 
-def apply_transforms(steps: Sequence[Transform], chunk: Chunk, seed: int) -> Applied:
-    rows = lengths = measure = None
-    for number, step in enumerate(steps):
-        if not len(chunk):
-            break
-        chunk = chunk_of(columns_of(chunk), len(chunk), key(seed, number))
-        if isinstance(step, Measure):
-            measure, lengths = step, step.lengths(chunk)
-        elif isinstance(step, Map):
-            chunk = step.apply(chunk)
-            if measure is not None and lengths is not None:
-                measure.check_kept(chunk, lengths)
-        elif len(kept := step.kept(chunk)) < len(chunk):
-            chunk, rows = take_chunk(chunk, kept), kept if rows is None else rows[kept]
-            lengths = None if lengths is None else lengths[:, kept]
-    return Applied(chunk, rows, lengths)
+@dataclass
+class Applied:
+    """What transforms made of a chunk."""
+
+    chunk: Chunk
+    rows: np.ndarray  # each row's place in the given chunk
+    peak_bytes: int  # the most that the rows took on the way
+    lengths: Lengths | None = None  # if rows reached a `Measure`
+    items: Items | None = None  # if rows reached an `Explode`
 
 
-def surveyed(steps: Sequence[Transform]) -> int:
-    """How many of the first steps decide which rows there are, and their buckets."""
-    return max((number + 1 for number, step in enumerate(steps) if not isinstance(step, Map)), default=0)
+@dataclass(frozen=True)
+class Transforms:
+    """Transforms that follow one another. Only the last may be an `Explode`."""
+
+    each: tuple[Transform, ...]
+    first_place: int = 0  # the maps and filters before these
+
+    @staticmethod
+    def split(transforms: Sequence[Transform], first_place: int = 0) -> list[Transforms]:
+        """A chain, cut after each `Explode`. The last part has none, and may be empty."""
+        for stop, transform in enumerate(transforms, 1):
+            if isinstance(transform, Explode):
+                head = Transforms(tuple(transforms[:stop]), first_place)
+                return [head, *Transforms.split(transforms[stop:], first_place + stop - 1)]
+        return [Transforms(tuple(transforms), first_place)]
+
+    @property
+    def measured_columns(self) -> int:
+        return sum(len(each.columns) for each in self.each if isinstance(each, Measure))
+
+    def deciding(self) -> Transforms:
+        """The first ones, which decide what rows there are and how long they count as."""
+        stop = max((stop for stop, each in enumerate(self.each, 1) if not isinstance(each, Map)), default=0)
+        return Transforms(self.each[:stop], self.first_place)
+
+    def apply(self, taken: Taken, context: MapContext) -> Applied:
+        applied, place = Applied(taken.chunk, np.arange(len(taken.chunk)), taken.peak_bytes), self.first_place
+        for transform in self.each:
+            if not len(applied.chunk):
+                break
+            epoch = 0 if isinstance(transform, Map) and transform.same_each_epoch else context.epoch
+            given = with_ids(applied.chunk, ids_of(applied.chunk), key(context.seed, Use.MAPS, epoch, place))
+            with context.turn, _naming_rows(transform, given, context.index):
+                _apply(transform, given, applied)
+            place += isinstance(transform, Map | Filter)
+        return applied
+
+
+def _apply(transform: Transform, chunk: Chunk, applied: Applied) -> None:
+    if isinstance(transform, Map):
+        applied.chunk = with_ids(transform.apply(chunk), ids_of(chunk))
+        applied.peak_bytes = max(applied.peak_bytes, estimated_bytes(applied.chunk))
+        if applied.lengths is not None:
+            applied.lengths.check_no_longer(applied.chunk)
+    elif isinstance(transform, Filter):
+        kept, applied.chunk = transform.kept(chunk), chunk
+        if len(kept) < len(chunk):
+            applied.chunk, applied.rows = take_chunk(chunk, kept), applied.rows[kept]
+            applied.lengths = applied.lengths and applied.lengths.take(kept)
+    elif isinstance(transform, Measure):
+        applied.lengths = transform.lengths(chunk)
+    else:
+        applied.items = transform.items(chunk)
+
+
+@contextmanager
+def _naming_rows(transform: Transform, chunk: Chunk, index: Index | None) -> Iterator[None]:
+    try:
+        yield
+    except BadRowError as error:
+        assert index is not None  # the transforms that raise it need one
+        raise DataError(f"{index.describe_rows(chunk.row_numbers[[error.row]])}: {error}") from None
+    except Exception as error:
+        origin = "a stream" if index is None else index.describe_rows(chunk.row_numbers)
+        add_note(error, f"In {transform}, on {len(chunk):,} row{'s' * (len(chunk) > 1)} from {origin}.")
+        raise

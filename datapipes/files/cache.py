@@ -70,7 +70,7 @@ def unpack(data: bytes | memoryview) -> Any:
 def read(name: str, condition: str) -> bytes | None:
     """An entry, if it was written under the same `condition`."""
     try:
-        data = _path(name).read_bytes()
+        data = path_of(name).read_bytes()
     except OSError:
         return None
     return data[16:] if data[:16] == _seal(data[16:], condition) else None
@@ -78,7 +78,7 @@ def read(name: str, condition: str) -> bytes | None:
 
 def write(name: str, condition: str, data: bytes) -> None:
     try:
-        write_atomically(_path(name), _seal(data, condition) + data)
+        write_atomically(path_of(name), _seal(data, condition) + data)
     except OSError as error:
         warn(
             f"The cache folder {folder().parent} cannot be written ({error.strerror}), so every run indexes the files "
@@ -88,7 +88,7 @@ def write(name: str, condition: str, data: bytes) -> None:
 
 def remove(name: str) -> None:
     with suppress(OSError):
-        _path(name).unlink()
+        path_of(name).unlink()
 
 
 def write_atomically(path: Path, data: bytes) -> None:
@@ -104,10 +104,10 @@ def write_atomically(path: Path, data: bytes) -> None:
 @contextmanager
 def locked(name: str, wait: bool = True) -> Iterator[bool]:
     """Keep other processes off an entry. Yields False if one has it and `wait` is off."""
-    lock = filelock.FileLock(f"{_path(name)}.lock")
+    lock = filelock.FileLock(f"{path_of(name)}.lock")
     free = True
     try:
-        _path(name).parent.mkdir(parents=True, exist_ok=True)
+        path_of(name).parent.mkdir(parents=True, exist_ok=True)
         lock.acquire(blocking=wait, poll_interval=0.01)
     except filelock.Timeout:
         free = False
@@ -119,7 +119,7 @@ def locked(name: str, wait: bool = True) -> Iterator[bool]:
         lock.release()
 
 
-def _path(name: str) -> Path:
+def path_of(name: str) -> Path:
     return folder() / f"{name[:2]}/{name}"
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -104,6 +105,21 @@ class Format(ABC):
         chunk = self.decode(parts, fetched, columns)
         check_count(len(chunk), sum(part.rows for part in parts))
         return chunk if rows is None else take_chunk(chunk, rows)
+
+
+class ColumnFormat(Format):
+    """A format whose scan looks only at the columns asked for. The others weigh nothing, and make no row bad."""
+
+    _columns: list[str] | None = None
+
+    def for_columns(self, columns: Sequence[str] | None) -> Format:
+        limited = copy.copy(self)
+        limited._columns = self._in_scan_order(columns) if columns else None
+        return limited
+
+    def _in_scan_order(self, columns: Sequence[str]) -> list[str]:
+        """Sorted, so that the same columns in another order find the same scans in the cache."""
+        return sorted(columns)
 
 
 class UnlikeIndexError(Exception):

@@ -10,12 +10,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from datapipes.chunk.chunk import Chunk, chunk_of
-from datapipes.chunk.ragged import bytes_of, offsets_of
+from datapipes.chunk.ragged import bytes_of
 from datapipes.files.file import File
 from datapipes.formats.base import Part, Scan, Schema, match_columns
 from datapipes.formats.lines import LineFormat, join_lines
 from datapipes.formats.marks import as_text, line_ends
 from datapipes.formats.scanner import NOT_UTF8, Piece, Scanner
+from datapipes.plan.spans import edges_of
 
 _COLUMNS = ("id", "description", "sequence")
 _FASTQ = 'the line starts with "@", as in FASTQ, which this parser does not read. Convert it, as with `seqtk seq -A`'
@@ -84,7 +85,7 @@ class _Lines:
 
     def sequences(self) -> pa.Array:
         values, offsets = bytes_of(self.text.filter(self.body))
-        joined = as_text(values, np.append(offsets[offsets_of(self.body)[:-1][self.header]], len(values)))
+        joined = as_text(values, np.append(offsets[edges_of(self.body)[:-1][self.header]], len(values)))
         if values.min(initial=255) <= ord(" "):
             joined = pc.replace_substring(pc.replace_substring(joined, " ", ""), "\t", "")
         return joined

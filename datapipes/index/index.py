@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
+from datapipes.errors import listed
 from datapipes.files.cache import digest
 from datapipes.files.file import File
 from datapipes.formats.base import JOINED, NBYTES, ROWS, START, STOP, Part, Scan, Schema
@@ -17,6 +17,7 @@ from datapipes.plan.order import Sizes
 from datapipes.plan.spans import edges_of, ranges
 
 LONG_RUN_BYTES = 1 << 20
+_NAMED_FILES, _NAMED_ROWS = 8, 8
 _NONE = np.zeros(0, np.int64)
 
 
@@ -63,7 +64,7 @@ class Index:
         return Sizes(self.blocks[ROWS], self.blocks[NBYTES], self.blocks[JOINED].astype(bool))
 
     @cached_property
-    def _row_edges(self) -> np.ndarray:
+    def row_edges(self) -> np.ndarray:
         return edges_of(self.blocks[ROWS])
 
     @cached_property
@@ -104,11 +105,29 @@ class Index:
             for n, start, stop, rows, *run in zip(*(fact.tolist() for fact in facts), strict=True)
         ]
 
-    def origins(self, blocks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """For each row of the blocks: its file's number, and its number in that file, bad rows counted."""
-        numbers, counts = self.file_numbers(blocks), self.blocks[ROWS, blocks]
-        rows = ranges(self._row_edges[blocks] - self._row_edges[self.file_edges[numbers]], counts)
-        for number, (start, stop) in zip(numbers, pairwise(edges_of(counts)), strict=True) if self.skipped else ():
-            skipped = self.skipped.get(str(number), _NONE)
-            rows[start:stop] += np.searchsorted(skipped - np.arange(len(skipped)), rows[start:stop], "right")
-        return np.repeat(numbers, counts), rows
+    def row_numbers(self, blocks: np.ndarray) -> np.ndarray:
+        """The number in the source of each row of the blocks."""
+        return ranges(self.row_edges[blocks], self.blocks[ROWS, blocks])
+
+    def origins(self, row_numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """For each row: its file's number, and its number in that file, bad rows counted."""
+        firsts = self.row_edges[self.file_edges]
+        files = np.searchsorted(firsts, row_numbers, "right") - 1
+        rows = row_numbers - firsts[files]
+        for file in np.unique(files) if self.skipped else ():
+            skipped, own = self.skipped.get(str(file), _NONE), files == file
+            rows[own] += np.searchsorted(skipped - np.arange(len(skipped)), rows[own], "right")
+        return files, rows
+
+    def path_of_row(self, row_number: int) -> str:
+        return self.files[int(self.origins(np.array([row_number]))[0][0])].path
+
+    def describe_rows(self, row_numbers: np.ndarray) -> str:
+        """For messages, as in "a.csv, rows 3, 8; b.csv, row 0"."""
+        files, rows = self.origins(np.unique(row_numbers))
+        distinct, places = np.unique(files), []
+        for file in distinct[:_NAMED_FILES]:
+            own = rows[files == file]
+            places.append(f"{self.files[file].path}, row{'s' * (len(own) > 1)} {listed(own, _NAMED_ROWS)}")
+        more = [f"and {len(distinct) - _NAMED_FILES:,} more files"] if len(distinct) > _NAMED_FILES else []
+        return "; ".join(places + more)

@@ -9,6 +9,7 @@ from typing import Any
 from torch.utils.data import IterDataPipe
 
 from datapipes.dataset.graph import all_stages, fed_by, inputs_of, stage_name
+from datapipes.loader.engine import Engine
 from datapipes.loader.sink import Sink
 
 _NOT_ONE_TO_ONE = {"batch", "unbatch", "filter", "shuffle", "header", "cycle", "repeat", "flatmap", "sharding_filter"}
@@ -16,7 +17,9 @@ _NOT_ONE_TO_ONE = {"batch", "unbatch", "filter", "shuffle", "header", "cycle", "
 
 @dataclass(frozen=True)
 class AfterSink:
-    sink: Sink
+    """A pipe as a loader runs it: the engine of its sink, and the stages that follow."""
+
+    engine: Engine
     in_worker: list[Any]  # first to last
     in_main: list[Any]  # from the first stage that cannot run in a worker, such as pin_memory
 
@@ -33,7 +36,7 @@ def split_pipe(pipe: Any) -> AfterSink:
         pipe = sources[0]
     local = [number for number, stage in enumerate(stages) if not _runs_in_worker(stage)]
     split = min(local, default=len(stages))
-    return AfterSink(pipe, stages[:split], stages[split:])
+    return AfterSink(pipe._engine, stages[:split], stages[split:])
 
 
 def through(stages: list[Any], lists: Iterable[list[Any]]) -> Generator[Any, None, None]:

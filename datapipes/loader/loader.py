@@ -1,4 +1,4 @@
-"""The engine behind `dp.Loader` and `dp.ReadingService`."""
+"""`dp.Loader`: the engine's adapter with workers of our own, and a state."""
 
 from __future__ import annotations
 
@@ -12,13 +12,12 @@ from typing import Any
 
 from torch.utils.data import IterDataPipe
 
-from datapipes.collate.group import read_ahead
 from datapipes.dataset.dataset import EpochSpec
-from datapipes.dataset.stream import Stream
 from datapipes.errors import whole_number
 from datapipes.loader.after_sink import split_pipe, through
 from datapipes.loader.pinning import pinner
 from datapipes.loader.position import Position
+from datapipes.loader.read_ahead import read_ahead
 from datapipes.loader.workers import Workers
 
 
@@ -49,37 +48,37 @@ class Loader:
         multiprocessing_context: Any = None,
     ) -> None:
         self._after_sink = split_pipe(pipe)
+        self._engine = self._after_sink.engine
         self._workers = whole_number("num_workers", num_workers, 0)
         self._pin_memory, self._context = pin_memory, multiprocessing_context
         self._running: Workers | None = None
         self._iteration: Callable[[], Generator[Any, None, None] | None] = _no_iteration
-        self._times_asked = 0
-        self._bookmark = Position()
+        self._position = Position()
 
     def __len__(self) -> int:
-        """The steps of a whole epoch, which are the same on every rank."""
-        return len(self._after_sink.sink)
+        """The steps of a whole epoch, which are the same on every rank: of the running one, or else of the next."""
+        return self._engine.steps(self._position, self._engine.ranks())
 
     def set_epoch(self, epoch: int) -> None:
         """Make `epoch` the next one. With the epoch of a restored state, the position in it is kept."""
-        self._times_asked = self._after_sink.sink._times_asked
-        self._bookmark.set_epoch(epoch)
+        self._position.overrule(self._engine.request)
+        self._position.set_epoch(epoch)
 
     @property
     def sampler(self) -> SimpleNamespace:
         """For Lightning, which loads no loader state at an epoch's end and tells only `sampler.set_epoch` the epoch."""
-        return SimpleNamespace(set_epoch=self._bookmark.start_at)
+        return SimpleNamespace(set_epoch=self._position.start_at)
 
     def state_dict(self) -> dict[str, Any]:
         """The position after the last batch that was taken: small, plain data that is the same on every rank."""
-        self._follow_pipe()
-        self._bookmark.data = self._bookmark.data or self._after_sink.sink._prepared().identity()
-        return self._bookmark.state()
+        self._position.follow(self._engine.request)
+        self._position.data = self._position.data or self._engine.prepared().identity()
+        return self._position.state()
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Let the next loop go on from a state. Ranks, workers, batch size and `uneven` may differ from then."""
-        self._bookmark.load(state, self._after_sink.sink._prepared())
-        self._times_asked = self._after_sink.sink._times_asked
+        self._position.load(state, self._engine.prepared())
+        self._position.overrule(self._engine.request)
         if (iteration := self._iteration()) is not None and getgeneratorstate(iteration) == GEN_SUSPENDED:
             self._end_iteration()
 
@@ -114,38 +113,29 @@ class Loader:
             self._running.close()
             self._running = None
 
-    def _follow_pipe(self) -> None:
-        """`set_epoch` may be called on the pipe as well."""
-        if self._after_sink.sink._times_asked != self._times_asked:
-            self.set_epoch(self._after_sink.sink._asked_epoch)
-
     def _iterate(self) -> Generator[Any, None, None]:
-        self._follow_pipe()
-        sink, bookmark, ranks = self._after_sink.sink, self._bookmark, self._after_sink.sink._ranks()
-        spec, steps = sink._start(
-            ranks, lambda: bookmark.next_job(sink._fresh_job(0, ranks, self._workers), sink._supply()), bookmark.notes
-        )
+        spec, steps = self._engine.start(self._position, self._engine.ranks(), self._workers)
         try:
             with closing(self._item_lists(spec)) as lists:
-                count = yield from bookmark.count(spec, steps, lists)
+                count = yield from self._position.count(self._position.begin(spec, steps), lists)
         except Exception:
             self._iteration = _no_iteration
             self._stop_workers()
             raise
         if not count and any(leg.steps for leg in spec.legs):  # only a stream finds that out so late
-            bookmark.pass_over(spec)
+            self._position.skip(spec)
             yield from self._iterate()
 
     def _item_lists(self, spec: EpochSpec) -> Generator[list[Any], None, None]:
-        sink, pin = self._after_sink.sink, pinner(self._pin_memory)
+        pin = pinner(self._pin_memory)
         if self._workers:
             self._running = self._running or Workers(self._after_sink, self._workers, self._context)
             lists, stages = self._running.run(spec), self._after_sink.in_main
         else:
-            lists, stages = sink._batch_lists(spec, 0, 0), self._after_sink.in_worker + self._after_sink.in_main
+            lists, stages = self._engine.batch_lists(spec, 0, 0), self._after_sink.in_worker + self._after_sink.in_main
         if pin and not stages:
             lists = _pinned(lists, pin)
-        if self._workers or not isinstance(sink._supply(), Stream):
+        if self._workers or self._engine.dataset.indexed:
             lists = read_ahead(lists)
         if stages:
             lists = ([item] for item in through(stages, lists))

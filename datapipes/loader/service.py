@@ -43,11 +43,11 @@ class ReadingService:
         self._workers = whole_number("num_workers", num_workers, 0)
         self._options = {"pin_memory": pin_memory, "multiprocessing_context": multiprocessing_context}
         self._loader: Loader | None = None
-        self._bookmark, self._resumes = Position(), state is not None
+        self._position, self._resumes = Position(), state is not None
         self._original, self._copied = True, False
         self._epoch: int | None = None
         if state is not None:
-            self._bookmark.load(state)
+            self._position.load(state)
 
     def __getstate__(self) -> dict[str, Any]:
         self._copied = True
@@ -59,20 +59,20 @@ class ReadingService:
 
     def set_epoch(self, epoch: int) -> None:
         """Make `epoch` the next one. With the epoch of a restored state, the position in it is kept."""
-        (self._loader if self._loader is not None else self._bookmark).set_epoch(epoch)
+        (self._loader if self._loader is not None else self._position).set_epoch(epoch)
         self._epoch = epoch
 
     def state_dict(self) -> dict[str, Any]:
         """The position after the last batch that was taken: small, plain data that is the same on every rank."""
         self._refuse_original("state_dict()")
-        return self._bookmark.state()
+        return self._position.state()
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """The same as `state=`, for checkpointing tools that fill objects in place."""
         self._refuse_original("load_state_dict(state)")
         if self._loader is not None:
             return self._loader.load_state_dict(state)
-        self._bookmark.load(state)
+        self._position.load(state)
         self._resumes = True
 
     def _refuse_original(self, call: str) -> None:
@@ -86,23 +86,23 @@ class ReadingService:
         if "_IterateQueueDataPipes" in map(stage_name, all_stages(datapipe)):
             raise ValueError(f"MultiProcessingReadingService before dp.ReadingService hides the pipe from it. {_ALONE}")
         loader = self._loader = Loader(datapipe, self._workers, **self._options)
-        loader._bookmark = self._bookmark
+        loader._position = self._position
         if self._resumes or self._epoch is not None:  # these count for more than a set_epoch on the pipe
-            loader._times_asked = loader._after_sink.sink._times_asked
+            self._position.overrule(split_pipe(datapipe).engine.request)
         return _Served(loader)  # type: ignore[abstract]
 
     def checkpoint(self) -> bytes:
         """Called by DataLoader2."""
-        return json.dumps(self._bookmark.state()).encode()
+        return json.dumps(self._position.state()).encode()
 
     def restore(self, datapipe: IterDataPipe[Any], serialized_state: bytes) -> IterDataPipe[Any]:
         """Called by DataLoader2, with the pipe out of its own state."""
         state = json.loads(serialized_state)
         self._resumes = state != Position().state()
-        self._bookmark.load(state)
+        self._position.load(state)
         if self._epoch is not None:
-            self._bookmark.set_epoch(self._epoch)
-        split_pipe(datapipe).sink._forget()
+            self._position.set_epoch(self._epoch)
+        split_pipe(datapipe).engine.forget_files()
         return self.initialize(datapipe)
 
     def initialize_iteration(self, seed_generator: Any, iter_reset_fn: Any = None) -> None:

@@ -1,4 +1,4 @@
-"""A loader's saved state. docs/resume.md describes the format: every later release must still read version 1."""
+"""A loader's saved state. docs/resume.md describes the format: every later release must still read each version."""
 
 from __future__ import annotations
 
@@ -8,10 +8,11 @@ from collections.abc import Mapping
 from dataclasses import astuple, dataclass
 from typing import Any
 
+from datapipes.dataset.dataset import STATE_VERSION
 from datapipes.errors import DataError, listed
 from datapipes.plan.dealing import Leg
 
-FORMAT, VERSION = "datapipes-loader", 1
+FORMAT = "datapipes-loader"
 _FIELDS = ("format", "version", "data", "epoch", "legs", "at_last_batch", "shift")
 _AFRESH = "To go on without it, call set_epoch on a new loader."
 # Parts of the data's identity that are hashes, whose values would tell the user nothing.
@@ -20,8 +21,9 @@ _HASHED = {
     "stages": "the stages before distribute_even differ",
     "mix": "the shares of the mix differ",
     "filters": "the filters keep other rows",
+    "explode": "explode gives other rows",
     "buckets": "the buckets differ",
-    "blocks": "the files are cut into other blocks, as by other columns or parser options",
+    "blocks": "the files are cut into other blocks, as by other columns, parser options or maps before explode",
 }
 
 
@@ -33,6 +35,7 @@ class SavedPosition:
     legs: tuple[Leg, ...] = ()  # each with at least one step
     at_last_batch: bool = False  # of the epoch before, whose loop the user had not left yet
     shift: int = 0  # how far our epoch numbers are ahead of those that the user gives to `set_epoch`
+    version: int = STATE_VERSION  # an epoch keeps that of the state which it goes on from, and so its order
 
 
 def to_state(position: SavedPosition, data: Mapping[str, Any] | None) -> dict[str, Any]:
@@ -41,7 +44,7 @@ def to_state(position: SavedPosition, data: Mapping[str, Any] | None) -> dict[st
     # As text, since torch.distributed.checkpoint needs the same keys in the state that it saves and the one it fills.
     values = (
         FORMAT,
-        VERSION,
+        position.version,
         json.dumps(data, separators=(",", ":")),
         position.epoch,
         legs,
@@ -61,10 +64,10 @@ def from_state(state: Any) -> tuple[SavedPosition, dict[str, Any] | None]:
             f"This is not the state of a datapipes loader, or it is damaged: found {found}. Pass what "
             "loader.state_dict() returned, or for DataLoader2 loader.reading_service.state_dict()."
         )
-    if isinstance(state.get("version"), int) and state["version"] > VERSION:
+    if isinstance(state.get("version"), int) and state["version"] > STATE_VERSION:
         raise ValueError(
-            f"The state has version {state['version']}, from a newer release of datapipes. This one reads version "
-            f"{VERSION}. Upgrade datapipes."
+            f"The state has version {state['version']}, from a newer release of datapipes. This one reads up to "
+            f"version {STATE_VERSION}. Upgrade datapipes."
         )
     if missing := [name for name in (*_FIELDS, "checksum") if name not in state]:
         raise _damaged(f"it lacks {listed(missing)}")
@@ -75,7 +78,8 @@ def from_state(state: Any) -> tuple[SavedPosition, dict[str, Any] | None]:
     if not intact:
         raise _damaged("its values do not match its checksum")
     legs = tuple(Leg(*leg) for leg in state["legs"])
-    return SavedPosition(state["epoch"], legs, state["at_last_batch"], state["shift"]), json.loads(state["data"])
+    position = SavedPosition(state["epoch"], legs, state["at_last_batch"], state["shift"], state["version"])
+    return position, json.loads(state["data"])
 
 
 def check_same(saved: Mapping[str, Any], here: Mapping[str, Any]) -> None:

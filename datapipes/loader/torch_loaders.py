@@ -8,6 +8,7 @@ from __future__ import annotations
 import multiprocessing
 import os
 import sys
+from collections.abc import Iterator
 from dataclasses import dataclass
 from types import FrameType
 from typing import Any
@@ -16,6 +17,7 @@ from torch.utils.data import IterDataPipe, get_worker_info
 
 from datapipes.dataset.graph import all_stages
 from datapipes.errors import warn
+from datapipes.loader.position import Position
 from datapipes.ranks.topology import Ranks
 
 _SHARDED_AGAIN = (
@@ -28,8 +30,6 @@ _SHARDED_AGAIN = (
 class TorchLoaderState:
     """What a sink has learnt from the calls that loaders make. Workers get a copy."""
 
-    epoch: int = 0
-    asked: bool = False  # whether `epoch` is the user's choice
     workers_epoch: int = 0  # the next one of DataLoader's persistent workers
     ranks: Ranks | None = None
     main_pid: int | None = None  # where `ranks` was looked up
@@ -51,38 +51,38 @@ class TorchLoaderState:
         """In a worker. A DataLoader that cannot see the pipe does not seed it, and leaves its epoch standing."""
         return get_worker_info() is None or self.seeded_pid == os.getpid()
 
-    def take_epoch(self) -> int:
-        self.epoch, self.asked = self.epoch + 1, False
-        return self.epoch - 1
-
-    def follow_workers(self, fresh: bool) -> int:
-        """In the main process, which does not iterate: count the epoch that DataLoader's workers now begin."""
-        if not fresh:
-            if self.asked and self.epoch != self.workers_epoch:
-                warn(
-                    f"set_epoch({self.epoch}) cannot reach the persistent workers of a DataLoader, which go on with "
-                    f"epoch {self.workers_epoch}. Use dp.Loader(pipe), or persistent_workers=False."
-                )
-            self.epoch = self.workers_epoch
-        self.workers_epoch = self.epoch + 1
-        return self.take_epoch()
+    def follow_persistent_workers(self, position: Position) -> None:
+        """They count epochs by themselves."""
+        epoch, _ = position.upcoming()
+        if epoch != self.workers_epoch and position.chosen:
+            warn(
+                f"set_epoch({epoch}) cannot reach the persistent workers of a DataLoader, which go on with "
+                f"epoch {self.workers_epoch}. Use dp.Loader(pipe), or persistent_workers=False."
+            )
+        position.set_epoch(self.workers_epoch)
 
 
 @dataclass
 class Caller:
-    """The stock loader that is calling."""
+    """The loader of torch or torchdata that is calling."""
 
     workers: int = 0
     resets: bool = False  # DataLoader does so once an epoch, when its workers have their copies of the pipe
     fresh: bool = False  # whether these are new
 
 
+def calling_frames() -> Iterator[tuple[str, FrameType]]:
+    """Each frame of the call stack, with the name of its module."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None:
+        yield frame.f_globals.get("__name__", ""), frame
+        frame = frame.f_back
+
+
 def calling_loader(ranks: int) -> Caller:
     """Raises for a loader that cannot be right. Only the call stack shows a pipe how its loader is set up."""
     caller = Caller()
-    frame: FrameType | None = sys._getframe(1)
-    while frame is not None:
-        module = frame.f_globals.get("__name__", "")
+    for module, frame in calling_frames():
         if module == "accelerate.data_loader" and ranks > 1:
             raise ValueError(_SHARDED_AGAIN)
         if module == "torchdata.dataloader2.reading_service":
@@ -91,18 +91,15 @@ def calling_loader(ranks: int) -> Caller:
             caller.workers = max(caller.workers, _check_dataloader(frame.f_locals.get("loader")))
             if frame.f_code.co_name == "_reset" and caller.workers:
                 caller.resets, caller.fresh = True, frame.f_locals["first_iter"]
-        frame = frame.f_back
     return caller
 
 
 def _refuse_accelerates_wrapper() -> None:
     """With dispatch_batches=False it hides the pipe from DataLoader, so that only iteration shows it."""
-    frame: FrameType | None = sys._getframe(1)
-    while frame is not None:
-        in_accelerate = frame.f_globals.get("__name__") == "accelerate.data_loader"
+    for module, frame in calling_frames():
+        in_accelerate = module == "accelerate.data_loader"
         if in_accelerate and getattr(frame.f_locals.get("self"), "num_processes", 1) > 1:
             raise ValueError(_SHARDED_AGAIN)
-        frame = frame.f_back
 
 
 def _check_dataloader(loader: Any) -> int:
@@ -125,16 +122,14 @@ def _check_dataloader(loader: Any) -> int:
 
 
 def refuse_repeats() -> None:
-    """Raise in a stock loader's second worker, if nothing in its pipe shards the rows."""
+    """Raise in the second worker of such a loader, if nothing in its pipe shards the rows."""
     info, pipe = get_worker_info(), None
     if info is not None and info.id > 0:
         pipe = info.dataset
-    frame: FrameType | None = sys._getframe(1)
-    while frame is not None:
-        if frame.f_globals.get("__name__") == "torchdata.dataloader2.communication.eventloop":
+    for module, frame in calling_frames():
+        if module == "torchdata.dataloader2.communication.eventloop":
             second = getattr(frame.f_locals.get("worker_info"), "worker_id", 0) > 0
             pipe = frame.f_locals.get("source_datapipe") if second else pipe
-        frame = frame.f_back
     if isinstance(pipe, IterDataPipe) and not any(hasattr(stage, "apply_sharding") for stage in all_stages(pipe)):
         raise ValueError(
             "Every worker of this loader would give all the rows. End the pipe with .distribute_even(batch_size=...)."

@@ -113,13 +113,13 @@ def _portable(error: Exception) -> bytes:
 def _payloads(after_sink: AfterSink, spec: EpochSpec, worker: int, workers: int) -> Generator[Any, None, None]:
     """Groups, or lists of whatever the stages after the sink make of their batches."""
     seed = key(
-        after_sink.sink._supply().identity()["seed"], Use.WORKERS, spec.epoch, spec.rank, worker, spec.legs[-1].steps
+        after_sink.engine.dataset.identity()["seed"], Use.WORKERS, spec.epoch, spec.rank, worker, spec.legs[-1].steps
     )
     random.seed(seed)
     np.random.seed(seed >> 32)
     torch.default_generator.manual_seed(seed)
     if not after_sink.in_worker:
-        yield from after_sink.sink._groups(spec, worker, workers)
+        yield from after_sink.engine.groups(spec, worker, workers)
         return
     most = 1
 
@@ -130,7 +130,7 @@ def _payloads(after_sink: AfterSink, spec: EpochSpec, worker: int, workers: int)
             yield batches
 
     with (
-        closing(after_sink.sink._batch_lists(spec, worker, workers)) as lists,
+        closing(after_sink.engine.batch_lists(spec, worker, workers)) as lists,
         closing(through(after_sink.in_worker, measured())) as made,
     ):
         items, due = [], 0.0

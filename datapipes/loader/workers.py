@@ -16,10 +16,10 @@ from typing import Any
 
 import cloudpickle
 
+from datapipes.collate.drift import DriftWatch
 from datapipes.collate.group import BatchGroup
 from datapipes.dataset.dataset import EpochSpec
 from datapipes.loader.after_sink import AfterSink
-from datapipes.loader.drift import DriftWatch
 from datapipes.loader.transport import Slot
 from datapipes.loader.worker import Cargo, run_worker
 from datapipes.threads import check_cancelled
@@ -46,7 +46,7 @@ class Workers:
         if context is None or isinstance(context, str):
             context = multiprocessing.get_context(context)
         self._workers: list[_Worker] = []
-        self._ticket, self._watch = 0, DriftWatch()
+        self._ticket, self._watch, self._collator = 0, DriftWatch(), after_sink.engine.settings.collator
         self.close = weakref.finalize(self, _shut_down, self._workers, os.getpid())
         for number in range(workers):
             ours, theirs = context.Pipe()
@@ -59,7 +59,7 @@ class Workers:
             self._workers.append(_Worker(process, ours, slots))
 
     def run(self, spec: EpochSpec) -> Generator[list[Any], None, None]:
-        """The spec's items in the order of their steps, several at a time."""
+        """The epoch's items in the order of their steps, several at a time."""
         self._ticket += 1
         count = len(self._workers)
         held: list[deque[Any]] = [deque() for _ in range(count)]
@@ -109,7 +109,7 @@ class Workers:
                 continue
             if kind == "error":
                 raise cloudpickle.loads(message[0]) from WorkerTraceback(f"in worker {number}\n\n{message[1]}")
-            return self._watch.see(items).batches() if isinstance(items, BatchGroup) else items
+            return self._collator.split(self._watch.see(items)) if isinstance(items, BatchGroup) else items
 
     def _death(self, number: int) -> RuntimeError:
         process = self._workers[number].process

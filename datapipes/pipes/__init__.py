@@ -6,6 +6,8 @@ from datapipes.pipes import (  # noqa: F401
     cache_chunks,
     chunk_shuffle,
     distribute_even,
+    explode,
+    lookup,
     register_parser,
     shard_files,
     vectorized_filter,

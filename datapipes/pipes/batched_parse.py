@@ -8,14 +8,17 @@ from typing import Any
 from torch.utils.data import IterDataPipe, functional_datapipe
 
 from datapipes.chunk import Chunk
-from datapipes.dataset.recipe import Feed, Recipe
+from datapipes.dataset.recipe import Recipe
+from datapipes.dataset.spool import parse_item
+from datapipes.dataset.stage import StreamPass, gives_paths
+from datapipes.dataset.stream import numbered
+from datapipes.dataset.wrapping import Input
 from datapipes.errors import column_names, one_of
 from datapipes.files.listing import Paths
 from datapipes.formats.base import Format
 from datapipes.formats.registry import BySuffix
 from datapipes.functions.portable import Portable
 from datapipes.index.source import Source
-from datapipes.index.spool import parse_item
 from datapipes.pipes.describe import describe
 from datapipes.pipes.shard_files import ShardFiles
 from datapipes.pipes.stage import Stage
@@ -42,7 +45,7 @@ class Parse(Stage):
         origin: bool,
         options: Mapping[str, Any],
     ) -> None:
-        if isinstance(source_datapipe, Stage) and not source_datapipe._gives_paths:
+        if isinstance(source_datapipe, Stage) and not gives_paths(source_datapipe):
             raise TypeError(
                 f"A parser needs files, but {source_datapipe!r} gives rows. Put it right after shard_files."
             )
@@ -64,11 +67,10 @@ class Parse(Stage):
         return describe(self.source_datapipe, name, columns=columns, **self._given.function(), **common)
 
     def _recipe(self) -> Recipe | None:
-        return None if self._source is None else Recipe((Feed(self._source),))
+        return None if self._source is None else Recipe((Input(self._source),))
 
-    def _stream(self, seed: int) -> Iterator[Chunk]:
-        for item in self.source_datapipe:
-            yield from parse_item(item, self._options)
+    def _stream(self, this_pass: StreamPass) -> Iterator[Chunk]:
+        return numbered(chunk for item in self.source_datapipe for chunk in parse_item(item, self._options, this_pass))
 
 
 @functional_datapipe("batched_parse")

@@ -9,16 +9,19 @@ from typing import Any
 
 from torch.utils.data import IterDataPipe, functional_datapipe
 
+from datapipes.dataset.bucket_batcher import BucketBatcher, BucketSettings
 from datapipes.dataset.bucket_stats import BucketStats, stats_of
-from datapipes.dataset.bucketed import Bucketed
+from datapipes.dataset.buckets import Grid
 from datapipes.dataset.graph import all_stages
+from datapipes.dataset.indexed import IndexedDataset
+from datapipes.dataset.measure import Measure
 from datapipes.dataset.probe import Probe
-from datapipes.dataset.recipe import Bucketing, Recipe, recipe_of
-from datapipes.dataset.transforms import Measure
+from datapipes.dataset.recipe import Recipe
+from datapipes.dataset.stage import recipe_of
 from datapipes.errors import column_names, listed, one_of, whole_number
 from datapipes.loader.sink import Sink
 from datapipes.pipes.describe import describe
-from datapipes.pipes.stage import Stage, rows_from
+from datapipes.pipes.stage import Stage, indexed_recipe
 
 MOST_CELLS = 4096
 
@@ -27,11 +30,12 @@ MOST_CELLS = 4096
 class BucketByLength(Stage):
     """Form batches of rows of like length. `distribute_even()` then takes no batch size.
 
-    The first use runs the stages up to here twice over all the data, and caches the counts. Give one of `max_tokens`,
+    The first use runs the stages up to here over all the data, and caches the lengths. Give one of `max_tokens`,
     `batch_size` and `probe`.
 
     Args:
-        columns: A text or ragged column, or two, such as source and target. Lengths must depend on the row alone.
+        columns: A text or ragged column, or a numeric one whose value is the length, such as a duration. Or two, such
+            as source and target. Lengths must depend on the row alone.
         num_buckets: Ranges of lengths for each column. They are chosen for the least padding.
         max_tokens: The most that rows times padded length may be, summed over the columns.
         batch_size: Rows in a full batch, in every bucket.
@@ -65,19 +69,9 @@ class BucketByLength(Stage):
         pad_to: str = "batch",
         rebuild: bool = False,
     ) -> None:
-        self.source_datapipe = rows_from(source_datapipe, "bucket_by_length")
-        recipe, names = recipe_of(source_datapipe), column_names("columns", columns)
-        if recipe is None:
-            raise TypeError(
-                f"bucket_by_length needs an index of the rows, which {source_datapipe!r:.200} lacks. Start with "
-                "shard_files and a parser, and use only vectorized_map, vectorized_filter and chunk_shuffle before it."
-            )
-        if recipe.mixture is not None:
-            raise TypeError(
-                "bucket_by_length cannot follow dp.mix, whose rows change with each epoch. Store one epoch of the mix "
-                "with .cache_chunks(path), and bucket that."
-            )
-        if recipe.bucketing is not None:
+        recipe, names = indexed_recipe(source_datapipe, "bucket_by_length"), column_names("columns", columns)
+        self.source_datapipe = source_datapipe
+        if recipe.batching is not None:
             raise ValueError("The pipe has buckets already. For two columns, name both in one bucket_by_length.")
         if len(names) not in (1, 2):
             raise ValueError(f"bucket_by_length takes one column or two, got {listed(names) or 'none'}.")
@@ -92,37 +86,36 @@ class BucketByLength(Stage):
             raise ValueError(f"probe_key must be text, and needs a probe, got {probe_key!r:.80}.")
         if not isinstance(safety_factor, numbers.Real) or not 0 < float(safety_factor) <= 1:
             raise ValueError(f"safety_factor must be above 0 and at most 1, got {safety_factor!r}.")
-        self._bucketing: Bucketing = Bucketing(
-            names,
-            int(num_buckets),
+        min_samples = max(whole_number("min_samples", min_samples, 0), 1)
+        self._settings: BucketSettings = BucketSettings(
+            Grid(names, int(num_buckets), min_samples, one_of("sparse", sparse, ("merge", "drop")) == "merge"),
             None if max_tokens is None else whole_number("max_tokens", max_tokens),
             None if batch_size is None else whole_number("batch_size", batch_size),
             None if probe is None else Probe(probe, probe_key),
             float(safety_factor),
-            max(whole_number("min_samples", min_samples, 0), 1),
-            one_of("sparse", sparse, ("merge", "drop")) == "merge",
             one_of("pad_to", pad_to, ("batch", "bucket")) == "bucket",
             bool(rebuild),
         )
 
     def __repr__(self) -> str:
-        own = self._bucketing
-        options = {"num_buckets": own.num_buckets, "max_tokens": own.max_tokens, "batch_size": own.batch_size}
-        return describe(self.source_datapipe, "bucket_by_length", repr(list(own.columns)), **options)
+        own = self._settings
+        options = {"num_buckets": own.grid.num_buckets, "max_tokens": own.max_tokens, "batch_size": own.batch_size}
+        return describe(self.source_datapipe, "bucket_by_length", repr(list(own.grid.columns)), **options)
 
     def _recipe(self) -> Recipe:
         recipe = recipe_of(self.source_datapipe)
         assert recipe is not None
-        return replace(recipe.then(Measure(self._bucketing.columns)), bucketing=self._bucketing)
+        return replace(recipe.then(Measure(self._settings.grid.columns)), batching=self._settings)
 
 
 def bucket_stats(pipe: IterDataPipe[Any]) -> BucketStats:
     """A printable report on the buckets of a pipe that has `bucket_by_length`."""
     for stage in all_stages(pipe):
-        if isinstance(stage, Sink) and isinstance(dataset := stage._supply(), Bucketed):
-            stage._settled(stage._ranks())
-            return stats_of(dataset.buckets)
-        if (recipe := recipe_of(stage)) and recipe.bucketing:
+        engine = stage._engine if isinstance(stage, Sink) else None
+        if engine and isinstance(engine.dataset, IndexedDataset) and isinstance(engine.dataset.batcher, BucketBatcher):
+            engine.prepared(engine.ranks())
+            return stats_of(engine.dataset.batcher)
+        if (recipe := recipe_of(stage)) and recipe.batching:
             return bucket_stats(stage.distribute_even())
     raise TypeError(f"bucket_stats needs a pipe with bucket_by_length, got {pipe!r:.200}.")
 

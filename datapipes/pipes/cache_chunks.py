@@ -7,7 +7,10 @@ from typing import Any
 
 from torch.utils.data import IterDataPipe, functional_datapipe
 
-from datapipes.dataset.recipe import Feed, Recipe, recipe_of
+from datapipes.dataset.graph import all_stages
+from datapipes.dataset.recipe import Recipe
+from datapipes.dataset.stage import recipe_of
+from datapipes.dataset.wrapping import Input
 from datapipes.files.listing import Paths
 from datapipes.files.remote.storage import Storage
 from datapipes.pipes.chain import PathLike
@@ -35,6 +38,8 @@ class CacheChunks(Stage):
         >>> pipe.vectorized_map(tokenize).cache_chunks("tokens.cache").chunk_shuffle().distribute_even(batch_size=64)
     """
 
+    _source: StoreSource
+
     def __init__(
         self,
         source_datapipe: IterDataPipe[Any],
@@ -54,8 +59,8 @@ class CacheChunks(Stage):
 
     def _recipe(self) -> Recipe:
         """A shuffle before the cache takes effect after it."""
-        before, feeds = recipe_of(self._filler.pipe), (Feed(self._source),)
-        return Recipe(feeds) if before is None else Recipe(feeds, before.shuffle)
+        before, inputs = recipe_of(self._filler.pipe), (Input(self._source, (), self._filler.places),)
+        return Recipe(inputs) if before is None else Recipe(inputs, before.shuffle)
 
 
 class _Filler:
@@ -63,8 +68,11 @@ class _Filler:
 
     def __init__(self, pipe: IterDataPipe[Any], folder: Folder, version: Any) -> None:
         self.pipe, self.folder, self.version = pipe, folder, version
+        recipe = recipe_of(pipe)
+        # No map before the cache has a place beyond this, so those after it get other seeds.
+        self.places = len(all_stages(pipe)) if recipe is None else max(each.places() for each in recipe.inputs)
 
     def fill(self) -> dict[str, Any]:
         recipe = recipe_of(self.pipe)
-        feed = recipe.feeds[0] if recipe is not None and not recipe.mixture else None
-        return storing.cache(self.pipe, feed, self.folder, self.version)
+        input = recipe.inputs[0] if recipe is not None and not recipe.mix else None
+        return storing.cache(self.pipe, input, self.folder, self.version)

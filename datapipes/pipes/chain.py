@@ -6,17 +6,18 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from torch.utils.data import IterDataPipe
+import numpy as np
 
 from datapipes.chunk import Chunk
 from datapipes.dataset.bucket_stats import BucketStats
+from datapipes.dataset.stage import OwnStage
 from datapipes.loader.sink import Sink
 from datapipes.plan.windows import WINDOW_BYTES
 
 PathLike = str | os.PathLike[str]
 
 
-class Chain(IterDataPipe[Any]):
+class Chain(OwnStage):
     """A pipe to which the stages of datapipes can be added."""
 
     if TYPE_CHECKING:
@@ -120,11 +121,26 @@ class Chain(IterDataPipe[Any]):
         ) -> Chain:
             """Parse text files, with a row a line in the column `text`."""
 
-        def vectorized_map(self, fn: Callable[[Chunk], Mapping[str, Any]], *, drop: str | Sequence[str] = ()) -> Chain:
+        def vectorized_map(
+            self,
+            fn: Callable[[Chunk], Mapping[str, Any]],
+            *,
+            drop: str | Sequence[str] = (),
+            same_each_epoch: bool = False,
+        ) -> Chain:
             """Compute columns for thousands of rows at a time. What `fn` returns is merged into the chunk."""
 
         def vectorized_filter(self, fn: Callable[[Chunk], Any]) -> Chain:
             """Keep the rows for which `fn` gives true. Batches stay full, ranks even and `len()` true."""
+
+        def explode(self, columns: str | Sequence[str]) -> Chain:
+            """Give one row for each item of some list columns. The other columns repeat."""
+
+        def count_rows(self) -> int:
+            """The rows of an epoch, over all ranks."""
+
+        def rows_at(self, numbers: Sequence[int] | np.ndarray) -> Chunk:
+            """A chunk of the rows with these numbers, in this order. Only their blocks are read."""
 
         def chunk_shuffle(self, seed: int = 0, *, window_bytes: int = WINDOW_BYTES) -> Chain:
             """Shuffle across and within files, anew in each epoch."""

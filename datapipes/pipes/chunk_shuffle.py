@@ -10,12 +10,13 @@ from torch.utils.data import IterDataPipe, functional_datapipe
 
 from datapipes.chunk import Chunk
 from datapipes.dataset.chunks import shuffle_chunks
-from datapipes.dataset.recipe import Recipe, recipe_of
-from datapipes.dataset.stream import as_chunks
+from datapipes.dataset.recipe import Recipe
+from datapipes.dataset.stage import StreamPass, recipe_of
+from datapipes.dataset.stream import chunks_from
 from datapipes.errors import whole_number
 from datapipes.pipes.describe import describe
 from datapipes.pipes.stage import Stage, rows_from
-from datapipes.plan.hashing import key
+from datapipes.plan.hashing import Use, key
 from datapipes.plan.windows import WINDOW_BYTES, Shuffle
 
 
@@ -24,17 +25,19 @@ class ChunkShuffle(Stage):
     """Shuffle across and within files, anew in each epoch. It may stand before or after maps.
 
     Args:
-        seed: The seed of the whole pipe, `chunk.rng` included. It must be the same on every rank.
-        window_bytes: How much of the source a reader mixes at a time. It holds about three such windows.
+        seed: The seed of the whole pipe, `chunk.seeds` and `chunk.rng` included. It must be the same on every rank.
+        window_bytes: How much of the source a worker mixes at a time. It holds two such windows.
 
     Example:
         >>> pipe.chunk_shuffle(seed=0)
     """
 
+    _shuffle: Shuffle
+
     def __init__(self, source_datapipe: IterDataPipe[Any], seed: int = 0, *, window_bytes: int = WINDOW_BYTES) -> None:
         self.source_datapipe = rows_from(source_datapipe, "chunk_shuffle")
         self._shuffle = Shuffle(True, whole_number("seed", seed, None), whole_number("window_bytes", window_bytes))
-        if (recipe := recipe_of(source_datapipe)) and recipe.shuffle.on and not recipe.mixture:
+        if (recipe := recipe_of(source_datapipe)) and recipe.shuffle.on and not recipe.mix:
             raise ValueError("The pipe is shuffled already. Keep one chunk_shuffle: it shuffles wherever it stands.")
 
     def __repr__(self) -> str:
@@ -45,7 +48,8 @@ class ChunkShuffle(Stage):
         recipe = recipe_of(self.source_datapipe)
         return recipe and replace(recipe, shuffle=self._shuffle)
 
-    def _stream(self, seed: int) -> Iterator[Chunk]:
+    def _stream(self, this_pass: StreamPass) -> Iterator[Chunk]:
+        seed = key(this_pass.seed or 0, Use.STAGES, this_pass.epoch, this_pass.place)
         return shuffle_chunks(
-            as_chunks(self.source_datapipe), self._shuffle.window_bytes, key(self._shuffle.seed, seed)
+            chunks_from(self.source_datapipe), self._shuffle.window_bytes, key(self._shuffle.seed, seed)
         )

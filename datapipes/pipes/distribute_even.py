@@ -8,10 +8,12 @@ from typing import Any
 
 from torch.utils.data import IterDataPipe, functional_datapipe
 
-from datapipes.dataset.graph import all_stages
-from datapipes.dataset.recipe import recipe_of
+from datapipes.collate.padded import PadCollator
+from datapipes.dataset.graph import has_batcher
+from datapipes.dataset.stage import recipe_of
 from datapipes.errors import one_of, whole_number
-from datapipes.loader.sink import Batching, Sink
+from datapipes.loader.engine import SinkSettings
+from datapipes.loader.sink import Sink
 from datapipes.pipes.describe import chain_of, describe
 from datapipes.pipes.stage import rows_from
 from datapipes.plan.dealing import UNEVEN
@@ -46,7 +48,7 @@ class DistributeEven(Sink):
         world_size: int | None = None,
     ) -> None:
         rows_from(source_datapipe, "distribute_even")
-        if any(hasattr(stage, "_bucketing") for stage in all_stages(source_datapipe)):
+        if has_batcher(source_datapipe):
             if recipe_of(source_datapipe) is None:
                 raise TypeError(
                     "Only vectorized_map, vectorized_filter and chunk_shuffle may stand between bucket_by_length and "
@@ -66,14 +68,16 @@ class DistributeEven(Sink):
                 raise TypeError(f"pad_value must be a number, None, or a dict of these by column, got {value!r}.")
         size, mode = whole_number("batch_size", batch_size), one_of("uneven", uneven, UNEVEN)
         place = (None, None) if rank is None or world_size is None else (int(rank), int(world_size))
-        super().__init__(source_datapipe, Batching(size, mode, pad_value, *place))
+        self._collator = PadCollator(pad_value)
+        super().__init__(source_datapipe, SinkSettings(size, mode, self._collator, *place))
 
     def __repr__(self) -> str:
-        own, recipe = self._batching, recipe_of(self.source_datapipe)
-        size = None if recipe and recipe.bucketing else own.batch_size
+        own, recipe = self._settings, recipe_of(self.source_datapipe)
+        size = None if recipe and recipe.batching else own.batch_size
         options = {"uneven": None if own.uneven == "exact" else own.uneven}
         place = {"rank": own.rank, "world_size": own.world_size}
-        pad = [] if own.pad_value == 0 else [f"pad_value={own.pad_value!r}"]  # None is a choice here
+        pad_value = self._collator.pad_value
+        pad = [] if pad_value == 0 else [f"pad_value={pad_value!r}"]  # None is a choice here
         sized = [] if size is None else [f"batch_size={size}"]
         return describe(self.source_datapipe, "distribute_even", *sized, *pad, **options, **place)
 

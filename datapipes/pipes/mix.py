@@ -9,41 +9,40 @@ from typing import Any
 
 from torch.utils.data import IterDataPipe
 
-from datapipes.dataset.recipe import Mixture, Recipe, recipe_of
+from datapipes.dataset.mixture import MixSettings
+from datapipes.dataset.recipe import Recipe
 from datapipes.errors import whole_number
 from datapipes.pipes.describe import describe
-from datapipes.pipes.stage import Stage, rows_from
+from datapipes.pipes.stage import Stage, indexed_recipe
 from datapipes.plan.windows import Shuffle
 
 
 class Mix(Stage):
     _state_name = "Mix"
 
-    def __init__(self, pipes: Sequence[IterDataPipe[Any]], mixture: Mixture) -> None:
-        self.datapipes, self._mixture = tuple(pipes), mixture
+    def __init__(self, pipes: Sequence[IterDataPipe[Any]], settings: MixSettings) -> None:
+        self.datapipes, self._settings = tuple(pipes), settings
         self._recipe()
 
     def __repr__(self) -> str:
-        weights = self._mixture.weights and list(self._mixture.weights)
-        return describe(None, "mix", repr(list(self.datapipes)), weights=weights, epoch_rows=self._mixture.epoch_rows)
+        weights = self._settings.weights and list(self._settings.weights)
+        return describe(None, "mix", repr(list(self.datapipes)), weights=weights, epoch_rows=self._settings.epoch_rows)
 
     def _recipe(self) -> Recipe:
         recipes = [_source(pipe) for pipe in self.datapipes]
         shuffles = {recipe.shuffle for recipe in recipes if recipe.shuffle.on}
         if len(shuffles) > 1:
             raise ValueError("The pipes of a mix are shuffled in different ways. Put one chunk_shuffle after the mix.")
-        feeds = tuple(recipe.feeds[0] for recipe in recipes)
-        return Recipe(feeds, shuffles.pop() if shuffles else Shuffle(), mixture=self._mixture)
+        inputs = tuple(recipe.inputs[0] for recipe in recipes)
+        return Recipe(inputs, shuffles.pop() if shuffles else Shuffle(), mix=self._settings)
 
 
 def _source(pipe: IterDataPipe[Any]) -> Recipe:
-    if not isinstance(pipe, IterDataPipe) or (recipe := recipe_of(rows_from(pipe, "mix"))) is None:
-        raise TypeError(
-            f"mix needs an index of each pipe's rows, which {pipe!r:.200} lacks. Start with shard_files and a parser "
-            "or with open_store, and use only stages of datapipes. For other pipes, add .cache_chunks(path)."
-        )
-    if recipe.bucketing or recipe.mixture:
-        raise TypeError("A pipe in a mix can have neither buckets nor a mix of its own. Name all sources in one mix.")
+    recipe = indexed_recipe(pipe, "mix")
+    if recipe.batching:
+        raise TypeError("A pipe in a mix cannot have buckets of its own. Put one bucket_by_length after the mix.")
+    if recipe.mix:
+        raise TypeError("A pipe in a mix cannot be a mix of its own. Name all sources in one mix.")
     return recipe
 
 
@@ -75,4 +74,4 @@ def mix(
             )
         weights = list(map(float, given))
     rows = None if epoch_rows is None else whole_number("epoch_rows", epoch_rows)
-    return Mix(pipes, Mixture(None if weights is None else tuple(weights), rows))
+    return Mix(pipes, MixSettings(None if weights is None else tuple(weights), rows))

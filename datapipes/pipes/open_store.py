@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from datapipes.dataset.recipe import Feed, Recipe
+from datapipes.dataset.recipe import Recipe
+from datapipes.dataset.wrapping import Input
 from datapipes.errors import column_names
 from datapipes.files.listing import Paths
 from datapipes.files.remote.pages import CACHE_BYTES
@@ -19,6 +20,7 @@ from datapipes.store.remote_folder import folder_at
 
 class OpenStore(Stage):
     _state_name = "OpenStore"
+    _source: StoreSource
 
     def __init__(self, source: StoreSource) -> None:
         self._source = source
@@ -28,7 +30,7 @@ class OpenStore(Stage):
         return describe(None, "open_store", repr(self._source.folder.shown), columns=columns and list(columns))
 
     def _recipe(self) -> Recipe:
-        return Recipe((Feed(self._source),))
+        return Recipe((Input(self._source),))
 
 
 def open_store(

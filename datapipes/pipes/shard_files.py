@@ -8,6 +8,7 @@ from typing import Any
 
 from torch.utils.data import IterDataPipe, functional_datapipe
 
+from datapipes.dataset.stage import StreamPass
 from datapipes.errors import listed
 from datapipes.files.listing import Paths, guarded
 from datapipes.files.remote.pages import CACHE_BYTES
@@ -21,7 +22,7 @@ from datapipes.pipes.stage import Stage
 class ShardFiles(Stage):
     """The files of a data set, in natural sort order. Nothing is listed until the pipe is used."""
 
-    _gives_paths = True
+    _paths: Paths
 
     def __init__(
         self,
@@ -49,7 +50,7 @@ class ShardFiles(Stage):
     def _recipe(self) -> None:
         return None
 
-    def _stream(self, seed: int) -> Iterator[str]:
+    def _stream(self, this_pass: StreamPass) -> Iterator[str]:
         return iter([file.path for file in self._paths.files()])
 
 

@@ -10,11 +10,12 @@ from torch.utils.data import IterDataPipe, functional_datapipe
 from datapipes.chunk import Chunk
 from datapipes.dataset.transforms import Filter
 from datapipes.functions.portable import Portable
-from datapipes.pipes.stepwise import Stepwise
+from datapipes.pipes.describe import describe, written
+from datapipes.pipes.transform_stage import TransformStage
 
 
 @functional_datapipe("vectorized_filter")
-class VectorizedFilter(Stepwise):
+class VectorizedFilter(TransformStage):
     """Keep the rows for which `fn` gives true. Batches stay full, ranks even and `len()` true.
 
     The first use runs the stages up to here over all the data, and caches the counts.
@@ -27,5 +28,10 @@ class VectorizedFilter(Stepwise):
         >>> pipe.vectorized_filter(lambda chunk: chunk.lengths("sequence") <= 1024)
     """
 
+    _transform: Filter
+
     def __init__(self, source_datapipe: IterDataPipe[Any], fn: Callable[[Chunk], Any]) -> None:
         super().__init__(source_datapipe, Filter(Portable(fn)))
+
+    def __repr__(self) -> str:
+        return describe(self.source_datapipe, "vectorized_filter", written(self._transform.function.function))

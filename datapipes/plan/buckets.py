@@ -12,6 +12,19 @@ from datapipes.plan.spans import edges_of, ranges
 DROPPED = -1
 
 
+def rounded_up(values: np.ndarray, bits: int) -> np.ndarray:
+    """Floats with so many significant bits, which leaves few distinct ones."""
+    fractions, exponents = np.frexp(values)
+    return np.ldexp(np.ceil(np.ldexp(fractions, bits)), exponents - bits)
+
+
+def summed_histograms(histograms: Sequence[np.ndarray]) -> np.ndarray:
+    """Each is [2, n]: distinct lengths, and their rows."""
+    lengths, rows = np.concatenate(histograms, axis=1)
+    distinct, which = np.unique(lengths, return_inverse=True)
+    return np.array([distinct, np.bincount(which, rows, len(distinct))])
+
+
 def best_edges(lengths: np.ndarray, counts: np.ndarray, buckets: int) -> np.ndarray:
     """The maximum lengths of the ranges that need the least padding. `lengths` ascend, each with its row count."""
     if len(lengths) <= buckets:
@@ -30,7 +43,7 @@ def best_edges(lengths: np.ndarray, counts: np.ndarray, buckets: int) -> np.ndar
 
 def _with_one_more_range(tokens: np.ndarray, lengths: np.ndarray, below: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The best start of the last range never falls as its stop grows. So halve the stops, a whole level at a time."""
-    best, starts = np.zeros_like(tokens), np.zeros_like(tokens)
+    best, starts = np.zeros_like(tokens), np.zeros(len(tokens), np.int64)
     first, last, low, high = (np.array([value]) for value in (1, len(lengths), 0, len(lengths) - 1))
     while len(first):
         stop = (first + last) // 2
@@ -55,7 +68,7 @@ def cells_of(edges: Sequence[np.ndarray], lengths: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Census:
-    """The rows of each cell, or of each bucket."""
+    """The rows of each cell, or of each bucket. Lengths are floats where a column holds fractions, as of seconds."""
 
     rows: np.ndarray  # [n]
     tokens: np.ndarray  # [n] over all columns
@@ -66,7 +79,7 @@ class Census:
     @staticmethod
     def of_rows(lengths: np.ndarray) -> Census:
         tokens = lengths.sum(axis=0)
-        return Census(np.ones_like(tokens), tokens, tokens, lengths, lengths)
+        return Census(np.ones(len(tokens), np.int64), tokens, tokens, lengths, lengths)
 
     @staticmethod
     def joined(parts: Sequence[Census]) -> Census:
@@ -79,7 +92,7 @@ class Census:
         """Entries whose group is DROPPED are left out."""
 
         def gathered(how: np.ufunc, values: np.ndarray, start: int = 0) -> np.ndarray:
-            result = np.full(count + 1, start, np.int64)  # DROPPED indexes the spare last entry
+            result = np.full(count + 1, start, values.dtype)  # DROPPED indexes the spare last entry
             how.at(result, groups, values)
             return result[:count]
 

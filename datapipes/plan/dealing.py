@@ -33,7 +33,7 @@ class BatchSizes:
     """Every batch is full, except those of the last step or two."""
 
     steps: int
-    tail: np.ndarray  # [0, W or 2W] rows of the last batches, not counting repeats
+    last: np.ndarray  # [0, W or 2W] rows of the last batches, not counting repeats
 
 
 def batch_sizes(rows: int, ranks: int, batch_size: int, uneven: str) -> BatchSizes:
@@ -63,9 +63,9 @@ class Deal:
         sizes = batch_sizes(rows, leg.ranks, leg.batch_size, leg.uneven)
         self.leg = leg
         self.steps = sizes.steps
-        self._tail = sizes.tail
-        self._full = self.steps * leg.ranks - len(self._tail)
-        self._tail_lanes = (self._full + np.arange(len(self._tail))) % leg.lanes
+        self._last = sizes.last
+        self._full = self.steps * leg.ranks - len(self._last)
+        self._last_lanes = (self._full + np.arange(len(self._last))) % leg.lanes
 
     def batches(self, steps: int) -> np.ndarray:
         """[lanes] batches that each lane gives in the first `steps` steps."""
@@ -76,7 +76,7 @@ class Deal:
         taken = steps * self.leg.ranks
         rows = self._count(min(taken, self._full)) * self.leg.batch_size
         late = max(taken - self._full, 0)
-        np.add.at(rows, self._tail_lanes[:late], self._tail[:late])
+        np.add.at(rows, self._last_lanes[:late], self._last[:late])
         return rows
 
     def ends(self, lane: int, low: int, high: int) -> np.ndarray:
@@ -85,7 +85,7 @@ class Deal:
         if self.leg.uneven == "pad":
             return np.arange(low // size + 1, high // size + 1) * size
         full = int(self._count(self._full)[lane])
-        late = full * size + np.cumsum(self._tail[self._tail_lanes == lane])
+        late = full * size + np.cumsum(self._last[self._last_lanes == lane])
         early = np.arange(low // size + 1, min(high // size, full) + 1) * size
         return np.concatenate([early, late[(late > low) & (late <= high)]])
 

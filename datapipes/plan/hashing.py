@@ -25,7 +25,7 @@ class Use(IntEnum):
     BATCHES = 6
     ROTATION = 7
     WORKERS = 8
-    SURVEY = 9
+    POOLED_BLOCKS = 10
 
 
 def key(*parts: int) -> int:
@@ -37,6 +37,14 @@ def key(*parts: int) -> int:
         state = ((state ^ (state >> 27)) * _SECOND) & _MASK
         state ^= state >> 31
     return state
+
+
+def keys(first: int | np.ndarray, second: np.ndarray) -> np.ndarray:
+    """[n] Mix a whole number for each row into one key, or into a key for each row."""
+    state = (second.astype(np.uint64) ^ np.asarray(first, np.uint64)) + np.uint64(_STEP)
+    state = (state ^ (state >> np.uint64(30))) * np.uint64(_FIRST)
+    state = (state ^ (state >> np.uint64(27))) * np.uint64(_SECOND)
+    return state ^ (state >> np.uint64(31))
 
 
 def permutation(count: int, seed: int) -> np.ndarray:

@@ -1,15 +1,13 @@
-"""Which rows each source of a mixture gives to an epoch."""
+"""Which rows each source of a mixture gives to an epoch. One source is a mixture of one."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from fractions import Fraction
 
-import numpy as np
-
 from datapipes.plan.hashing import Use
 from datapipes.plan.order import Order, Sizes, joined_within, shuffle_runs
-from datapipes.plan.rows import Strand, whole_strand
+from datapipes.plan.strands import Strand
 from datapipes.plan.windows import Shuffle
 
 
@@ -21,18 +19,23 @@ def shares_of(rows: Sequence[int], weights: Sequence[float] | None, epoch_rows: 
     return [int(share) + (source in rounded_up) for source, share in enumerate(exact)]
 
 
-def strands_of(source: int, sizes: Sizes, share: int, shuffle: Shuffle, epoch: int) -> list[Strand]:
-    """All rows as often as they fit, and for the rest a stretch that moves on with each epoch, round a fixed order."""
-    total = int(sizes.rows.sum())
-    times, rest = divmod(share, total)
-    strands = [whole_strand(source, sizes, shuffle, epoch, times)]
+def epoch_order(source: int, sizes: Sizes, shuffle: Shuffle, epoch: int) -> Order:
+    """All the blocks of a source, in a new order for each epoch."""
+    return Order(sizes, shuffle_runs(sizes.joined, shuffle.key(Use.BLOCKS, epoch, source)))
+
+
+def strands_of(source: int, sizes: Sizes, order: Order, share: int, shuffle: Shuffle, epoch: int) -> list[Strand]:
+    """All rows in `order` as often as they fit, and for the rest a stretch that moves on with each epoch.
+
+    A source of 1,000 rows with a share of 2,400 gives one strand of 2,000 rows. The other has rows 0 to 400 of a fixed
+    order in epoch 0, rows 400 to 800 in epoch 1, and so on round.
+    """
+    times, rest = divmod(share, order.rows)
+    strands = [Strand(source, sizes, order, order.rows * times)] if times else []
     if rest:
-        circle, start = (
-            Order(sizes, shuffle_runs(sizes.joined, shuffle.key(Use.ROTATION, source))),
-            epoch * rest % total,
-        )
-        pieces = circle.stretches(start, min(start + rest, total)), circle.stretches(0, max(start + rest - total, 0))
-        blocks, skips, counts = (np.concatenate(pair) for pair in zip(*pieces, strict=True))
-        order = shuffle_runs(joined_within(sizes, blocks), shuffle.key(Use.ROTATION, source, epoch))
-        strands.append(Strand(source, sizes, Order(sizes, blocks[order], skips[order], counts[order]), rest))
+        fixed = Order(sizes, shuffle_runs(sizes.joined, shuffle.key(Use.ROTATION, source)))
+        blocks, skips, counts = fixed.round_from(epoch * rest % order.rows, rest)
+        shuffled = shuffle_runs(joined_within(sizes, blocks), shuffle.key(Use.ROTATION, source, epoch))
+        stretch = Order(sizes, blocks[shuffled], skips[shuffled], counts[shuffled])
+        strands.append(Strand(source, sizes, stretch, rest, first_copy=times))
     return strands

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 
@@ -17,6 +18,11 @@ class Sizes:
     rows: np.ndarray  # [blocks]
     nbytes: np.ndarray  # [blocks] once read
     joined: np.ndarray  # [blocks] true where a block must follow the one before it. Such a stretch is a run.
+    unfiltered: np.ndarray | None = None  # [blocks] the rows before filters, if there are any
+
+    @property
+    def rows_read(self) -> np.ndarray:
+        return self.rows if self.unfiltered is None else self.unfiltered
 
 
 def shuffle_runs(joined: np.ndarray, seed: int | None) -> np.ndarray:
@@ -35,6 +41,20 @@ def joined_within(sizes: Sizes, blocks: np.ndarray) -> np.ndarray:
     return sizes.joined[blocks] & (np.diff(blocks, prepend=-2) == 1)
 
 
+def cut_by_bytes(blocks: np.ndarray, nbytes: np.ndarray, size: int) -> list[np.ndarray]:
+    """The blocks in groups of about `size` bytes, given the bytes of each."""
+    group = edges_of(nbytes)[:-1] // size
+    return [blocks[start:stop] for start, stop in pairwise(np.flatnonzero(np.diff(group, prepend=-1, append=-1)))]
+
+
+def cut_at_runs(sizes: Sizes, size: int) -> list[range]:
+    """All the blocks in ranges of about `size` bytes that split no run, so that each can be read apart."""
+    runs = np.flatnonzero(~sizes.joined)
+    group = edges_of(sizes.nbytes)[runs] // size
+    starts = runs[np.flatnonzero(np.diff(group, prepend=-1))].tolist()
+    return [range(start, stop) for start, stop in pairwise([*starts, len(sizes.rows)])]
+
+
 class Order:
     """Blocks in a row, whose rows are numbered straight through."""
 
@@ -42,26 +62,33 @@ class Order:
         self, sizes: Sizes, blocks: np.ndarray, skips: np.ndarray | None = None, counts: np.ndarray | None = None
     ) -> None:
         """`skips` and `counts` narrow each block to a stretch of its rows."""
-        self._blocks, self._skips = blocks, skips
-        self._row_edges = edges_of(sizes.rows[blocks] if counts is None else counts)
-        self._byte_edges = edges_of(sizes.nbytes[blocks])
-        self.rows, self.nbytes = int(self._row_edges[-1]), int(self._byte_edges[-1])
+        self.blocks, self.skips = blocks, skips
+        self.row_edges = edges_of(sizes.rows[blocks] if counts is None else counts)
+        self.byte_edges = edges_of(sizes.nbytes[blocks])
+        self.rows, self.nbytes = int(self.row_edges[-1]), int(self.byte_edges[-1])
+
+    def round_from(self, start: int, count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """`stretches` of `count` rows from `start` on, which go round past the end, but at most once."""
+        stop = start + min(count, self.rows)
+        ahead, wrapped = self.stretches(start, min(stop, self.rows)), self.stretches(0, max(stop - self.rows, 0))
+        blocks, skips, counts = (np.concatenate(pair) for pair in zip(ahead, wrapped, strict=True))
+        return blocks, skips, counts
 
     def stretches(self, low: int, high: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The blocks that hold rows `low` to `high`, with the first row and the row count in each."""
-        first = int(np.searchsorted(self._row_edges, low, "right")) - 1
-        last = max(int(np.searchsorted(self._row_edges, high, "left")), first)
-        starts = np.maximum(self._row_edges[first:last], low)
-        counts = np.minimum(self._row_edges[first + 1 : last + 1], high) - starts
-        skips = starts - self._row_edges[first:last] + (0 if self._skips is None else self._skips[first:last])
+        first = int(np.searchsorted(self.row_edges, low, "right")) - 1
+        last = max(int(np.searchsorted(self.row_edges, high, "left")), first)
+        starts = np.maximum(self.row_edges[first:last], low)
+        counts = np.minimum(self.row_edges[first + 1 : last + 1], high) - starts
+        skips = starts - self.row_edges[first:last] + (0 if self.skips is None else self.skips[first:last])
         filled = counts > 0
-        return self._blocks[first:last][filled], skips[filled], counts[filled]
+        return self.blocks[first:last][filled], skips[filled], counts[filled]
 
     def bytes_before(self, rows: np.ndarray) -> np.ndarray:
-        return _interpolate(rows, self._row_edges, self._byte_edges)
+        return _interpolate(rows, self.row_edges, self.byte_edges)
 
     def rows_before(self, nbytes: np.ndarray) -> np.ndarray:
-        return _interpolate(nbytes, self._byte_edges, self._row_edges)
+        return _interpolate(nbytes, self.byte_edges, self.row_edges)
 
 
 def _interpolate(points: np.ndarray, known: np.ndarray, wanted: np.ndarray) -> np.ndarray:

@@ -1,12 +1,13 @@
 """Windows of whole batches: the layout of an epoch with buckets.
 
-A pool is a set of blocks whose rows are batched together. Pools are the same in every epoch and on every topology, so
-the number of batches is too. Each epoch permutes the pools, the rows of each, and its batches.
+A pool is a window whose rows are batched together. Pools are the same on every topology, so the number of batches is
+too. They are also the same in every epoch, unless a mixture draws other rows. Each epoch permutes the pools, the rows
+of each, and its batches.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import groupby
@@ -15,41 +16,73 @@ import numpy as np
 
 from datapipes.plan.dealing import Deal, Leg
 from datapipes.plan.hashing import Use, key, permutation
-from datapipes.plan.order import Sizes, shuffle_runs
+from datapipes.plan.order import Order, Sizes, shuffle_runs
 from datapipes.plan.spans import Spans, edges_of, ranges
+from datapipes.plan.strands import Contents, Strand
 from datapipes.plan.windows import WINDOW_BYTES, Picks, Shuffle, Visit
 
 
 @dataclass(frozen=True)
 class Pools:
-    blocks: np.ndarray  # in the order of the pools
-    edges: np.ndarray  # [pools + 1] among `blocks`
+    strands: Sequence[Strand]
+    cuts: np.ndarray  # [strands, pools + 1] among each strand's rows
     counts: np.ndarray  # [pools, buckets] rows
 
-    def batches(self, sizes: np.ndarray) -> np.ndarray:
+    def batches(self, batch_sizes: np.ndarray) -> np.ndarray:
         """[pools, buckets]"""
-        return -(-self.counts // sizes)
+        return -(-self.counts // batch_sizes)
+
+    def contents(self, pool: int) -> Contents:
+        return Contents(self.strands, self.cuts[:, pool].tolist(), self.cuts[:, pool + 1].tolist())
 
 
-def cut_pools(sizes: Sizes, shuffle: Shuffle) -> tuple[np.ndarray, np.ndarray]:
-    """The blocks and edges of the pools. They take half a window, since each lane that enters one reads all of it."""
-    blocks = shuffle_runs(sizes.joined, shuffle.key(Use.POOLS))
-    blocks = blocks[sizes.rows[blocks] > 0]
-    before = edges_of(sizes.nbytes[blocks])
-    most = max((shuffle.window_bytes if shuffle.on else WINDOW_BYTES) // 2, 1)
-    count = -(-int(before[-1]) // most)
-    pool = before[:-1] // max(-(-int(before[-1]) // max(count, 1)), 1)
-    return blocks, np.flatnonzero(np.diff(pool, prepend=-1, append=-1))
+def pool_window_bytes(shuffle: Shuffle) -> int:
+    """A pool takes half of this, since each lane that enters one reads all of it."""
+    return shuffle.window_bytes if shuffle.on else WINDOW_BYTES
+
+
+def pooled_order(source: int, sizes: Sizes, shuffle: Shuffle) -> Order:
+    """The blocks of a source that have rows, in the same order for each epoch."""
+    blocks = shuffle_runs(sizes.joined, shuffle.key(Use.POOLED_BLOCKS, source) if source else shuffle.key(Use.POOLS))
+    return Order(sizes, blocks[sizes.rows[blocks] > 0])
+
+
+def form_pools(strands: Sequence[Strand], by_bucket: Sequence[np.ndarray], shuffle: Shuffle) -> Pools:
+    """Give each pool an equal part of each strand, in whole blocks.
+
+    For each strand, `by_bucket` holds the rows of the blocks of its order, as [blocks, buckets].
+    """
+    pool_bytes = max(pool_window_bytes(shuffle) // 2, 1)
+    count = -(-sum(strand.nbytes for strand in strands) // pool_bytes)
+    cuts = np.array([_cut_at_blocks(strand, count) for strand in strands])
+    cuts = cuts[:, np.flatnonzero(np.diff(cuts.sum(axis=0), prepend=-1))]  # no empty pool
+    before = sum(_rows_before(*each) for each in zip(strands, cuts, by_bucket, strict=True))
+    return Pools(strands, cuts, np.diff(before, axis=0))
+
+
+def _cut_at_blocks(strand: Strand, count: int) -> np.ndarray:
+    """[count + 1] rows of the strand at which blocks start, about equally many bytes apart."""
+    order = strand.order
+    rounds, rest = np.divmod(np.arange(count + 1) * -(-strand.nbytes // count), order.nbytes)
+    return np.minimum(rounds * order.rows + order.row_edges[np.searchsorted(order.byte_edges, rest)], strand.rows)
+
+
+def _rows_before(strand: Strand, cuts: np.ndarray, by_bucket: np.ndarray) -> np.ndarray:
+    """[cuts, buckets] the strand's rows before each cut."""
+    rounds, rest = np.divmod(cuts, strand.order.rows)
+    firsts, which = np.unique(np.searchsorted(strand.order.row_edges, rest), return_inverse=True)
+    between = np.add.reduceat(by_bucket, firsts, axis=0, dtype=np.int64)
+    return rounds[:, None] * between.sum(axis=0) + (np.cumsum(between, axis=0) - between)[which]
 
 
 class PoolLayout:
     """A unit is a batch. Units from `units` on stand for parts of batches that were split to make ranks even."""
 
-    def __init__(self, pools: Pools, sizes: np.ndarray, shuffle: Shuffle, epoch: int) -> None:
-        self._pools, self._sizes, self._shuffle = pools, sizes, shuffle
+    def __init__(self, pools: Pools, batch_sizes: np.ndarray, shuffle: Shuffle, epoch: int) -> None:
+        self._pools, self._batch_sizes, self._shuffle = pools, batch_sizes, shuffle
         self._epoch = epoch if shuffle.on else 0
         self._order = shuffle_runs(np.zeros(len(pools.counts), bool), shuffle.key(Use.POOLS, epoch))
-        self._cuts = edges_of(pools.batches(sizes).sum(axis=1)[self._order])
+        self._cuts = edges_of(pools.batches(batch_sizes).sum(axis=1)[self._order])
         self.units = int(self._cuts[-1])
         self._parts = np.zeros((4, 0), np.int64)  # as `_batches` gives them
 
@@ -62,29 +95,30 @@ class PoolLayout:
         last = (
             units.select(Spans.of(len(units) - 1, len(units))) if len(units) else Spans.of(self.units - 1, self.units)
         )
-        units = units.select(Spans.of(done, len(units))) + (last if repeats else Spans.of(0, 0))
+        units += last if repeats else Spans.of(0, 0)
         left = len(units)
-        for window, stays in groupby(self._stays(units), lambda batches: int(batches[0, 0])):
-            batches = np.concatenate(list(stays), axis=1)
-            left -= batches.shape[1]
-            real = np.arange(batches.shape[1]) < batches.shape[1] - (0 if left else repeats)
-            pool = int(self._order[window])
-            blocks = self._pools.blocks[self._pools.edges[pool] : self._pools.edges[pool + 1]]
-            yield Visit(
-                window, [(0, blocks)], partial(self._pick, window, batches, real if deal.leg.uneven == "pad" else None)
-            )
+        for window, stretches in groupby(self._by_window(units), lambda batches: int(batches[0, 0])):
+            batches = np.concatenate(list(stretches), axis=1)
+            _, buckets, _, rows = batches
+            left -= len(rows)
+            if done < len(rows):
+                contents = self._pools.contents(int(self._order[window]))
+                pick = partial(self._pick, window, contents, batches)
+                repeated = int(rows[-1]) if repeats and not left else 0
+                yield Visit(window, contents.reads, pick, np.cumsum(rows), int(rows[:done].sum()), repeated, buckets)
+            done = max(done - len(rows), 0)
 
     def _batches(self, window: int) -> np.ndarray:
         """[4, batches] in the epoch's order: window, bucket, first row among those of the bucket, and rows."""
         counts = self._pools.counts[self._order[window]]
-        batches = -(-counts // self._sizes)
+        batches = -(-counts // self._batch_sizes)
         buckets = np.repeat(np.arange(len(counts)), batches)
-        firsts = ranges(np.zeros_like(batches), batches) * self._sizes[buckets]
-        rows = np.minimum(counts[buckets] - firsts, self._sizes[buckets])
+        firsts = ranges(np.zeros_like(batches), batches) * self._batch_sizes[buckets]
+        rows = np.minimum(counts[buckets] - firsts, self._batch_sizes[buckets])
         order = permutation(len(rows), key(self._shuffle.seed, Use.BATCHES, self._epoch, window))
         return np.array([np.full(len(rows), window), buckets, firsts, rows])[:, order]
 
-    def _stays(self, units: Spans) -> Iterator[np.ndarray]:
+    def _by_window(self, units: Spans) -> Iterator[np.ndarray]:
         """The units as batches, in stretches that each lie in one window."""
         for window, spans in units.by_window(np.append(self._cuts, self.units + self._parts.shape[1])):
             if window < len(self._order):
@@ -98,7 +132,7 @@ class PoolLayout:
         more = -len(left) % ranks
         count = min(more, len(left))
         while True:
-            last = np.concatenate(list(self._stays(left.select(Spans.of(len(left) - count, len(left))))), axis=1)
+            last = np.concatenate(list(self._by_window(left.select(Spans.of(len(left) - count, len(left))))), axis=1)
             if last[3].sum() - count >= more:
                 break
             if count == len(left):
@@ -121,11 +155,10 @@ class PoolLayout:
         self._parts = np.concatenate([self._parts, parts], axis=1)
         return left.select(Spans.of(0, len(left) - count)) + Spans.of(first, first + count + more)
 
-    def _pick(self, window: int, batches: np.ndarray, real: np.ndarray | None, buckets: np.ndarray | None) -> Picks:
+    def _pick(self, window: int, contents: Contents, batches: np.ndarray, buckets: np.ndarray | None) -> Picks:
         assert buckets is not None
-        seed = self._shuffle.key(Use.ROWS, self._epoch, window)
-        order = np.arange(len(buckets)) if seed is None else permutation(len(buckets), seed)
-        order = order[np.argsort(buckets[order].astype(np.uint16), kind="stable")]  # DROPPED wraps round to the end
-        starts = edges_of(self._pools.counts[self._order[window]])[batches[1]] + batches[2]
-        real = None if real is None else np.repeat(real, batches[3])
-        return Picks(order[ranges(starts, batches[3])], np.cumsum(batches[3]), real, batches[1])
+        _, bucket, first, rows = batches
+        picks = contents.picks(self._shuffle.key(Use.ROWS, self._epoch, window))
+        by_bucket = np.argsort(buckets[picks.rows].astype(np.uint16), kind="stable")  # DROPPED wraps round to the end
+        starts = edges_of(self._pools.counts[self._order[window]])[bucket] + first
+        return picks.take(by_bucket[ranges(starts, rows)])

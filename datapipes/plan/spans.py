@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
@@ -10,7 +10,7 @@ from itertools import pairwise
 import numpy as np
 
 
-def edges_of(sizes: np.ndarray) -> np.ndarray:
+def edges_of(sizes: np.ndarray | Sequence[int]) -> np.ndarray:
     """[n] sizes to [n + 1] edges that start at 0."""
     edges = np.zeros(len(sizes) + 1, np.int64)
     edges[1:] = sizes
@@ -54,10 +54,10 @@ class Spans:
         return Spans(low + shift, high + shift)
 
     def by_window(self, cuts: np.ndarray) -> Iterator[tuple[int, Spans]]:
-        """Each stay in one window between `cuts`, with its positions counted from the window's start."""
+        """Each stretch in one window between `cuts`, with its positions counted from the window's start."""
         window, low, high = self._split(cuts)
-        stays = np.flatnonzero(np.diff(window, prepend=-1, append=-1))
-        for first, last in pairwise(stays):
+        starts = np.flatnonzero(np.diff(window, prepend=-1, append=-1))
+        for first, last in pairwise(starts):
             start = cuts[window[first]]
             yield int(window[first]), Spans(low[first:last] - start, high[first:last] - start)
 

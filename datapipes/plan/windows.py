@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 import numpy as np
 
 from datapipes.plan.dealing import Deal, Leg
 from datapipes.plan.hashing import Use, key
+from datapipes.plan.order import Sizes
 from datapipes.plan.spans import Spans
 
 WINDOW_BYTES = 64 << 20
 UNSHUFFLED_WINDOW_BYTES = 16 << 20
 SHARED_BYTES = 16 << 20
+WINDOW_ROWS = 1 << 20  # in a window of up to the default size; a larger one holds more in proportion
 
 
 @dataclass(frozen=True)
@@ -32,22 +34,26 @@ class Shuffle:
 
 @dataclass(frozen=True)
 class Picks:
-    """The rows that a lane takes from a window, in order."""
+    """Rows of a window, in order."""
 
     rows: np.ndarray  # [n] among the rows of the window's blocks
-    ends: np.ndarray  # [batches] where batches end. Rows past the last end begin a batch that the next window fills.
-    real: np.ndarray | None = None  # [n] false for repeats; only with uneven="pad"
-    buckets: np.ndarray | None = None  # [batches]
-    earlier: np.ndarray | None = None  # the rows that the lane took from this window before a resume
+    copies: np.ndarray | None = None  # [n] which copy of its row each one is, unless all are copy 0
+
+    def take(self, places: np.ndarray) -> Picks:
+        return Picks(self.rows[places], None if self.copies is None else self.copies[places])
 
 
 @dataclass(frozen=True)
 class Visit:
-    """A lane's stay in one window."""
+    """The blocks that one lane reads for one window, and the rows that it takes from them."""
 
     window: int
     reads: list[tuple[int, np.ndarray]]  # (source, blocks), whose rows are joined in this order
     pick: Callable[[np.ndarray | None], Picks]  # takes each row's bucket, if there are buckets
+    ends: np.ndarray  # [batches] where batches end. Picks past the last end begin a batch that the next window fills.
+    done: int  # how many of the first picks the lane delivered before a resume
+    repeats: int  # how many of the last picks are the repeats of uneven="pad"
+    buckets: np.ndarray | None = None  # [batches]
 
 
 class Layout(Protocol):
@@ -56,7 +62,7 @@ class Layout(Protocol):
     units: int
 
     def deal(self, left: Spans, leg: Leg) -> tuple[Spans, Deal]:
-        """Deal the units that are left. The first call settles the windows."""
+        """Deal the units that are left. The first call fixes the windows."""
 
     def visits(self, units: Spans, deal: Deal, lane: int, done: int, repeats: int) -> Iterator[Visit]:
         """The windows that hold a lane's `units`, less the `done` first ones, and with `repeats` repeats after them."""
@@ -70,22 +76,12 @@ def shared_edges(lane_edges: np.ndarray, nbytes: int, shuffle: Shuffle) -> np.nd
     return lane_edges[np.arange(groups + 1) * lanes // groups]
 
 
-def stays(units: Spans, cuts: np.ndarray, done: int, repeats: int) -> Iterator[tuple[int, np.ndarray, int, int]]:
-    """Each window that a lane enters from its unit `done` on, and all its positions there.
+def with_rows_capped(sources: Sequence[Sizes], epoch_rows: int, window_bytes: int) -> list[Sizes]:
+    """Weigh very short rows more, so that a window holds no more than about `WINDOW_ROWS` of them.
 
-    With them comes how many of the first ones are done, and how many of the last ones are repeats.
+    A reader keeps several numbers for each row of a window, which outweigh a row of a few bytes many times.
     """
-    if not len(units):
-        yield len(cuts) - 2, np.arange(repeats) % (cuts[-1] - cuts[-2]), 0, repeats
-        return
-    unit = min(done, len(units) - 1)
-    cut = cuts[np.searchsorted(cuts, units.select(Spans.of(unit, unit + 1)).starts[0], "right") - 1]
-    before = int(np.clip(cut - units.starts, 0, units.stops - units.starts).sum())
-    for window, spans in units.select(Spans.of(before, len(units))).by_window(cuts):
-        positions, taken = spans.positions(), max(done - before, 0)
-        before += len(positions)
-        if before < len(units) or not repeats:
-            yield window, positions, taken, 0
-        else:  # repeats come from the window at hand, so they cost no reading
-            again = (positions[-1] + 1 + np.arange(repeats)) % (cuts[window + 1] - cuts[window])
-            yield window, np.concatenate([positions, again]), taken, repeats
+    if max(epoch_rows, sum(int(sizes.rows_read.sum()) for sizes in sources)) <= WINDOW_ROWS:
+        return list(sources)
+    least_row_bytes = min(window_bytes, WINDOW_BYTES) // WINDOW_ROWS
+    return [replace(sizes, nbytes=np.maximum(sizes.nbytes, sizes.rows_read * least_row_bytes)) for sizes in sources]

@@ -8,15 +8,16 @@ from __future__ import annotations
 
 import json
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import torch.distributed as dist
 
 from datapipes.errors import DataError, listed
 from datapipes.files.cache import digest
-from datapipes.ranks.sharing import group_store, is_busy
+from datapipes.ranks.group import group_store
+from datapipes.ranks.sharing import is_busy
 
 _ALONE = "To read on some ranks only, as for evaluation, pass rank= and world_size= to distribute_even."
 _GRACE_S = 5
@@ -32,16 +33,16 @@ def gather(value: Any, patient: bool = False, channel: str = "epochs") -> list[A
     store.set(keys[rank], json.dumps(value))
     default: Any = dist.distributed_c10d._get_default_store()
     began, limit = time.monotonic(), default.timeout.total_seconds()
-    excused = 0.0  # the last time at which a late rank was in a first pass, as `len(pipe)` starts one
+    busy_at = 0.0  # the last time at which a late rank was in a first pass, as `len(pipe)` starts one
     while not store.check(keys):
         waited = time.monotonic() - began
         if waited > _GRACE_S and store.check([f"absent/{meeting}"]):
             raise DataError(store.get(f"absent/{meeting}").decode())
-        if waited - excused > limit / 2 and not patient:
+        if waited - busy_at > limit / 2 and not patient:
             absent = [other for other, name in enumerate(keys) if not store.check([name])]
             if any(map(is_busy, absent)):
-                excused = waited
-            elif absent and waited - excused > limit:
+                busy_at = waited
+            elif absent and waited - busy_at > limit:
                 raise RuntimeError(f"Ranks {listed(absent)} did not start this epoch within {limit:.0f} s. {_ALONE}")
         time.sleep(min(0.001 + waited / 10, 0.2))
     values = [json.loads(data) for data in store.multi_get(keys)]
@@ -50,12 +51,17 @@ def gather(value: Any, patient: bool = False, channel: str = "epochs") -> list[A
     return values
 
 
-def report_failure(error: Exception) -> None:
-    """Leave word of an error that may keep this rank from the next meeting."""
-    if (shared := group_store()) is not None:
-        store = dist.PrefixStore("epochs", shared)
-        meeting = store.add(f"meetings/{dist.get_rank()}", 0) + 1
-        store.set(f"absent/{meeting}", f"Rank {dist.get_rank()} cannot read the data: {error}")
+@contextmanager
+def reporting_failure(to_other_ranks: bool) -> Iterator[None]:
+    """Publish this rank's error, so that the others raise it and do not time out."""
+    try:
+        yield
+    except Exception as error:
+        if to_other_ranks and (shared := group_store()) is not None:
+            store = dist.PrefixStore("epochs", shared)
+            meeting = store.add(f"meetings/{dist.get_rank()}", 0) + 1
+            store.set(f"absent/{meeting}", f"Rank {dist.get_rank()} cannot read the data: {error}")
+        raise
 
 
 def agree(listing: Callable[[], list[tuple[str, int]]], settings: Callable[[], dict[str, Any]]) -> None:

@@ -6,7 +6,6 @@ no time-out of the process group applies.
 
 from __future__ import annotations
 
-import os
 import time
 import zlib
 from collections.abc import Callable, Iterator, Sequence
@@ -17,33 +16,12 @@ from typing import Any
 import torch.distributed as dist
 
 from datapipes.files import cache
+from datapipes.ranks.group import group_store
 from datapipes.ranks.progress import progress_bar
 from datapipes.threads import check_cancelled, ordered_map
 
 _PATIENCE_S, _SLOWEST_BYTES_PER_S = 60, 1 << 20  # after that, a rank takes over what another claimed
 _MOST_POSTED_BYTES = 4 << 20  # the store refuses larger values
-_inherited_group = False
-
-
-def _note_fork() -> None:
-    global _inherited_group
-    _inherited_group = dist.is_available() and dist.is_initialized()
-
-
-os.register_at_fork(after_in_child=_note_fork)
-
-
-def has_group() -> bool:
-    """Whether this process is a member of a process group. A forked worker only has a copy of its parent's."""
-    return dist.is_available() and dist.is_initialized() and not _inherited_group
-
-
-def group_store() -> Any:
-    """The key-value store behind the process group, which works alike for Gloo and NCCL."""
-    if not has_group() or dist.get_world_size() == 1:
-        return None
-    restart = os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")  # torchrun keeps its store over restarts
-    return dist.PrefixStore(f"datapipes/{restart}", dist.distributed_c10d._get_default_store())
 
 
 def is_busy(rank: int) -> bool:

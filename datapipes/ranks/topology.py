@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import torch.distributed as dist
 
-from datapipes.ranks.sharing import has_group
+from datapipes.ranks.group import has_group
 from datapipes.threads import cores
 
 

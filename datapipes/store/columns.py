@@ -14,9 +14,10 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from datapipes.chunk.convert import Column, as_column
-from datapipes.chunk.ragged import Ragged, allocate, as_binary, bytes_of, offsets_of
+from datapipes.chunk.ragged import Ragged, allocate, as_binary, bytes_of
 from datapipes.errors import DataError
 from datapipes.formats.kinds import arrow_kind, conform
+from datapipes.plan.spans import edges_of
 from datapipes.store import codec
 
 # Plain data, in the manifest. For arrays: "values" is the dtype in the file and "dtype" the one in batches, "shape" is
@@ -115,15 +116,13 @@ def from_stored(array: pa.Array, form: Form) -> Column:
     if form["as"] == CODEC:
         empty = np.zeros([size or 0 for size in shape], narrow)
         rows = [codec.decode(memoryview(blob.as_buffer()), narrow) if blob.is_valid else empty for blob in array]
-        offsets, flats = offsets_of([row.size for row in rows]), [row.reshape(-1) for row in rows]
+        offsets, flats = edges_of([row.size for row in rows]), [row.reshape(-1) for row in rows]
         values = flats[0] if len(rows) == 1 else np.concatenate(flats, out=allocate((int(offsets[-1]),), narrow))
         shapes = np.array([row.shape for row in rows], np.int64)
         if not form["ragged"]:
             return values.reshape(len(rows), *shape)
         if not flat:
-            return Ragged(
-                values.reshape(shapes[:, 0].sum(), *shape[1:]), offsets_of(shapes[:, 0]), dtype, None, missing
-            )
+            return Ragged(values.reshape(shapes[:, 0].sum(), *shape[1:]), edges_of(shapes[:, 0]), dtype, None, missing)
     elif form["as"] == BYTES:
         data, offsets = bytes_of(array)
         values, offsets = data.view(narrow), offsets // narrow.itemsize

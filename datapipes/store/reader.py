@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from datapipes.chunk.chunk import Chunk, chunk_of, concat_chunks, parts_by_name
-from datapipes.chunk.columns import take_from
+from datapipes.chunk.chunk import Chunk, chunk_of, concat_chunks
+from datapipes.chunk.gather import Gather
 from datapipes.errors import DataError
 from datapipes.files.file import File
 from datapipes.formats.base import Format, Part, Scan, Schema, block_table, match_columns
@@ -69,9 +69,7 @@ class StoreFormat(Format):
                     column = from_stored(batch.column(spelt), form)
                     found[name] = column if kind is None else conform(column, kind)
                 chunks.append(chunk_of(found, len(batch)))
-        if rows is None:
-            return concat_chunks(chunks)
-        return chunk_of({name: take_from(name, own, rows) for name, own in parts_by_name(chunks).items()}, len(rows))
+        return concat_chunks(chunks) if rows is None else Gather(chunks).take(rows)
 
 
 @dataclass(eq=False)

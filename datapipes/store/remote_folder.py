@@ -16,7 +16,7 @@ from datapipes.files.file import File
 from datapipes.files.remote.file import remote_file
 from datapipes.files.remote.secrets import Guarded, redacted
 from datapipes.files.remote.storage import CONCURRENT_READS, Storage, is_url
-from datapipes.ranks.sharing import group_store
+from datapipes.ranks.group import group_store
 from datapipes.store.folder import Folder
 from datapipes.threads import check_cancelled, ordered_map
 

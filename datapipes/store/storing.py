@@ -7,13 +7,13 @@ import uuid
 from dataclasses import replace
 from typing import Any
 
-import torch.distributed as dist
-
-from datapipes.dataset.recipe import Feed, recipe_of
+from datapipes.dataset.dataset import STATE_VERSION
+from datapipes.dataset.stage import recipe_of
+from datapipes.dataset.wrapping import Input
 from datapipes.errors import listed, warn
 from datapipes.files.cache import digest
 from datapipes.functions.fingerprint import fingerprint
-from datapipes.ranks.sharing import group_store
+from datapipes.ranks.group import first_to_come, group_store
 from datapipes.ranks.topology import find_ranks
 from datapipes.store.folder import MANIFEST, Folder
 from datapipes.store.tasks import indexed_work, work_of
@@ -47,11 +47,14 @@ def write(pipe: Any, folder: Folder, level: int | None, rows_per_shard: int | No
     return manifest
 
 
-def cache(pipe: Any, feed: Feed | None, folder: Folder, version: Any) -> dict[str, Any]:
+def cache(pipe: Any, input: Input | None, folder: Folder, version: Any) -> dict[str, Any]:
     """The manifest of a store with the pipe's rows, which is written if the one there has others."""
-    work = work_of(pipe, None) if feed is None else indexed_work(feed, None)
-    (wanted,) = _shared(folder, _outline(pipe, fingerprint(version)), [digest(work.key, fingerprint(version))])
     old = usable_manifest(folder)
+    # A cache from the first release is written again as it was then, so that the states which were saved on it hold.
+    order = STATE_VERSION if old is None else old.get("state_version", 1)
+    work = work_of(pipe, None, order) if input is None else indexed_work(input, None)
+    (wanted,) = _shared(folder, _outline(pipe, fingerprint(version)), [digest(work.key, fingerprint(version))])
+    old = usable_manifest(folder)  # another rank may have written it by now
     if (
         old is not None
         and old["rows_key"] == wanted
@@ -64,8 +67,12 @@ def cache(pipe: Any, feed: Feed | None, folder: Folder, version: Any) -> dict[st
     if old is None:
         _check_free(folder)
     else:
-        warn(f"{folder.shown} is written again: its shards, source or version, or a function or value, changed.")
-    return Writer(folder, replace(work, key=wanted), None, None, {"job": "", "rows_key": wanted}, old).run()
+        warn(
+            f"{folder.shown} is written again: its shards, source or version, or a function or value, changed."
+            + " Release 0.1 wrote it, whose key for a mix of pipes cannot be checked." * (order == 1 and input is None)
+        )
+    labels = {"job": "", "rows_key": wanted, "state_version": STATE_VERSION}
+    return Writer(folder, replace(work, key=wanted), None, None, labels, old).run()
 
 
 def _check_free(folder: Folder) -> None:
@@ -80,17 +87,12 @@ def _check_free(folder: Folder) -> None:
 def _outline(pipe: Any, *options: Any) -> str:
     """What is surely the same on all ranks. It keeps a call that one rank made alone apart from the others' next."""
     recipe = recipe_of(pipe)
-    feeds = [
-        (feed.source.index().fingerprint, [step.function.name for step in feed.steps if hasattr(step, "function")])
-        for feed in (recipe.feeds if recipe else ())
-    ]
-    return digest(feeds, *options)
+    inputs = (
+        [(each.source.index().fingerprint, list(map(str, each.transforms))) for each in recipe.inputs] if recipe else []
+    )
+    return digest(inputs, *options)
 
 
 def _shared(folder: Folder, outline: str, own: list[str]) -> list[str]:
     """The values of the first rank to come. A function's fingerprint may differ by rank, as through a device."""
-    if (store := group_store()) is None:
-        return own
-    name = f"stores/{digest(folder.shown, outline)}"
-    turn = store.add(f"{name}/by/{dist.get_rank()}", 1)
-    return store.compare_set(f"{name}/{turn}", "", " ".join(own)).decode().split()
+    return first_to_come(f"stores/{digest(folder.shown, outline)}", " ".join(own)).split()

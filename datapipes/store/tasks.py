@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from functools import partial
 from itertools import pairwise
@@ -11,17 +11,22 @@ from typing import Any
 import numpy as np
 from torch.utils.data import IterDataPipe
 
-from datapipes.chunk.chunk import Chunk, chunk_bytes, slice_chunk
-from datapipes.dataset.graph import all_stages, stage_name
-from datapipes.dataset.recipe import Feed, recipe_of
+from datapipes.chunk.chunk import Chunk, chunk_bytes
+from datapipes.chunk.widening import Widener
+from datapipes.dataset.chunking import CHUNK_BYTES
+from datapipes.dataset.dataset import STATE_VERSION
+from datapipes.dataset.file_rows import FileRows, rows_key
+from datapipes.dataset.graph import all_stages, own_stages, stage_name
+from datapipes.dataset.in_order import cut_pieces, joined, load_pieces, starting_at, transformed
+from datapipes.dataset.rows import Reader, Rows
+from datapipes.dataset.stage import OwnStage, recipe_of
 from datapipes.dataset.stream import Stream, as_chunks
-from datapipes.dataset.survey import Survey, rows_key
-from datapipes.dataset.transforms import apply_transforms, surveyed
+from datapipes.dataset.transforms import MapContext, Transforms
+from datapipes.dataset.wrapping import Input
 from datapipes.files.cache import digest
 from datapipes.files.listing import Paths
 from datapipes.functions.fingerprint import fingerprint
-from datapipes.index.source import SourceReader
-from datapipes.plan.hashing import Use, key
+from datapipes.plan.order import cut_at_runs
 from datapipes.plan.spans import edges_of
 from datapipes.ranks.topology import reading_threads
 from datapipes.store.writer import Work
@@ -29,15 +34,16 @@ from datapipes.store.writer import Work
 TASK_BYTES = 32 << 20
 
 
-def work_of(pipe: Any, rows_per_shard: int | None) -> Work:
+def work_of(pipe: Any, rows_per_shard: int | None, version: int = STATE_VERSION) -> Work:
+    """`version` is that of the states whose order a pipe keeps that is written as one task."""
     recipe = recipe_of(pipe)
-    if recipe is not None and not recipe.mixture and not recipe.shuffle.on:
-        return indexed_work(recipe.feeds[0], rows_per_shard)
+    if recipe is not None and not recipe.mix and not recipe.shuffle.on:
+        return indexed_work(recipe.inputs[0], rows_per_shard)
     stages = all_stages(pipe)
-    sources = [source for stage in stages if (source := vars(stage).get("_source")) is not None]
+    sources = [stage._source for stage in own_stages(pipe) if stage._source is not None]
 
     def chunks(advance: Callable[[int], None]) -> Iterator[Chunk]:
-        Stream(pipe).begin(0)
+        Stream(pipe).begin(0, version)
         for chunk in as_chunks(pipe):
             yield chunk
             advance(chunk_bytes(chunk))
@@ -52,56 +58,54 @@ def work_of(pipe: Any, rows_per_shard: int | None) -> Work:
 
 def _listed_files(stage: Any) -> list[tuple[str, int, str]]:
     """The files that a stage names for a third-party one to open."""
-    lists = stage_name(stage) == "list_files" or isinstance(vars(stage).get("_paths"), Paths)
-    return (
-        [(file.path, file.size, file.stamp) for file in vars(stage).get("_paths", Paths(stage)).files()]
-        if lists
-        else []
-    )
+    paths = stage._paths if isinstance(stage, OwnStage) else Paths(stage) if stage_name(stage) == "list_files" else None
+    return [] if paths is None else [(file.path, file.size, file.stamp) for file in paths.files()]
 
 
 def _settings(stage: Any) -> Any:
     """What decides a stage's items, without the counters that torch keeps in it."""
-    own = {name: value for name, value in vars(stage).items() if not isinstance(value, IterDataPipe)}
-    ours = [repr(stage), own.get("_step")] if hasattr(type(stage), "_recipe") else []
+    own = {name: value for name, value in vars(stage).items() if not _is_earlier_stage(value)}
+    ours = [repr(stage), stage._transform] if isinstance(stage, OwnStage) else []
     return type(stage), ours, {name: value for name, value in own.items() if not name.startswith("_")}
 
 
-def indexed_work(feed: Feed, rows_per_shard: int | None) -> Work:
-    """Tasks end where runs do, and with `rows_per_shard` where shards do. Only that needs the filters surveyed."""
-    source, steps = feed.source, feed.steps
-    name, sizes = rows_key(source, steps), source.index().sizes
-    before = edges_of(sizes.nbytes)
-    runs = np.flatnonzero(~sizes.joined)
-    starts = runs[np.flatnonzero(np.diff(before[runs] // TASK_BYTES, prepend=-1))]
-    count = surveyed(steps) if rows_per_shard else 0
-    survey = Survey(source, steps[:count]) if count else None
-    rows = edges_of(sizes.rows if survey is None else survey.kept)
+def _is_earlier_stage(value: Any) -> bool:
+    """Those count on their own. In a list, as `mix` and `concat` have, ours would count by their private insides."""
+    members = value if isinstance(value, list | tuple | dict) else ()
+    return isinstance(value, IterDataPipe) or any(
+        isinstance(each, IterDataPipe) and own_stages(each) for each in members
+    )
 
-    def chunks(first: int, stop: int, skip: int, most: int, advance: Callable[[int], None]) -> Iterator[Chunk]:
-        with (
-            closing(SourceReader(source, reading_threads(0))) as reader,
-            closing(reader.pieces(np.arange(first, stop))) as pieces,
-        ):
-            for blocks, chunk in pieces:
-                applied = apply_transforms(steps, chunk, key(Use.SURVEY, blocks[0]))
-                if survey is not None:
-                    survey.check(blocks, applied)
-                rows, chunk = len(applied.chunk), applied.chunk
-                yield slice_chunk(chunk, min(skip, rows), min(skip + most, rows))
-                skip, most = max(skip - rows, 0), most - min(max(rows - skip, 0), most)
-                advance(int(sizes.nbytes[blocks].sum()))
 
-    if rows_per_shard:
-        cuts = np.unique([*(rows[starts] // rows_per_shard * rows_per_shard), rows[-1]]).tolist()
-        spans = [
-            (int(np.searchsorted(rows, low, "right")) - 1, int(np.searchsorted(rows, high)), low, high)
-            for low, high in pairwise(cuts)
-        ]
-    else:
-        spans = [
-            (first, stop, rows[first], rows[stop]) for first, stop in pairwise([*starts.tolist(), len(sizes.rows)])
-        ]
-    tasks = [partial(chunks, first, stop, int(low - rows[first]), int(high - low)) for first, stop, low, high in spans]
-    nbytes = [int(before[stop] - before[first]) for first, stop, _, _ in spans]
-    return Work(name, tasks, nbytes, sum(file.size for file in source.files()))
+def indexed_work(input: Input, rows_per_shard: int | None) -> Work:
+    """Tasks end where runs do, and with `rows_per_shard` where shards do. Only that needs a survey."""
+    name = rows_key(input.source, input.transforms)
+    rows, chain = (input.rows(), Transforms.split(())) if rows_per_shard else (FileRows(input.source), input.split())
+    sizes = rows.sizes(0)
+    row_edges, byte_edges = edges_of(sizes.rows), edges_of(sizes.nbytes)
+    cuts = row_edges[[blocks.start for blocks in cut_at_runs(sizes, TASK_BYTES)]]
+    cuts = np.unique([*(cuts - cuts % (rows_per_shard or 1)), row_edges[-1]])
+    tasks, nbytes = [], []
+    for low, high in pairwise(cuts.tolist()):
+        first, stop = np.searchsorted(row_edges, low, "right") - 1, np.searchsorted(row_edges, high)
+        wanted = range(low - row_edges[first], high - row_edges[first])
+        tasks.append(partial(_chunks, rows, np.arange(first, stop), wanted, chain))
+        nbytes.append(int(byte_edges[stop] - byte_edges[first]))
+    return Work(name, tasks, nbytes, sum(file.size for file in input.source.files()))
+
+
+def _chunks(
+    rows: Rows, blocks: np.ndarray, wanted: range, chain: Sequence[Transforms], advance: Callable[[int], None]
+) -> Iterator[Chunk]:
+    """What `chain` makes of the `wanted` ones among the rows of the blocks."""
+    sizes, widener, before = rows.sizes(0), Widener(), 0
+    with (
+        closing(Reader(rows.source, reading_threads(0), MapContext())) as reader,
+        closing(load_pieces(rows, cut_pieces(sizes, blocks), reader)) as pieces,
+    ):
+        for piece in pieces:
+            start, stop = max(wanted.start - before, 0), min(wanted.stop - before, piece.rows)
+            chunks = transformed(starting_at(piece.take, start), stop - start, chain, reader.context)
+            yield from joined(chunks, widener, CHUNK_BYTES // 2)
+            before += piece.rows
+            advance(int(sizes.nbytes[piece.blocks].sum()))

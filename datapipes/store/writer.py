@@ -58,7 +58,7 @@ class Writer:
         work: Work,
         level: int | None,
         rows_per_shard: int | None,
-        labels: dict[str, str],
+        labels: dict[str, Any],
         old: dict[str, Any] | None,
     ) -> None:
         self._folder, self._work, self._labels = folder, work, labels

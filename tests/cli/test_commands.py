@@ -10,7 +10,7 @@ import pytest
 
 import datapipes as dp
 from datapipes.cli.main import main
-from datapipes.index.source import SourceReader
+from datapipes.index.reader import BlockReader
 from tests.support import run, sequence_of, write_shards
 
 
@@ -66,13 +66,13 @@ def test_the_plan_is_what_ranks_then_do(cli, tiny_blocks, monkeypatch, workers, 
     plan = cli(f"plan data --ranks 4 --workers {workers} --batch-size 10 --json" + " --bucket sequence" * bucket)
     pipe = dp.shard_files("data").batched_parse().chunk_shuffle()
     pipe = pipe.bucket_by_length("sequence", batch_size=10) if bucket else pipe
-    read, pieces = [], SourceReader.pieces
+    read, pieces = [], BlockReader.read
 
     def watched(reader, blocks, *choice):
         read.append(reader._index.sizes.nbytes[blocks].sum() / reader._index.sizes.nbytes.sum())
         return pieces(reader, blocks, *choice)
 
-    monkeypatch.setattr(SourceReader, "pieces", watched)
+    monkeypatch.setattr(BlockReader, "read", watched)
     sinks = [pipe.distribute_even(None if bucket else 10, rank=rank, world_size=4) for rank in range(4)]
     sizes = [[len(batch["id"]) for batch in dp.Loader(sink, num_workers=workers)] for sink in sinks]
     assert {len(own) for own in sizes} == {plan["steps"]}

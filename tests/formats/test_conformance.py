@@ -11,7 +11,7 @@ from tests.formats.reading import COMPRESSORS
 from tests.formats.registering import own_registry  # noqa: F401 (a fixture)
 from tests.support import run
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*cannot be entered midway")
+pytestmark = pytest.mark.filterwarnings("ignore:.*are not seekable")
 
 
 @pytest.fixture(params=CASES)

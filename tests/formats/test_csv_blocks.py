@@ -10,7 +10,7 @@ import pytest
 
 from datapipes.formats import base, scanner
 from datapipes.formats.csv import split
-from datapipes.index import source
+from datapipes.index import reader
 from tests.formats.reading import python_csv, read_csv, refusal, write
 
 FIRST_READ = 1 << 16  # the least that a scan begins with, whatever SCAN_BYTES is
@@ -23,7 +23,7 @@ def cut(monkeypatch):
     def set_sizes(block, scan, piece):
         monkeypatch.setattr(base, "BLOCK_BYTES", block)
         monkeypatch.setattr(scanner, "SCAN_BYTES", scan)
-        monkeypatch.setattr(source, "PIECE_BYTES", piece)
+        monkeypatch.setattr(reader, "PIECE_BYTES", piece)
 
     return set_sizes
 

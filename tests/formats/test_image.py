@@ -65,7 +65,7 @@ def test_16_bit_colour_tiff_loses_no_bits_unasked(tmp_path):
 
 @pytest.mark.parametrize("odd", [(6, 8), (9, 8), (6, 3)])
 def test_every_batch_has_the_same_form(tmp_path, monkeypatch, odd):
-    monkeypatch.setattr("datapipes.index.source.PIECE_BYTES", 300)
+    monkeypatch.setattr("datapipes.index.reader.PIECE_BYTES", 300)
     expected = {str(tmp_path / f"{n}.png"): noise(*(odd if n == 9 else (6, 8)), 3, seed=n) for n in range(10)}
     for path, pixels in expected.items():
         Image.fromarray(pixels).save(path)

@@ -12,7 +12,7 @@ import pytest
 import datapipes as dp
 from datapipes.chunk.chunk import columns_of, concat_chunks
 from datapipes.chunk.ragged import Ragged
-from datapipes.formats.file import File
+from datapipes.files.file import File
 from datapipes.formats.kinds import FileKinds, conformed, kind_of, merge, settle_kinds
 
 

@@ -11,8 +11,8 @@ import pytest
 
 import datapipes as dp
 from datapipes.chunk.convert import as_column
+from datapipes.files.file import local_file
 from datapipes.formats.base import match_columns
-from datapipes.formats.file import local_file
 from datapipes.formats.function import FunctionFormat
 from datapipes.functions.portable import Portable
 from tests.formats.reading import COMPRESSORS, columns_of, write

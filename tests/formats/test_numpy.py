@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import datapipes as dp
-from datapipes.formats.file import File
+from datapipes.files.file import File
 from datapipes.formats.numpy import format as numpy_format
 from datapipes.formats.numpy import rows as numpy_rows
 from tests.formats.reading import COMPRESSORS, columns_of, write

@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import datapipes as dp
-from datapipes.formats.file import File
+from datapipes.files.file import File
 from datapipes.formats.parquet import groups
 from tests.formats.reading import columns_of, write
 

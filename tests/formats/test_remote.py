@@ -15,8 +15,8 @@ import pyarrow.parquet as pq
 import pytest
 
 import datapipes as dp
-from datapipes.formats.remote.file import RemoteFile
-from datapipes.formats.remote.pages import PAGE_BYTES
+from datapipes.files.remote.file import RemoteFile
+from datapipes.files.remote.pages import PAGE_BYTES
 from tests.s3 import KEY, SECRET
 from tests.support import ids_of, write_shards
 from tests.warm import warm_spawn
@@ -114,7 +114,7 @@ def test_a_missing_key_is_named(s3, url):
 @pytest.mark.parametrize("path", ["shards/part-0.csv", "shards", "shards/*.csv"])
 @pytest.mark.parametrize("wrong", ["key", "secret"])
 def test_wrong_credentials_are_neither_retried_nor_shown(s3, path, wrong, monkeypatch):
-    monkeypatch.setattr("datapipes.formats.remote.storage.check_cancelled", lambda: pytest.fail("waited to retry"))
+    monkeypatch.setattr("datapipes.files.remote.storage.check_cancelled", lambda: pytest.fail("waited to retry"))
     options = {**s3.options, wrong: "mistyped-" + wrong}
     with pytest.raises(PermissionError, match=r"s3://data/shards.*credentials") as caught:
         len(shuffled(files(s3, f"s3://data/{path}", storage_options=options)))

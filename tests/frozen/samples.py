@@ -20,7 +20,7 @@ from tests.frozen.cases import Topology
 FROZEN = Path(__file__).resolve().parent
 EXPECTED_WARNINGS = (
     "The stage .* hides the index",
-    ".* has long stretches that cannot be entered midway",
+    ".* has long stretches that are not seekable",
     'on_error="skip" leaves out',
     'sparse="drop" leaves out',
     "There is no process group",

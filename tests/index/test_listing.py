@@ -53,7 +53,7 @@ def test_the_home_folder_is_expanded(make, tmp_path, monkeypatch):
 
 def test_other_files_in_a_folder_are_passed_over_with_a_warning(make):
     make("d/a.CSV", "d/README.md", "e/a.txt")
-    with pytest.warns(UserWarning, match=r"passing over 1 file.*README\.md"):
+    with pytest.warns(UserWarning, match=r"skipping 1 file.*README\.md"):
         assert read_csv("d") == {"name": ["d/a.CSV"]}
     assert read_csv("e") == {"name": ["e/a.txt"]}
 

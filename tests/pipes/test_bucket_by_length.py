@@ -12,7 +12,7 @@ import datapipes as dp
 from datapipes.plan.dealing import UNEVEN
 from tests.support import ids_of, write_shards
 
-FROZEN = Path(__file__).parents[1] / "runtime" / "frozen" / "buckets.json"
+FROZEN = Path(__file__).parents[1] / "loader" / "frozen" / "buckets.json"
 
 
 def pairs_of(count, seed=0):

@@ -103,7 +103,7 @@ def test_a_store_from_write_store_is_not_taken_for_a_cache(job):
     assert column(dp.open_store(job.path), "id") == [7]
 
 
-def test_a_foreign_pipe_runs_once_and_gains_a_length(job):
+def test_a_third_party_pipe_runs_once_and_gains_a_length(job):
     log = str(job.log)
 
     def to_row(number):
@@ -135,7 +135,7 @@ def test_dataloader2_maps_each_row_once(job, stock_service):
     assert job.mapped() == []
 
 
-@pytest.mark.filterwarnings("ignore:Passing over the store")
+@pytest.mark.filterwarnings("ignore:Skipping the store")
 def test_a_cache_among_its_source_files_does_not_become_part_of_them(tmp_path):
     pq.write_table(pa.table({"x": [1, 2]}), tmp_path / "a.parquet")
     for _ in range(2):
@@ -143,7 +143,7 @@ def test_a_cache_among_its_source_files_does_not_become_part_of_them(tmp_path):
         assert [x for chunk in pipe for x in chunk["x"].tolist()] == [1, 2]
 
 
-def test_a_file_that_a_foreign_lister_finds_rebuilds_the_cache(tmp_path):
+def test_a_file_that_a_third_party_lister_finds_rebuilds_the_cache(tmp_path):
     def rows():
         files = FileOpener(FileLister(str(tmp_path / "source")), mode="b")
         return sum(map(len, files.batched_parse_csv().cache_chunks(tmp_path / "cache")))

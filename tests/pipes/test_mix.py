@@ -14,7 +14,7 @@ import pytest
 from torch.utils.data.datapipes.iter import IterableWrapper
 
 import datapipes as dp
-from tests.runtime.loaders import flat
+from tests.loader.loaders import flat
 from tests.support import ids_of
 
 APART = 10_000
@@ -179,7 +179,7 @@ def test_what_cannot_be_mixed_is_refused_with_the_cause(sources):
         (lambda: dp.mix([first.chunk_shuffle(seed=1), second.chunk_shuffle(seed=2)]), ValueError, "different ways"),
         (lambda: epochs_of(dp.mix([first, wider])), dp.DataError, r"0.csv\) gives id.*1.jsonl\) gives id, key"),
         (lambda: epochs_of(dp.mix([first, as_text])), dp.DataError, r"cannot join .*0.csv.*1.jsonl"),
-        (lambda: list(dp.mix([first, second]).bucket_by_length("id", max_tokens=9)), TypeError, "mix"),
+        (lambda: dp.mix([first.bucket_by_length("id", batch_size=9), second]), TypeError, "after the mix"),
     ]:
         with pytest.raises(error, match=words):
             call()

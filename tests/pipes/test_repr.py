@@ -39,7 +39,7 @@ def test_a_chain_reads_as_it_was_written(chain, tmp_path, monkeypatch):
     assert not list(tmp_path.glob("absent*"))
 
 
-def test_a_foreign_source_is_named_and_not_read():
+def test_a_third_party_source_is_named_and_not_read():
     rows = iter([{"x": 1}])
     pipe = IterableWrapper(rows, deepcopy=False).vectorized_map(lambda chunk: {})
     assert repr(pipe) == "IterableWrapperIterDataPipe(...).vectorized_map(<lambda>)"

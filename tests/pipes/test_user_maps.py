@@ -17,7 +17,7 @@ from tests.support import ids_of, sequence_of, write_shards
 
 @pytest.fixture
 def rows(tmp_path, tiny_blocks, monkeypatch):
-    monkeypatch.setattr("datapipes.index.source.PIECE_BYTES", 1000)
+    monkeypatch.setattr("datapipes.index.reader.PIECE_BYTES", 1000)
     return dp.shard_files(write_shards(tmp_path, [200, 100])).batched_parse_csv()
 
 

@@ -11,7 +11,7 @@ import torch
 from torch.utils.data.datapipes.iter import IterableWrapper
 
 import datapipes as dp
-from tests.runtime.loaders import OURS, STOCK, flat, open_loader
+from tests.loader.loaders import OURS, STOCK, flat, open_loader
 from tests.support import ALPHABET, ids_of, sequence_of, write_shards
 
 pytestmark = pytest.mark.usefixtures("tiny_blocks")
@@ -130,7 +130,7 @@ def test_a_filter_that_keeps_nothing_is_an_error(tmp_path):
             len(pipe)
 
 
-def test_a_foreign_pipe_is_filtered_into_full_and_even_batches():
+def test_a_third_party_pipe_is_filtered_into_full_and_even_batches():
     rows = IterableWrapper([{"id": row} for row in range(3000)]).vectorized_filter(lambda chunk: chunk["id"] >= 2900)
     ranks = [ids_of(rows.distribute_even(8, rank=rank, world_size=2)) for rank in range(2)]
     assert [list(map(len, own)) for own in ranks] == [[8] * 6 + [2]] * 2

@@ -8,8 +8,9 @@ import pytest
 
 from datapipes.plan.dealing import UNEVEN, Leg, batch_sizes
 from datapipes.plan.epoch import EpochPlan
+from datapipes.plan.mixture import epoch_order, strands_of
 from datapipes.plan.order import Sizes
-from datapipes.plan.rows import RowLayout, whole_strand
+from datapipes.plan.rows import RowLayout
 from datapipes.plan.windows import Shuffle
 
 
@@ -18,8 +19,13 @@ def sizes_of(rows, row_bytes=100, joined=None):
     return Sizes(rows, rows * row_bytes, np.zeros(len(rows), bool) if joined is None else np.array(joined, bool))
 
 
+def layout_of(sizes, shuffle, epoch):
+    order = epoch_order(0, sizes, shuffle, epoch)
+    return RowLayout(strands_of(0, sizes, order, order.rows, shuffle, epoch) if order.rows else [], shuffle, epoch)
+
+
 def plan_of(sizes, shuffle, leg, epoch=0):
-    return EpochPlan(RowLayout([whole_strand(0, sizes, shuffle, epoch)], shuffle, epoch), [leg])
+    return EpochPlan(layout_of(sizes, shuffle, epoch), [leg])
 
 
 def lane_batches(plan, sizes, rank, worker):
@@ -29,10 +35,10 @@ def lane_batches(plan, sizes, rank, worker):
     for visit in plan.visits(rank, worker):
         ((_, blocks),) = visit.reads
         read = np.concatenate([np.arange(edges[block], edges[block + 1]) for block in blocks])
-        picks = visit.pick(None)
-        ends += (len(rows) + picks.ends).tolist()
-        rows += read[picks.rows].tolist()
-        real += [True] * len(picks.rows) if picks.real is None else picks.real.tolist()
+        picked = visit.pick(None).rows[visit.done :]
+        ends += (len(rows) + visit.ends[visit.ends > visit.done] - visit.done).tolist()
+        rows += read[picked].tolist()
+        real += [place < len(picked) - visit.repeats for place in range(len(picked))]
     assert ends[-1] == len(rows), "rows were picked that end up in no batch"
     return [([rows[i] for i in range(a, b) if real[i]], real[a:b].count(False)) for a, b in pairwise(ends)]
 

@@ -9,8 +9,11 @@ import pytest
 from datapipes.plan.buckets import DROPPED
 from datapipes.plan.dealing import UNEVEN, Leg
 from datapipes.plan.epoch import EpochPlan
+from datapipes.plan.order import Order
 from datapipes.plan.pools import PoolLayout, Pools
+from datapipes.plan.strands import Strand
 from datapipes.plan.windows import Shuffle
+from tests.plan.test_epoch import sizes_of
 
 
 class Data:
@@ -22,7 +25,9 @@ class Data:
         self.buckets[0][0] = 0
         self.sizes = np.array([rng.randint(1, 8) for _ in range(count)])
         counts = np.array([[own.count(bucket) for bucket in range(count)] for own in self.buckets])
-        self.pools = Pools(np.arange(5), np.arange(6), counts)
+        sizes = sizes_of([len(own) for own in self.buckets])
+        order = Order(sizes, np.arange(5))
+        self.pools = Pools([Strand(0, sizes, order, order.rows)], order.row_edges[None], counts)
         self.shuffle = Shuffle(on=rng.random() < 0.8, seed=rng.randrange(100))
         self.rows = {(b, n) for b, own in enumerate(self.buckets) for n, bucket in enumerate(own) if bucket != DROPPED}
 
@@ -41,12 +46,13 @@ class Data:
         for visit in visits:
             ((_, (block,)),) = visit.reads
             picks = visit.pick(np.array(self.buckets[block]))
-            for start, end, bucket in zip([0, *picks.ends[:-1]], picks.ends, picks.buckets, strict=True):
+            for start, end, bucket in zip([0, *visit.ends[:-1]], visit.ends, visit.buckets, strict=True):
                 places = picks.rows[start:end].tolist()
                 assert {self.buckets[block][place] for place in places} == {bucket}
                 assert len(places) <= self.sizes[bucket]
-                (real,) = {True} if picks.real is None else set(picks.real[start:end].tolist())
-                batches.append(([(int(block), place) for place in places], real))
+                (real,) = {place < len(picks.rows) - visit.repeats for place in range(start, end)}
+                if start >= visit.done:
+                    batches.append(([(int(block), place) for place in places], real))
         return batches
 
 

@@ -7,13 +7,12 @@ import pytest
 
 from datapipes.plan.dealing import UNEVEN, Leg
 from datapipes.plan.epoch import EpochPlan
-from datapipes.plan.rows import RowLayout, whole_strand
 from datapipes.plan.windows import Shuffle
-from tests.plan.test_epoch import lane_batches, rows_of, sizes_of
+from tests.plan.test_epoch import lane_batches, layout_of, rows_of, sizes_of
 
 
 def plan_of(sizes, shuffle, legs):
-    return EpochPlan(RowLayout([whole_strand(0, sizes, shuffle, 3)], shuffle, 3), legs)
+    return EpochPlan(layout_of(sizes, shuffle, 3), legs)
 
 
 def remaining(plan, sizes):
@@ -28,7 +27,11 @@ def remaining(plan, sizes):
 
 def picked(plan, rank, worker):
     """A lane's rows, repeats included, as (window, row in it)."""
-    return [(visit.window, row) for visit in plan.visits(rank, worker) for row in visit.pick(None).rows.tolist()]
+    return [
+        (visit.window, row)
+        for visit in plan.visits(rank, worker)
+        for row in visit.pick(None).rows[visit.done :].tolist()
+    ]
 
 
 def random_leg(rng, modes):

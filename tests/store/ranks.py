@@ -9,7 +9,7 @@ import torch.distributed as dist
 
 import datapipes as dp
 from datapipes.formats import base
-from datapipes.runtime import store_tasks
+from datapipes.store import tasks
 from tests.support import ids_of
 
 ROWS = list(range(600))
@@ -86,7 +86,7 @@ def main(folder, rank):
 
 
 if __name__ == "__main__":
-    base.BLOCK_BYTES, store_tasks.TASK_BYTES = 256, 3000
+    base.BLOCK_BYTES, tasks.TASK_BYTES = 256, 3000
     dist.init_process_group("gloo")
     main(Path(sys.argv[1]), dist.get_rank())
     dist.destroy_process_group()

@@ -10,8 +10,7 @@ import pytest
 from torch.utils.data.datapipes.iter import IterableWrapper
 
 import datapipes as dp
-from datapipes.runtime import store_tasks
-from datapipes.store import loads
+from datapipes.store import loads, tasks
 from tests.store.test_codec import DTYPES, any_bits
 from tests.support import ALPHABET, sequence_of, write_shards
 
@@ -189,7 +188,7 @@ def test_pyarrow_opens_the_folder_and_columns_picks_from_it(tmp_path):
 @pytest.mark.parametrize("filtered", [False, True])
 @pytest.mark.parametrize("size", [33, 100, 1000])
 def test_every_shard_but_the_last_has_rows_per_shard(tmp_path, tiny_blocks, monkeypatch, filtered, size):
-    monkeypatch.setattr(store_tasks, "TASK_BYTES", 2000)
+    monkeypatch.setattr(tasks, "TASK_BYTES", 2000)
     pipe = dp.shard_files(write_shards(tmp_path / "csv", [130, 0, 1, 269])).batched_parse_csv()
     if filtered:
         pipe = pipe.vectorized_filter(lambda chunk: (chunk["id"] % 3 > 0) & (chunk["id"] // 100 != 1))

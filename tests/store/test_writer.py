@@ -13,9 +13,8 @@ import pytest
 from torch.utils.data.datapipes.iter import IterableWrapper
 
 import datapipes as dp
-from datapipes.index import source
-from datapipes.runtime import store_tasks
-from datapipes.store import loads, writer
+from datapipes.index import reader
+from datapipes.store import loads, tasks, writer
 from datapipes.store.folder import MANIFEST, Folder
 from datapipes.store.shard import Shard
 from tests.support import torchrun, write_shards
@@ -25,7 +24,7 @@ ROWS, OLD = list(range(600)), [-1, -2, -3]
 
 @pytest.fixture
 def rows(tmp_path, tiny_blocks, monkeypatch):
-    monkeypatch.setattr(store_tasks, "TASK_BYTES", 3000)
+    monkeypatch.setattr(tasks, "TASK_BYTES", 3000)
     return dp.shard_files(write_shards(tmp_path / "csv", [250, 350])).batched_parse_csv()
 
 
@@ -178,8 +177,8 @@ def test_a_slow_rank_does_not_tidy_away_the_next_store(rows, tmp_path):
 
 
 def test_writing_holds_a_small_part_of_the_rows(rows, tmp_path, monkeypatch):
-    monkeypatch.setattr(store_tasks, "TASK_BYTES", 1 << 30)
-    monkeypatch.setattr(source, "PIECE_BYTES", 256)
+    monkeypatch.setattr(tasks, "TASK_BYTES", 1 << 30)
+    monkeypatch.setattr(reader, "PIECE_BYTES", 256)
     monkeypatch.setattr(loads, "LOAD_BYTES", 16_000)
     monkeypatch.setattr(writer, "cores", lambda: 2)
     mapped, written, held, real = [], [], [], Shard.write

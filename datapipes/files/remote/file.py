@@ -7,6 +7,7 @@ import io
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
+from functools import cached_property
 from typing import Any, BinaryIO, ClassVar
 
 from fsspec.asyn import sync
@@ -57,6 +58,14 @@ class RemoteFile(File):
 
     def check(self) -> None:
         """Every read has done so."""
+
+    def sample(self) -> int:
+        return self._sample
+
+    @cached_property
+    def _sample(self) -> int:
+        """It costs two requests, and several steps of indexing ask for it."""
+        return super().sample()
 
     def _fetch(self, start: int, stop: int) -> bytes:
         def fetch(filesystem: Any, path: str) -> bytes | None:

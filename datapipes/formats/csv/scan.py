@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from datapipes.errors import listed
+from datapipes.formats.base import UnlikeIndexError
 from datapipes.formats.csv.cells import classify_together, misfits
 from datapipes.formats.csv.header import TITLE_HINT, Header
 from datapipes.formats.csv.quotes import Quotes
@@ -53,7 +54,7 @@ class CsvScan:
         self._mark(bad, self._repeated_headers(piece), lambda _: "the header stands here again")
         try:
             columns = self._split(piece, holes | bad, empty | bad)
-        except pa.ArrowInvalid:
+        except (pa.ArrowInvalid, UnlikeIndexError):
             cells = self._quotes.cells_per_row(piece.edges)
             wrong = (cells != len(self._header.names)) & ~empty
             self._mark(bad, wrong, lambda row: self._wrong_width(piece.row(row), int(cells[row]), wrong[~empty][:50]))

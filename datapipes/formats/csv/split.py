@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
+from datapipes.formats.base import check_count
 from datapipes.formats.csv.cells import FALSE, MISSING, TRUE, with_nulls
 from datapipes.formats.marks import BYTES_A_MARK, CR, LF, QUOTE, SAMPLE_BYTES, TOP_MARK, Marks, marks_of, positions_of
 
@@ -33,8 +34,9 @@ def split_rows(
     check_utf8: bool = False,
     scanned: Marks | None = None,
 ) -> dict[int, pa.Array]:
-    """The columns at the places in `types`, of all rows or of some. Raises `ArrowInvalid` unless `expected` rows fit.
+    """The columns at the places in `types`, of all rows or of some.
 
+    Raises `ArrowInvalid` or `UnlikeIndexError` unless `expected` rows fit.
     A scan passes the marks that it has found. It gets only the start of long words, which tells what they are.
     """
     cuts = layout.width <= _MOST_CUT_COLUMNS and layout.decimal == "."
@@ -42,13 +44,13 @@ def split_rows(
     cells = _cut_cells(data, marks, layout, scanned is not None and not check_utf8) if marks else None
     if cells is not None:
         array, per_row = cells
-        _check_count(len(array) // per_row, expected)
+        check_count(len(array) // per_row, expected)
         firsts = (np.arange(expected) if rows is None else rows) * per_row
         return {place: _typed(array.take(firsts + 2 * place), kind, check_utf8) for place, kind in types.items()}
     if data[:3].tobytes() == codecs.BOM_UTF8:  # Arrow would drop it, but here it is part of a cell
         data = np.insert(data, 0, LF)
     table = _read_with_arrow(data, layout, types, check_utf8)
-    _check_count(len(table), expected)
+    check_count(len(table), expected)
     columns = zip(types, (table if rows is None else table.take(rows)).columns, strict=True)
     return {place: c.chunk(0) if c.num_chunks == 1 else c.combine_chunks() for place, c in columns}
 
@@ -62,11 +64,6 @@ def _marks(data: np.ndarray, delimiter: bytes, scanned: Marks | None) -> Marks |
         return None
     places = positions_of(data, delimiter + b'\n\r"')
     return Marks(places, data.take(places))
-
-
-def _check_count(found: int, expected: int) -> None:
-    if found != expected:
-        raise pa.ArrowInvalid(f"expected {expected:,} rows, found {found:,}")
 
 
 def _cut_cells(data: np.ndarray, marks: Marks, layout: Layout, brief: bool) -> tuple[pa.Array, int] | None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from typing import Any
@@ -12,23 +11,24 @@ import numpy as np
 from datapipes.chunk.chunk import Chunk, chunk_of
 from datapipes.chunk.columns import concat
 from datapipes.chunk.convert import Column
-from datapipes.chunk.ragged import allocate, offsets_of
+from datapipes.chunk.ragged import allocate
 from datapipes.errors import DataError, column_names
 from datapipes.files.compression import checked_encoding
 from datapipes.files.file import File
-from datapipes.formats.base import START, STOP, Format, Part, Scan, Schema, block_table
+from datapipes.formats.base import START, STOP, ColumnFormat, Part, Scan, Schema, block_table
 from datapipes.formats.cursors import Cursors
 from datapipes.formats.hdf5.datasets import opened
 from datapipes.formats.hdf5.ranges import decode_ranges, fetch_ranges, read_rows_into, row_bytes
 from datapipes.formats.hdf5.scan import scan_file
 from datapipes.formats.hdf5.values import as_values, picked
 from datapipes.formats.kinds import conform, kind_of, settle_kinds
+from datapipes.plan.spans import edges_of
 
 _TOKENS = {np.dtype(code).str for code in ["i1", "i2", "i4", "u1", "u2"]}
 _NATIVE = _TOKENS | {np.dtype(code).str for code in ["i8", "u4", "f2", "f4", "f8", "?"]}
 
 
-class Hdf5Format(Format):
+class Hdf5Format(ColumnFormat):
     """Read HDF5 files. Datasets that share their first axis become columns, named by their path, as in "a/b".
 
     Args:
@@ -48,15 +48,13 @@ class Hdf5Format(Format):
         if self._features == ():
             raise ValueError("features is empty. Name each place on the second axis of 'data', or pass None.")
         self._encoding = checked_encoding(encoding)
-        self._columns: Sequence[str] | None = None
 
     def identity(self) -> Any:
         return self._features, self._encoding, self._columns
 
-    def for_columns(self, columns: Sequence[str] | None) -> Hdf5Format:
-        limited = copy.copy(self)  # the columns decide which first axis counts, and whose chunks
-        limited._columns = columns
-        return limited
+    def _in_scan_order(self, columns: Sequence[str]) -> list[str]:
+        """Their order decides which first axis counts, and whose chunks."""
+        return list(columns)
 
     def scan(self, file: File, strict: bool, advance: Callable[[int], None]) -> Scan:
         scan = scan_file(file, self._columns, self._features, self._encoding) if file.size else Scan(block_table([]), 0)
@@ -88,7 +86,7 @@ class Hdf5Format(Format):
         return _fetched(part) if part.file.remote else None
 
     def decode(self, parts: Sequence[Part], fetched: Sequence[Any], columns: dict[str, Any]) -> Chunk:
-        edges = offsets_of([part.rows for part in parts]).tolist()
+        edges = edges_of([part.rows for part in parts]).tolist()
         if not any(fetched) and all(_is_plain(part, parts[0]) for part in parts):
             arrays = {path: _read_whole(parts, edges, path) for path in parts[0].detail["stored"]}
             found = {name: conform(own, columns[name]) for name, own in self._columns_of(parts[0], arrays, columns)}

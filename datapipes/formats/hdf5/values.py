@@ -10,8 +10,9 @@ import numpy as np
 import pyarrow as pa
 
 from datapipes.chunk.convert import NUMERIC, Column
-from datapipes.chunk.ragged import Ragged, offsets_of
+from datapipes.chunk.ragged import Ragged
 from datapipes.formats.hdf5.datasets import library
+from datapipes.plan.spans import edges_of
 
 
 def picked(array: np.ndarray, pick: str | int | None) -> np.ndarray:
@@ -27,7 +28,7 @@ def as_values(array: np.ndarray, dtype: np.dtype | None, encoding: str) -> Colum
         if not dtype.isnative and _forgets_byte_order():
             values = np.concatenate([np.frombuffer(row, dtype) for row in array])
         native = dtype.newbyteorder("=")
-        return Ragged(values.astype(native, copy=False), offsets_of(list(map(len, array))), native)
+        return Ragged(values.astype(native, copy=False), edges_of(list(map(len, array))), native)
     cells = pa.array(array.reshape(-1).tolist(), pa.large_binary())  # from NumPy, Arrow would cut at a zero byte
     if array.dtype.kind == "V":
         return cells

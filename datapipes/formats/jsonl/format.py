@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from itertools import groupby
@@ -13,7 +12,7 @@ import pyarrow as pa
 from datapipes.chunk.chunk import Chunk, concat_chunks
 from datapipes.errors import DataError, listed
 from datapipes.files.file import File
-from datapipes.formats.base import Part, Scan, Schema, find_column, match_columns
+from datapipes.formats.base import ColumnFormat, Part, Scan, Schema, find_column, match_columns
 from datapipes.formats.csv.types import arrow_type
 from datapipes.formats.jsonl.read import read_columns, with_leaves
 from datapipes.formats.jsonl.scan import JsonlScan
@@ -22,7 +21,7 @@ from datapipes.formats.lines import LineFormat
 from datapipes.formats.scanner import Scanner
 
 
-class JsonlFormat(LineFormat):
+class JsonlFormat(LineFormat, ColumnFormat):
     """Parse JSON Lines files into chunks. Each key is a column, with one type over all files.
 
     Args:
@@ -41,16 +40,10 @@ class JsonlFormat(LineFormat):
         by_name = isinstance(types, Mapping)
         self._types = {name: _readable(kind) for name, kind in types.items()} if by_name else {}
         self._every_type = None if by_name or types is None else _readable(types)
-        self._columns: list[str] | None = None
 
     def identity(self) -> Any:
         types = sorted((name, str(kind)) for name, kind in self._types.items())
         return types, str(self._every_type), self._columns, self.encoding
-
-    def for_columns(self, columns: Sequence[str] | None) -> JsonlFormat:
-        limited = copy.copy(self)  # what other keys hold makes no row bad
-        limited._columns = sorted(columns) if columns else None
-        return limited
 
     def scan_rows(self, scanner: Scanner) -> Any:
         asked = set(map(_loose, self._columns or ()))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import zlib
 from collections.abc import Callable, Generator, Sequence
 from contextlib import ExitStack, closing
@@ -14,7 +13,7 @@ from datapipes.chunk.chunk import Chunk, chunk_of, concat_chunks, slice_chunk
 from datapipes.errors import DataError, listed
 from datapipes.files.file import File
 from datapipes.formats import base
-from datapipes.formats.base import Format, Part, Scan, Schema, block_table, match_columns
+from datapipes.formats.base import ColumnFormat, Part, Scan, Schema, block_table, match_columns
 from datapipes.formats.cursors import Cursor, Cursors
 from datapipes.formats.kinds import NULL, Kind, conform, kind_of, settle_kinds
 from datapipes.formats.numpy.columns import column_of, named_fields
@@ -25,7 +24,7 @@ MOST_LOADED_BYTES = 256 << 20
 _BLOCKS_A_STEP = 4  # of a stream
 
 
-class NumpyFormat(Format):
+class NumpyFormat(ColumnFormat):
     """Parse .npy and .npz files into chunks, with a row for each place on the first axis.
 
     An .npy file gives the column `array`, or a column for each field of a structured array. An .npz file gives a
@@ -38,16 +37,8 @@ class NumpyFormat(Format):
     name = "numpy"
     suffixes = (".npy", ".npz")
 
-    def __init__(self) -> None:
-        self._columns: list[str] | None = None
-
     def identity(self) -> Any:
         return self._columns
-
-    def for_columns(self, columns: Sequence[str] | None) -> NumpyFormat:
-        limited = copy.copy(self)  # only the arrays asked for need share their first axis
-        limited._columns = sorted(columns) if columns else None
-        return limited
 
     def scan(self, file: File, strict: bool, advance: Callable[[int], None]) -> Scan:
         arrays, left_out, checksum = find_arrays(file, advance) if file.size else ([], [], 0)

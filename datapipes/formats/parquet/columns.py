@@ -54,6 +54,8 @@ def column_kind(file: File, footer: Footer, name: str) -> Kind:
 
 
 def as_kind(array: pa.Array, kind: Kind) -> Column:
+    if isinstance(array, pa.DictionaryArray) and kind["form"] in ("text", "bytes"):
+        return pa.DictionaryArray.from_arrays(array.indices, as_kind(array.dictionary, kind), safe=False)
     array = _unwrapped(array)
     return conform(array if kind["form"] == "arrow" else _column(array), kind)
 

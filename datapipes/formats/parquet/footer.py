@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import zlib
 from collections.abc import Iterable, Sequence
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import accumulate
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from datapipes.chunk.convert import is_bytes, is_text
 from datapipes.errors import DataError
 from datapipes.files.compression import compression_of
 from datapipes.files.file import File
@@ -37,6 +38,11 @@ class Footer:
 
     def leaves(self, names: Iterable[str]) -> list[int]:
         return sorted({leaf for name in names for leaf in self._leaves[name]})
+
+    @cached_property
+    def text_leaves(self) -> set[int]:
+        """Those that are a whole column of text or bytes."""
+        return set(self.leaves(field.name for field in self.schema if is_text(field.type) or is_bytes(field.type)))
 
     def stored(self, groups: Iterable[int], leaves: Sequence[int]) -> list[Any]:
         """The metadata of these leaves in those of the row groups that have rows."""

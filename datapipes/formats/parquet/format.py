@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import re
 import zlib
 from bisect import bisect_left, bisect_right
@@ -17,7 +16,17 @@ from datapipes.chunk.chunk import Chunk, chunk_of, concat_chunks
 from datapipes.errors import DataError
 from datapipes.files.file import File
 from datapipes.formats import base
-from datapipes.formats.base import NBYTES, ROWS, STOP, Format, Part, Scan, Schema, block_table, find_column
+from datapipes.formats.base import (
+    NBYTES,
+    ROWS,
+    STOP,
+    ColumnFormat,
+    Part,
+    Scan,
+    Schema,
+    block_table,
+    find_column,
+)
 from datapipes.formats.cursors import Cursor, Cursors
 from datapipes.formats.kinds import NULL, settle_kinds
 from datapipes.formats.parquet.columns import as_kind, column_kind
@@ -28,7 +37,7 @@ _WHOLE_BLOCKS = 16  # a row group up to this many blocks' bytes is one block, de
 _PANDAS_INDEX = re.compile(r"__index_level_\d+__")
 
 
-class ParquetFormat(Format):
+class ParquetFormat(ColumnFormat):
     """Parse Parquet files into chunks, reading only the columns asked for. Each has one type over all files.
 
     Lists of numbers become ragged columns, and whole numbers become floats if any file has a null among them.
@@ -40,16 +49,8 @@ class ParquetFormat(Format):
     name = "parquet"
     suffixes = (".parquet", ".pq")
 
-    def __init__(self) -> None:
-        self._columns: list[str] | None = None
-
     def identity(self) -> Any:
         return self._columns
-
-    def for_columns(self, columns: Sequence[str] | None) -> ParquetFormat:
-        limited = copy.copy(self)  # the other columns weigh nothing, and their faults do not matter
-        limited._columns = sorted(columns) if columns else None
-        return limited
 
     def scan(self, file: File, strict: bool, advance: Callable[[int], None]) -> Scan:
         footer = read_footer(file) if file.size else None
@@ -109,7 +110,7 @@ class ParquetFormat(Format):
         if (edges[first], edges[stop]) == (part.start, part.stop):
             groups = [group for group in range(first, stop) if edges[group] < edges[group + 1]]
             held = fetch_groups(file, footer, groups, leaves)
-            return lambda: [decode_groups(file, footer, groups, leaves, held)]
+            return lambda: [decode_groups(file, footer, groups, leaves, held, keep_encoded=True)]
 
         def cursor() -> Cursor:
             return Cursor(stream_group(file, footer, first, leaves), lambda table, a, b: table[a:b], edges[first])

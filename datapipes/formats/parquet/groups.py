@@ -10,6 +10,7 @@ import pyarrow.parquet as pq
 
 from datapipes.files.file import File
 from datapipes.formats import base
+from datapipes.formats.parquet.dictionaries import repetitive_leaves, with_stored_types
 from datapipes.formats.parquet.footer import Footer
 
 Held = dict[int, bytes]  # stretches of a file, by where they start, in order
@@ -34,28 +35,43 @@ def fetch_ranges(file: File, ranges: Sequence[tuple[int, int]]) -> Held:
     return {start: file.read(start, stop) for start, stop in spans}
 
 
-def decode_groups(file: File, footer: Footer, groups: Sequence[int], leaves: Sequence[int], held: Held) -> pa.Table:
+def decode_groups(
+    file: File, footer: Footer, groups: Sequence[int], leaves: Sequence[int], held: Held, keep_encoded: bool = False
+) -> pa.Table:
+    """With `keep_encoded`, repeated text stays dictionary encoded."""
     with file.blamed("Parquet"):
-        return _reader(file, footer, held).read_row_groups(groups, leaves, use_threads=False)
+        encoded = repetitive_leaves(footer, groups, leaves, _Sparse(file, held).read_at) if keep_encoded else []
+        table = _reader(file, footer, held, encoded).read_row_groups(groups, leaves, use_threads=False)
+        return with_stored_types(table, footer) if encoded else table
 
 
 def stream_group(file: File, footer: Footer, group: int, leaves: Sequence[int]) -> Generator[pa.Table, None, None]:
-    """A row group of any size in batches, within bounded memory."""
+    """A row group of any size in batches, within bounded memory. Repeated text stays dictionary encoded."""
     small = sum(stop - start for start, stop in footer.ranges([group], leaves)) <= _HELD_BYTES
     held = fetch_groups(file, footer, [group], leaves) if small else {}
     buffer_bytes = 0 if small else max(_HELD_BYTES // max(len(leaves), 4), 64 << 10)  # for each leaf
     rows = footer.groups[group].num_rows * _BLOCKS_A_BATCH * base.BLOCK_BYTES // footer.weight(group, leaves)
     with file.blamed("Parquet"):
-        reader = _reader(file, footer, held, buffer_bytes)
+        # Each batch comes with the whole dictionary so far, so only a small group's may be kept.
+        encoded = repetitive_leaves(footer, [group], _small(footer, group, leaves), _Sparse(file, held).read_at)
+        reader = _reader(file, footer, held, encoded, buffer_bytes)
         for batch in reader.iter_batches(max(rows, 1), [group], leaves, use_threads=False):
-            yield pa.Table.from_batches([batch])
+            yield with_stored_types(pa.Table.from_batches([batch]), footer)
 
 
-def _reader(file: File, footer: Footer, held: Held, buffer_bytes: int = 0) -> pq.ParquetReader:
+def _small(footer: Footer, group: int, leaves: Sequence[int]) -> list[int]:
+    return [leaf for leaf in leaves if footer.groups[group].column(leaf).total_uncompressed_size <= _HELD_BYTES]
+
+
+def _reader(file: File, footer: Footer, held: Held, encoded: Sequence[int], buffer_bytes: int = 0) -> pq.ParquetReader:
     reader = pq.ParquetReader()
-    source = pa.PythonFile(_Sparse(file, held), "r")
     reader.open(
-        source, metadata=footer.metadata, buffer_size=buffer_bytes, pre_buffer=False, page_checksum_verification=True
+        pa.PythonFile(_Sparse(file, held), "r"),
+        metadata=footer.metadata,
+        read_dictionary=encoded,
+        buffer_size=buffer_bytes,
+        pre_buffer=False,
+        page_checksum_verification=True,
     )
     return reader
 
@@ -77,6 +93,10 @@ class _Sparse:
     def seek(self, offset: int, whence: int = 0) -> int:
         self._position = offset + (0, self._position, self._file.size)[whence]
         return self._position
+
+    def read_at(self, start: int, count: int) -> bytes:
+        self._position = start
+        return bytes(self.read(count))
 
     def read(self, count: int) -> bytes | memoryview:
         start, stop = self._position, min(self._position + count, self._file.size)

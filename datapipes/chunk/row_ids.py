@@ -1,0 +1,38 @@
+"""Which rows a chunk holds: what their seeds come from, and what errors name."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from datapipes.plan.hashing import keys
+
+
+@dataclass(frozen=True)
+class RowIds:
+    numbers: np.ndarray  # [rows] in their source
+    variants: np.ndarray | None = None  # [rows] uint64 that tell apart rows of one number; None for all 0
+
+    @staticmethod
+    def joined(parts: Sequence[RowIds | None]) -> RowIds | None:
+        known = [part for part in parts if part is not None]
+        if len(known) < len(parts):
+            return None
+        varied = any(part.variants is not None for part in known)
+        variants = np.concatenate([part._all_variants() for part in known]) if varied else None
+        return RowIds(np.concatenate([part.numbers for part in known]), variants)
+
+    def take(self, rows: np.ndarray | slice) -> RowIds:
+        return RowIds(self.numbers[rows], None if self.variants is None else self.variants[rows])
+
+    def of_items(self, places: np.ndarray) -> RowIds:
+        """The ids of one item of each row, by its place in that row."""
+        return RowIds(self.numbers, keys(keys(0, self._all_variants()), places))
+
+    def seeds(self, map_key: int) -> np.ndarray:
+        return keys(keys(map_key, self.numbers), self._all_variants())
+
+    def _all_variants(self) -> np.ndarray:
+        return np.zeros(len(self.numbers), np.uint64) if self.variants is None else self.variants

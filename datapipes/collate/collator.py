@@ -1,0 +1,67 @@
+"""What every collator does: gather mapped rows into flat arrays in a worker, and split those in the main process."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from datapipes.chunk.chunk import Chunk, columns_of, parts_by_name, slice_chunks
+from datapipes.chunk.columns import size_in_bytes
+from datapipes.chunk.convert import Column
+from datapipes.chunk.ragged import Ragged
+from datapipes.collate.group import Batch, BatchGroup, ByRow, GroupColumn
+
+GROUP_BYTES = 4 << 20
+_GROUP_BATCHES = 256
+_MASK = "row_mask"
+
+Widths = Mapping[str, np.ndarray]  # [batches] for the columns that are padded to a set width
+
+
+@dataclass(frozen=True)
+class Batches:
+    """The mapped rows of some batches, in order. The batches may keep the chunks' memory."""
+
+    chunks: Sequence[Chunk]
+    edges: np.ndarray  # [batches + 1] in rows
+    real: np.ndarray | None = None  # [rows] false for repeats; only with uneven="pad"
+    widths: Widths = field(default_factory=dict)
+
+
+class Collator(ABC):
+    @abstractmethod
+    def gather(
+        self, parts: Mapping[str, Sequence[Column]], edges: np.ndarray, widths: Widths
+    ) -> dict[str, GroupColumn]:
+        """The entries of the batches between `edges`, from the parts of each column."""
+
+    def split(self, group: BatchGroup) -> list[Batch]:
+        return group.split()
+
+    def groups(self, batches: Batches) -> Iterator[BatchGroup]:
+        count = len(batches.edges) - 1
+        nbytes = sum(_collated_bytes(column) for chunk in batches.chunks for column in columns_of(chunk).values())
+        groups = min(max(round(nbytes / GROUP_BYTES), -(-count // _GROUP_BATCHES)), count)
+        for number in range(groups):
+            first, stop = count * number // groups, count * (number + 1) // groups
+            edges = batches.edges[first : stop + 1]
+            parts = parts_by_name(slice_chunks(batches.chunks, edges[0], edges[-1]))
+            widths = {name: width[first:stop] for name, width in batches.widths.items()}
+            columns = self.gather(parts, edges - edges[0], widths)
+            if batches.real is not None:
+                if _MASK in columns:
+                    raise name_taken(_MASK, 'uneven="pad"')
+                columns[_MASK] = ByRow(batches.real[edges[0] : edges[-1]])
+            yield BatchGroup((edges - edges[0]).tolist(), columns)
+
+
+def name_taken(name: str, cause: str) -> ValueError:
+    return ValueError(f"{cause} adds the column {name!r}, but there is one already. Rename or drop it in a map.")
+
+
+def _collated_bytes(column: Column) -> int:
+    """Ragged values are widened to their dtype, and padding about doubles them."""
+    return 2 * column.values.size * column.dtype.itemsize if isinstance(column, Ragged) else size_in_bytes(column)

@@ -1,0 +1,77 @@
+"""`Batcher`: what decides which rows form a batch."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from datapipes.chunk.chunk import Chunk
+from datapipes.collate.collator import Widths
+from datapipes.dataset.dataset import EpochSpec, Notes
+from datapipes.dataset.mixture import Mixture
+from datapipes.dataset.rows import Reader
+from datapipes.plan.epoch import EpochPlan
+from datapipes.plan.windows import Layout, Picks, Visit
+
+
+@dataclass(frozen=True)
+class Picked:
+    """A lane's rows of one window."""
+
+    picks: Picks
+    lengths: np.ndarray | None = None  # [columns, picks] as they were measured
+
+
+class Batcher(ABC):
+    """Making one costs nothing. Methods that `Dataset` has too mean the same here."""
+
+    def __init__(self, mixture: Mixture) -> None:
+        self.mixture = mixture
+
+    @abstractmethod
+    def prepare(self) -> None:
+        """Prepare the mixture, and find what the layouts rest on. A second call does nothing."""
+
+    @abstractmethod
+    def layout(self, spec: EpochSpec) -> Layout:
+        """The epoch as windows, before it is dealt to lanes."""
+
+    @abstractmethod
+    def pick(self, visit: Visit, readers: Sequence[Reader]) -> Picked:
+        """Find a lane's rows of one window, from their facts alone."""
+
+    @abstractmethod
+    def count_rows(self, spec: EpochSpec) -> int:
+        """The rows of the epoch, before ranks are made even."""
+
+    @abstractmethod
+    def notes(self, resumed: Notes | None) -> dict[str, Any]: ...
+
+    @abstractmethod
+    def settings(self, spec: EpochSpec) -> dict[str, Any]: ...
+
+    def plan(self, spec: EpochSpec) -> EpochPlan:
+        return EpochPlan(self.layout(spec), spec.legs)
+
+    def steps(self, spec: EpochSpec) -> int:
+        return self.plan(spec).steps
+
+    def steps_vary(self) -> bool:
+        return False
+
+    def identity(self) -> dict[str, Any]:
+        return {}
+
+    def widths(self, chunks: Sequence[Chunk], picked: Picked, visit: Visit, which: slice) -> Widths:
+        """Of the columns that are padded to a set width. The chunks hold the visit's batches `which`."""
+        return {}
+
+    def find_batch_sizes(self, ranks: int, saved: Notes) -> None:  # noqa: B027
+        pass
+
+    def adopt(self, saved: Notes) -> None:  # noqa: B027
+        pass

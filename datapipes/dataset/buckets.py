@@ -1,0 +1,122 @@
+"""The buckets that the surveyed lengths give."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from datapipes.dataset.facts import Facts
+from datapipes.dataset.filtered_rows import FilteredRows
+from datapipes.errors import DataError, listed, warn
+from datapipes.files.cache import digest
+from datapipes.plan.buckets import DROPPED, Census, best_edges, bucket_of_cells, cells_of, summed_histograms
+from datapipes.plan.order import Order
+from datapipes.plan.spans import edges_of
+
+
+@dataclass(frozen=True)
+class Grid:
+    """The arguments of `bucket_by_length` that decide the buckets."""
+
+    columns: tuple[str, ...]
+    num_buckets: int
+    min_samples: int
+    merge: bool
+
+
+class Buckets:
+    """They come from whole sources, whatever share of an epoch each has."""
+
+    def __init__(self, grid: Grid, sources: Sequence[FilteredRows]) -> None:
+        self._sources = sources
+        surveys = [rows.survey for rows in sources]
+        self._dtype = np.dtype(np.int64 if all(survey.whole_lengths for survey in surveys) else np.float64)
+        histograms = [summed_histograms(own) for own in zip(*(survey.histograms for survey in surveys), strict=True)]
+        self.histograms = [(lengths.astype(self._dtype), rows.astype(np.int64)) for lengths, rows in histograms]
+        self._edges = [best_edges(lengths, rows, grid.num_buckets) for lengths, rows in self.histograms]
+
+        summaries = [survey.over_facts(digest(self._edges), partial(_sort, self._edges)) for survey in surveys]
+        every = [summary for own in summaries for summary in own]
+        cells = Census.joined([Census(**summary["census"]) for summary in every])
+        self._of_cell = bucket_of_cells(cells, list(map(len, self._edges)), grid.min_samples, grid.merge)
+        self.census = cells.grouped(self._of_cell, int(self._of_cell.max()) + 1)
+        self.dropped = int(cells.rows.sum() - self.census.rows.sum())
+        if not len(self.census.rows):
+            raise DataError(
+                f'sparse="drop" leaves no rows: the fullest bucket has {cells.rows.max():,}, and min_samples is '
+                f"{grid.min_samples:,}. Lower min_samples or num_buckets."
+            )
+        self.hash = digest(np.concatenate([s["hashes"] for s in every]), self._of_cell, self.census.max_lengths)
+        # For each source, [blocks, buckets] rows.
+        self._by_block = [np.concatenate([self._by_bucket(s["counts"]) for s in own]) for own in summaries]
+        # For each source, [blocks] the most tokens of a row, with dropped rows counted.
+        self._widest = [np.concatenate([summary["widest"] for summary in own]) for own in summaries]
+
+    def warn_of_dropped(self) -> None:
+        if self.dropped:
+            total = self.dropped + int(self.census.rows.sum())
+            warn(f'sparse="drop" leaves out {self.dropped:,} of {total:,} rows, in buckets below min_samples.')
+
+    def of_rows(self, lengths: np.ndarray) -> np.ndarray:
+        """[rows] the buckets of [columns, rows] lengths."""
+        return self._of_cell[cells_of(self._edges, lengths)]
+
+    def by_block(self, source: int, order: Order) -> np.ndarray:
+        """[blocks of the order, buckets] rows. Only a block that the order holds in part needs its facts."""
+        rows, counts = self._sources[source], self._by_block[source][order.blocks]
+        taken = np.diff(order.row_edges)
+        for place in np.flatnonzero(taken < rows.survey.rows[order.blocks]):
+            assert order.skips is not None
+            buckets = self.of_rows(self._lengths(source, order.blocks[place]))[order.skips[place] :][: taken[place]]
+            counts[place] = np.bincount(buckets[buckets != DROPPED], minlength=counts.shape[1])
+        return counts
+
+    def check_budget(self, columns: Sequence[str], max_tokens: int) -> None:
+        if (widest := self.census.widest.max()) > max_tokens:
+            raise DataError(
+                f"{self._file_with(widest)}: a row has {widest:,} tokens in {listed(columns)}, more than "
+                f"max_tokens={max_tokens:,}. Raise max_tokens, cut long rows short in a map, or leave them out with "
+                "vectorized_filter."
+            )
+
+    def _file_with(self, tokens: float) -> str:
+        """The first file that has a row of so many tokens in a bucket."""
+        for source, widest in enumerate(self._widest):
+            for block in np.flatnonzero(widest >= tokens).tolist():
+                lengths = self._lengths(source, block)
+                if (lengths.sum(axis=0)[self.of_rows(lengths) != DROPPED] == tokens).any():
+                    rows = self._sources[source]
+                    return rows.source.index().path_of_row(rows.first_row_number(block))
+        raise AssertionError("the census counts a row that no block has")
+
+    def _lengths(self, source: int, block: int) -> np.ndarray:
+        survey = self._sources[source].survey
+        with closing(survey.reader()) as reader:
+            return survey.facts(np.array([block]), reader).lengths
+
+    def _by_bucket(self, by_cell: np.ndarray) -> np.ndarray:
+        cells = np.flatnonzero(self._of_cell != DROPPED)
+        cells = cells[np.argsort(self._of_cell[cells], kind="stable")]
+        firsts = edges_of(np.bincount(self._of_cell[cells]))[:-1]
+        counts = np.add.reduceat(by_cell[:, cells], firsts, axis=1, dtype=np.int64)
+        return counts.astype(np.min_scalar_type(counts.max()))
+
+
+def _sort(edges: Sequence[np.ndarray], pieces: Iterable[Facts]) -> dict[str, Any]:
+    """Sort the rows of some blocks into the cells of the grid."""
+    width, by_block, censuses = int(np.prod([len(each) for each in edges])), [], []
+    for facts in pieces:
+        lengths, blocks = facts.lengths.astype(edges[0].dtype), len(facts.block_rows)
+        cells, block_of = cells_of(edges, lengths), np.repeat(np.arange(blocks), facts.by_block(facts.counts))
+        counts = np.bincount(block_of * width + cells, minlength=blocks * width).reshape(blocks, width)
+        widest = np.zeros(blocks, lengths.dtype)
+        np.maximum.at(widest, block_of, lengths.sum(axis=0))
+        by_block.append((facts.hashes(cells), counts.astype(np.min_scalar_type(counts.max())), widest))
+        censuses.append(Census.of_rows(lengths).grouped(cells, width))
+    hashes, counts, widest = map(np.concatenate, zip(*by_block, strict=True))
+    return {"hashes": hashes, "counts": counts, "widest": widest, "census": vars(Census.joined(censuses))}

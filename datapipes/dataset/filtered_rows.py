@@ -1,0 +1,64 @@
+"""The rows that filters keep, and their lengths where a batcher asks for them."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from datapipes.dataset.chunking import in_chunks
+from datapipes.dataset.mapped_rows import MappedRows
+from datapipes.dataset.rows import Reader, Rows, Selection, Take
+from datapipes.dataset.survey import Survey, SurveySettings
+from datapipes.dataset.transforms import Applied, Taken, Transforms
+from datapipes.plan.order import Sizes
+from datapipes.plan.spans import edges_of, ranges
+
+
+class FilteredRows(MappedRows):
+    """The survey says which rows there are. The filters still run on each one, to notice if they have changed."""
+
+    def __init__(self, inner: Rows, transforms: Transforms, settings: SurveySettings) -> None:
+        super().__init__(inner, transforms)
+        self.survey = Survey(inner, transforms.deciding(), settings)
+
+    def sizes(self, epoch: int) -> Sizes:
+        inner = self._inner.sizes(epoch)
+        return replace(inner, rows=self.survey.rows, unfiltered=inner.rows_read)
+
+    def identity(self) -> dict[str, Any]:
+        """A batcher has a hash of its own, which covers the kept rows too."""
+        return self._inner.identity() | ({} if self.survey.histograms else {"filters": self.survey.hashes})
+
+    def load(self, selection: Selection, reader: Reader) -> Take:
+        facts = self.survey.facts(selection.blocks, reader)
+        kept = np.flatnonzero(facts.counts)[selection.rows]
+        lengths = facts.lengths[:, selection.rows]
+        # The inner selection is the kept rows, and then the rejected ones that go with each of them.
+        rejected, counts = facts.rejected_with(selection.rows, selection.copies)
+        firsts = len(kept) + edges_of(counts)
+        copies = None if selection.copies is None else np.pad(selection.copies, (0, len(rejected)))
+        take_inner = self._inner.load(Selection(selection.blocks, np.concatenate([kept, rejected]), copies), reader)
+
+        def check_rejected(places: np.ndarray) -> None:
+            def apply(rows: np.ndarray) -> Applied:
+                return self.survey.transforms.apply(take_inner(places[rows]), reader.context)
+
+            for _, applied in in_chunks(apply, len(places)):
+                if len(applied.chunk):
+                    raise self.survey.outdated(applied.chunk.row_numbers[0])
+
+        def take(rows: np.ndarray) -> Taken:
+            check_rejected(ranges(firsts[rows], counts[rows]))
+            given = take_inner(rows)
+            applied = self._transforms.apply(given, reader.context)
+            as_surveyed = np.zeros(len(rows), bool)
+            as_surveyed[applied.rows] = True
+            if applied.lengths is not None:
+                as_surveyed[applied.rows] = (applied.lengths.values == lengths[:, rows[applied.rows]]).all(axis=0)
+            if not as_surveyed.all():
+                raise self.survey.outdated(given.chunk.row_numbers[~as_surveyed][0])
+            return Taken(applied.chunk, applied.peak_bytes)
+
+        return take

@@ -1,0 +1,27 @@
+"""Rows by their numbers."""
+
+from __future__ import annotations
+
+from contextlib import closing
+
+import numpy as np
+
+from datapipes.chunk.chunk import Chunk, concat_chunks, slice_chunk
+from datapipes.chunk.widening import Widener
+from datapipes.dataset.chunking import in_chunks
+from datapipes.dataset.rows import Reader, Selection
+from datapipes.dataset.transforms import MapContext
+from datapipes.dataset.wrapping import Input
+from datapipes.plan.spans import edges_of
+
+
+def look_up(input: Input, numbers: np.ndarray, seed: int, threads: int) -> Chunk:
+    """The rows after maps alone, with the seeds of epoch 0. Only their blocks are read."""
+    if not len(numbers):  # a row shows what the columns are
+        return slice_chunk(look_up(input, np.zeros(1, np.int64), seed, threads), 0, 0)
+    index = input.source.index()
+    blocks, which = np.unique(np.searchsorted(index.row_edges, numbers, "right") - 1, return_inverse=True)
+    rows = edges_of(index.sizes.rows[blocks])[which] + numbers - index.row_edges[blocks][which]
+    with closing(Reader(input.source, threads, MapContext(seed))) as reader:
+        take, widener = input.rows().load(Selection(blocks, rows), reader), Widener()
+        return concat_chunks([widener.widen(taken.chunk) for _, taken in in_chunks(take, len(rows))])

@@ -1,0 +1,137 @@
+"""The sources of a data set, and their shares of an epoch. One source is a mixture of one."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from datapipes.chunk.chunk import Chunk, column_of, concat_chunks
+from datapipes.chunk.gather import Gather
+from datapipes.dataset.dataset import EpochSpec
+from datapipes.dataset.rows import Reader, Rows, Selection, Take
+from datapipes.dataset.transforms import MapContext, Taken
+from datapipes.dataset.wrapping import Input
+from datapipes.errors import DataError, listed, warn
+from datapipes.files.cache import digest
+from datapipes.plan.mixture import shares_of
+from datapipes.plan.order import Sizes
+from datapipes.plan.spans import edges_of
+from datapipes.plan.windows import Picks, Shuffle, with_rows_capped
+
+_SAMPLE_ROWS = 8
+
+
+@dataclass(frozen=True)
+class MixSettings:
+    """The arguments of `mix`."""
+
+    weights: tuple[float, ...] | None = None
+    epoch_rows: int | None = None
+
+
+class Mixture:
+    def __init__(self, inputs: Sequence[Input], settings: MixSettings | None, shuffle: Shuffle) -> None:
+        self.inputs, self.shuffle, self._settings = inputs, shuffle, settings
+        self.sources: list[Rows] = []
+        self.shares: list[int] = []  # each source's rows in an epoch
+        self.sample: Chunk | None = None  # a few rows of each source, if there are several
+
+    def prepare(self, rebuild: bool = False) -> None:
+        """Index and survey the sources."""
+        self.sources = [each.rows(self.shuffle.seed, number, rebuild) for number, each in enumerate(self.inputs)]
+        settings = self._settings or MixSettings()
+        self.shares = shares_of(self.source_rows(), settings.weights, settings.epoch_rows)
+        for number, share in enumerate(self.shares):
+            if not share and (settings.weights is None or settings.weights[number]):
+                warn(f"The share of {self._name(number)} rounds to no rows. Raise its weight, or epoch_rows.")
+        if len(self.sources) > 1:
+            self.sample = self._joined_samples()
+
+    def source_rows(self) -> list[int]:
+        return [int(rows.sizes(0).rows.sum()) for rows in self.sources]
+
+    def identity(self) -> dict[str, Any]:
+        each = [rows.identity() for rows in self.sources]
+        names = dict.fromkeys(name for own in each for name in own)
+        blocks = [rows.sizes(0) for rows in self.sources]
+        return {
+            "files": sum(int(np.count_nonzero(np.diff(rows.source.index().file_edges))) for rows in self.sources),
+            "rows": sum(self.shares),
+            **{name: digest([own[name] for own in each if name in own]) for name in names},
+            "blocks": digest([{"rows": own.rows, "nbytes": own.nbytes, "joined": own.joined} for own in blocks]),
+            "shuffle": self.shuffle.on,
+            "seed": self.shuffle.seed,
+            "window_bytes": self.shuffle.window_bytes,
+            **({} if self._settings is None else {"mix": digest(self.shares)}),
+        }
+
+    def sizes(self, spec: EpochSpec, window_bytes: int) -> list[Sizes]:
+        """What an epoch is planned with. Version 1 had no limit on the rows of a window."""
+        sizes = [rows.sizes(spec.epoch) for rows in self.sources]
+        return sizes if spec.version == 1 else with_rows_capped(sizes, sum(self.shares), window_bytes)
+
+    def readers(self, epoch: int, threads: int) -> list[Reader]:
+        context = MapContext(self.shuffle.seed, epoch)
+        return [Reader(rows.source, threads, context, number) for number, rows in enumerate(self.sources)]
+
+    def load(self, reads: Sequence[tuple[int, np.ndarray]], picks: Picks, readers: Sequence[Reader]) -> Take:
+        """Read a lane's rows of one window. Each source's rows go through its own maps."""
+        if len(reads) == 1:
+            ((number, blocks),) = reads
+            return self.sources[number].load(Selection(blocks, picks.rows, picks.copies), readers[number])
+        firsts = edges_of([self.sources[n].sizes(readers[n].context.epoch).rows[blocks].sum() for n, blocks in reads])
+        read_of = np.searchsorted(firsts, picks.rows, "right") - 1
+        places, takes = np.empty(len(read_of), np.int64), {}  # of each pick, in the selection of its read
+        for read, (number, blocks) in enumerate(reads):
+            if len(own := np.flatnonzero(read_of == read)):
+                places[own], picked = np.arange(len(own)), picks.take(own)
+                selection = Selection(blocks, picked.rows - firsts[read], picked.copies)
+                takes[read] = self.sources[number].load(selection, readers[number])
+
+        def take(rows: np.ndarray) -> Taken:
+            by_read = np.argsort(read_of[rows], kind="stable")
+            present, starts = np.unique(read_of[rows[by_read]], return_index=True)
+            taken = [
+                takes[read](places[own]) for read, own in zip(present, np.split(rows[by_read], starts[1:]), strict=True)
+            ]
+            chunk = Gather([each.chunk for each in taken]).take(np.argsort(by_read))
+            return Taken(chunk, sum(each.peak_bytes for each in taken))
+
+        return take
+
+    def _joined_samples(self) -> Chunk:
+        """Maps decide the columns, so a few rows of each source go through them."""
+        first, *others = samples = list(map(self._sample, self.readers(0, 0)))
+        for number, other in enumerate(others, 1):
+            if set(other) != set(first):
+                raise DataError(
+                    f"mix needs the same columns in every source, but {self._name(0)} gives {listed(first)}, and "
+                    f"{self._name(number)} gives {listed(other)}. Pick or rename them with columns= or a map."
+                )
+            for name in first:
+                kinds = {getattr(getattr(column_of(each, name), "dtype", None), "kind", "") for each in (first, other)}
+                if "f" in kinds and kinds & {"i", "u"}:
+                    warn(
+                        f"Column {name!r} holds whole numbers in one of {self._name(0)} and {self._name(number)}, and "
+                        "floats in the other. The mix gives floats, which round past 2**53. Cast it in a map."
+                    )
+            try:
+                concat_chunks([first, other])
+            except DataError as error:
+                raise DataError(f"mix cannot join {self._name(0)} and {self._name(number)}. {error}") from None
+        return concat_chunks(samples)
+
+    def _sample(self, reader: Reader) -> Chunk:
+        rows = self.sources[reader.source_number]
+        counts = rows.sizes(0).rows
+        block = np.flatnonzero(counts)[:1]
+        first = np.arange(min(counts[block[0]], _SAMPLE_ROWS))
+        with closing(reader):
+            return rows.load(Selection(block, first), reader)(first).chunk
+
+    def _name(self, number: int) -> str:
+        return f"source {number} ({self.inputs[number].source.files()[0].path})"

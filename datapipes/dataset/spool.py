@@ -1,0 +1,63 @@
+"""Parse files that come one by one from a third-party pipe, as paths or as open streams."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, replace
+from typing import Any
+
+from datapipes.chunk import Chunk
+from datapipes.dataset.chunks import read_chunks
+from datapipes.dataset.recipe import Recipe
+from datapipes.dataset.stage import StreamPass
+from datapipes.dataset.wrapping import Input
+from datapipes.files.compression import MAGIC, compression_of
+from datapipes.files.file import File, local_file
+from datapipes.files.listing import Paths
+from datapipes.index.build import settle
+from datapipes.index.index import Index
+from datapipes.index.source import Source
+from datapipes.threads import check_cancelled
+
+
+@dataclass(eq=False)
+class _Scanned(Source):
+    ready: Index | None = None
+
+    def _load(self) -> Index:
+        assert self.ready is not None
+        return self.ready
+
+
+def parse_item(item: Any, like: Source, this_pass: StreamPass) -> Iterator[Chunk]:
+    """The chunks of one path or (name, stream) pair, read with the options of `like`. Types are settled per file."""
+    with _as_files(item) as files:
+        for file in files:
+            chosen = like.choice.for_files([file])
+            format = chosen.for_columns(like.columns)
+            scan = format.scan(file, like.strict, lambda _: check_cancelled())
+            if scan.rows or scan.fault:
+                index = settle([file], [scan], format, like.columns)
+                source = _Scanned(like.paths, chosen, like.columns, like.strict, like.origin, [file], ready=index)
+                yield from read_chunks(Recipe((Input(source),)), this_pass, 0)
+
+
+@contextmanager
+def _as_files(item: Any) -> Iterator[list[File]]:
+    if isinstance(item, str | os.PathLike):
+        yield Paths([item]).files()
+        return
+    if not (isinstance(item, tuple) and len(item) == 2 and hasattr(item[1], "read")):
+        raise TypeError(f"A parser takes paths or (name, stream) pairs, got {item!r:.80}. Put it after shard_files.")
+    path, stream = str(item[0]), item[1]
+    with tempfile.NamedTemporaryFile() as copy:  # a scan and a read both need the stream from its start
+        with closing(stream):
+            while data := stream.read(1 << 20):
+                copy.write(data.encode() if isinstance(data, str) else data)
+        copy.seek(0)
+        suffix = compression_of(path)
+        unpacked = suffix and not copy.read(8).startswith(MAGIC[suffix])  # by an earlier stage
+        yield [replace(local_file(copy.name, path[: -len(suffix)] if unpacked else path), path=path)]

@@ -1,0 +1,119 @@
+"""Read the blocks of a source by number."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Generator, Iterable, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from datapipes.chunk.chunk import Chunk, chunk_of, columns_of
+from datapipes.errors import DataError, listed
+from datapipes.files.remote.storage import CONCURRENT_READS
+from datapipes.formats.base import Part, UnlikeIndexError
+from datapipes.formats.cursors import Cursors
+from datapipes.index.source import Source
+from datapipes.plan.order import cut_by_bytes
+from datapipes.threads import ordered_map
+
+PIECE_BYTES = 4 << 20  # smaller pieces mean more calls, and each call hands the GIL to another thread
+Choose = Callable[[np.ndarray], np.ndarray | None]
+
+
+@dataclass(frozen=True)
+class _Piece:
+    """Blocks that are decoded in one call."""
+
+    blocks: np.ndarray
+    parts: list[Part]
+    rows: np.ndarray | None  # those that are wanted
+    follows: threading.Event | None  # set once the piece before, in the same run, is fetched
+    fetched: threading.Event = field(default_factory=threading.Event)
+    data: dict[int, Any] = field(default_factory=dict)  # by part
+
+
+class BlockReader:
+    """Keeps its place in files that are not seekable."""
+
+    def __init__(self, source: Source, threads: int) -> None:
+        self._source, self._index = source, source.index()
+        self._cursors = Cursors()
+        self.threads = threads if source.format.thread_safe else 0
+        self._joined = self._index.long_runs if self._index.remote else self._index.sizes.joined
+
+    def close(self) -> None:
+        self._cursors.close()
+
+    def read(self, blocks: np.ndarray, choose: Choose) -> list[Chunk]:
+        """The blocks in order, a few MiB to a chunk.
+
+        `choose` is given each chunk's blocks in turn, on this thread, and may name the rows that are wanted of them.
+        """
+        pieces = self._pieces(blocks, choose)
+        if self._index.remote and self._source.format.thread_safe:
+            pieces = self._fetched_ahead(pieces)
+        with closing(pieces), closing(ordered_map(self._decode, pieces, self.threads)) as chunks:
+            return list(chunks)
+
+    def _pieces(self, blocks: np.ndarray, choose: Choose) -> Generator[_Piece, None, None]:
+        last = None
+        for own in cut_by_bytes(blocks, self._index.sizes.nbytes[blocks], PIECE_BYTES):
+            parts = self._index.parts(own, self._joined)
+            follows = last.fetched if last and last.parts[-1].continues and last.parts[-1].run == parts[0].run else None
+            yield (last := _Piece(own, parts, choose(own), follows))
+
+    def _fetched_ahead(self, pieces: Iterable[_Piece]) -> Generator[_Piece, None, None]:
+        """Many requests at once hide their latency. Decoding stays on few threads."""
+
+        def fetch(order: tuple[_Piece, int]) -> _Piece:
+            self._fetch(*order)
+            return order[0]
+
+        orders = ((piece, number) for piece in pieces for number in range(len(piece.parts)))
+        with closing(ordered_map(fetch, orders, CONCURRENT_READS)) as fetched:
+            for piece in fetched:
+                for _ in piece.parts[1:]:
+                    next(fetched)
+                yield piece
+
+    def _fetch(self, piece: _Piece, number: int) -> None:
+        try:
+            if piece.follows and not number:
+                piece.follows.wait()
+            piece.data[number] = self._source.format.fetch(piece.parts[number], self._index.columns, self._cursors)
+        finally:
+            if number == len(piece.parts) - 1 or number not in piece.data:  # after an error, none must wait either
+                piece.fetched.set()
+
+    def _decode(self, piece: _Piece) -> Chunk:
+        for number in range(len(piece.data), len(piece.parts)):
+            self._fetch(piece, number)
+        fetched = [piece.data.pop(number) for number in range(len(piece.parts))]
+        try:
+            chunk = self._source.format.decode_rows(piece.parts, fetched, self._index.columns, piece.rows)
+        except (pa.ArrowException, UnlikeIndexError) as error:
+            raise _unlike_index(piece.parts, str(error)[:200]) from error
+        return self._with_origin(chunk, piece) if self._source.origin else chunk
+
+    def _with_origin(self, chunk: Chunk, piece: _Piece) -> Chunk:
+        row_numbers = self._index.row_numbers(piece.blocks)
+        files, rows = self._index.origins(row_numbers if piece.rows is None else row_numbers[piece.rows])
+        distinct, which = np.unique(files, return_inverse=True)
+        paths = pa.array([self._index.files[number].path for number in distinct], pa.string())
+        return chunk_of(
+            {**columns_of(chunk), "file": pa.DictionaryArray.from_arrays(which, paths), "row": rows}, len(rows)
+        )
+
+
+def _unlike_index(parts: Sequence[Part], found: str) -> DataError:
+    for part in parts:
+        part.file.check()
+    return DataError(
+        f"{listed(dict.fromkeys(part.file.path for part in parts))}: the rows differ from the index ({found}). "
+        "If a file changed but kept its size, touch it, and write the file for index= again if you use one. "
+        "A parser must give the same rows each time."
+    )

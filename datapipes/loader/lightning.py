@@ -1,0 +1,25 @@
+"""Lightning reads a loader's `len` once, and ends each epoch there. That cuts epochs short whose steps vary."""
+
+from __future__ import annotations
+
+from datapipes.loader.torch_loaders import calling_frames
+
+_VARY = "The steps of this pipe vary by epoch, since it has buckets after a mix that takes only part of a source."
+
+
+def epoch_that_lightning_sets_up() -> int | None:
+    """The epoch for which Lightning is asking for the length, if it is. Raises unless it will ask for each one."""
+    for module, frame in calling_frames():
+        if frame.f_code.co_name == "setup_data" and module.startswith(("lightning.", "pytorch_lightning.")):
+            trainer = frame.f_locals["self"].trainer
+            if not module.endswith(".fit_loop"):
+                raise ValueError(
+                    f"{_VARY} Lightning would cut some short. To evaluate, leave out weights and epoch_rows, or store "
+                    "one epoch with .cache_chunks(path) before bucket_by_length."
+                )
+            if trainer.reload_dataloaders_every_n_epochs != 1:
+                raise ValueError(
+                    f"{_VARY} Lightning would cut some short. Pass reload_dataloaders_every_n_epochs=1 to the Trainer."
+                )
+            return int(trainer.current_epoch)
+    return None

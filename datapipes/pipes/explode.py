@@ -1,0 +1,44 @@
+"""`explode`"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from torch.utils.data import IterDataPipe, functional_datapipe
+
+from datapipes.dataset.explode import Explode
+from datapipes.errors import column_names
+from datapipes.pipes.describe import describe
+from datapipes.pipes.stage import indexed_recipe
+from datapipes.pipes.transform_stage import TransformStage
+
+
+@functional_datapipe("explode")
+class ExplodeLists(TransformStage):
+    """Give one row for each item of some list columns. The other columns repeat.
+
+    The first use runs the stages up to here over all the data, and caches the counts. So the number of items must
+    depend on the row alone. A row whose lists are empty or missing gives no row, with a warning.
+
+    Args:
+        columns: A column of lists or arrays, or several whose lists are equally long in each row.
+
+    Example:
+        >>> sentences = documents.vectorized_map(split_into_sentences, drop=["text"]).explode("sentence")
+    """
+
+    _transform: Explode
+
+    def __init__(self, source_datapipe: IterDataPipe[Any], columns: str | Sequence[str]) -> None:
+        recipe = indexed_recipe(source_datapipe, "explode")
+        if recipe.mix is not None:
+            raise TypeError("explode works on one source. Put it on each pipe before dp.mix.")
+        if recipe.batching is not None:
+            raise TypeError("explode changes the rows that are batched. Put it before bucket_by_length.")
+        if not (names := column_names("columns", columns)):
+            raise ValueError("columns is empty. Name at least one column of lists.")
+        super().__init__(source_datapipe, Explode(names))
+
+    def __repr__(self) -> str:
+        return describe(self.source_datapipe, "explode", repr(list(self._transform.columns)))

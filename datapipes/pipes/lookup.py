@@ -1,0 +1,59 @@
+"""`count_rows` and `rows_at`"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from torch.utils.data import IterDataPipe
+
+from datapipes.chunk import Chunk
+from datapipes.dataset.dataset import EpochSpec
+from datapipes.dataset.indexed import IndexedDataset
+from datapipes.dataset.lookup import look_up
+from datapipes.dataset.transforms import Map
+from datapipes.pipes.stage import indexed_recipe
+from datapipes.ranks.topology import reading_threads
+
+
+def count_rows(pipe: IterDataPipe[Any]) -> int:
+    """The rows of an epoch, over all ranks. It needs the index and any survey, and reads nothing else.
+
+    Example:
+        >>> dp.shard_files("proteins/*.csv").batched_parse_csv().count_rows()
+    """
+    dataset = IndexedDataset(indexed_recipe(pipe, "count_rows"))
+    dataset.prepare()
+    return dataset.batcher.count_rows(EpochSpec(0, ()))
+
+
+def rows_at(pipe: IterDataPipe[Any], numbers: Sequence[int] | np.ndarray) -> Chunk:
+    """A chunk of the rows with these numbers, in this order. Only their blocks are read.
+
+    It is for one source and its maps, which draw as in epoch 0.
+
+    Args:
+        numbers: As in `chunk.row_numbers`: from 0, in file order.
+
+    Example:
+        >>> rows.rows_at([5, 90_000, 2])["label"]
+    """
+    recipe = indexed_recipe(pipe, "rows_at")
+    if recipe.mix or not all(isinstance(transform, Map) for transform in recipe.inputs[0].transforms):
+        raise TypeError(
+            f"rows_at is for one source and its maps, got {pipe!r:.200}. Call it on the pipe as it is before filters, "
+            "explode, mix and buckets. chunk.row_numbers gives the numbers that rows have there."
+        )
+    wanted = np.asarray(numbers)
+    if wanted.ndim != 1 or (len(wanted) and wanted.dtype.kind not in "iu"):
+        raise TypeError(f"numbers must be a list of whole numbers, as in rows_at([5]), got {numbers!r:.80}.")
+    (source,) = recipe.inputs
+    count = int(source.source.index().row_edges[-1])
+    if len(outside := wanted[(wanted < 0) | (wanted >= count)]):
+        raise IndexError(f"There is no row {outside[0]:,}: the {count:,} rows have the numbers 0 to {count - 1:,}.")
+    return look_up(source, wanted.astype(np.int64), recipe.shuffle.seed, reading_threads(0))
+
+
+IterDataPipe.register_function("count_rows", count_rows)
+IterDataPipe.register_function("rows_at", rows_at)

@@ -1,0 +1,70 @@
+"""The rows that a source gives to an epoch, and the part of them that one window holds."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from datapipes.plan.hashing import permutation
+from datapipes.plan.order import Order, Sizes
+from datapipes.plan.spans import Spans, edges_of
+from datapipes.plan.windows import Picks
+
+
+@dataclass(frozen=True)
+class Strand:
+    """Rows of one source, which are spread evenly over the epoch. Past its end the order starts again."""
+
+    source: int
+    sizes: Sizes
+    order: Order
+    rows: int
+    first_copy: int = 0  # a row that an epoch repeats comes as copies 0, 1, 2, ...
+
+    @property
+    def nbytes(self) -> int:
+        return self.order.nbytes * self.rows // self.order.rows
+
+
+class Contents:
+    """What a window holds: of each strand, the rows from `lows[i]` up to `highs[i]`.
+
+    A strand of 12 rows that goes round blocks A and B, of 3 and 2 rows, is AAABB AAABB AA. Its rows 4 to 11 need the
+    blocks B, A, B, and are B1, then A0 A1 A2 B0 B1 as copy 1, then A0 as copy 2.
+    """
+
+    def __init__(self, strands: Sequence[Strand], lows: Sequence[int], highs: Sequence[int]) -> None:
+        self.reads: list[tuple[int, np.ndarray]] = []  # (source, blocks)
+        self._ranges: list[tuple[Strand, int, int]] = []
+        self._places: list[Spans] = []  # of each range's distinct rows, among the rows of all the blocks
+        before = 0
+        for strand, low, high in zip(strands, lows, highs, strict=True):
+            if high == low:
+                continue
+            blocks, skips, counts = strand.order.round_from(low % strand.order.rows, high - low)
+            edges = before + edges_of(strand.sizes.rows[blocks])
+            self.reads.append((strand.source, blocks))
+            self._ranges.append((strand, low, high))
+            self._places.append(Spans(edges[:-1] + skips, edges[:-1] + skips + counts))
+            before = int(edges[-1])
+
+    def picks(self, seed: int | None) -> Picks:
+        """All the rows: shuffled, or without a seed with the strands interleaved evenly."""
+        counts = [high - low for _, low, high in self._ranges]
+        rows = [np.resize(places.positions(), count) for places, count in zip(self._places, counts, strict=True)]
+        picks = Picks(np.concatenate(rows), self._copies())
+        if seed is not None:
+            return picks.take(permutation(sum(counts), seed))
+        if len(counts) == 1:
+            return picks
+        progress = np.concatenate([(np.arange(count) + 0.5) / count for count in counts])
+        return picks.take(np.argsort(progress, kind="stable"))
+
+    def _copies(self) -> np.ndarray | None:
+        if not any(strand.first_copy or high > strand.order.rows for strand, _, high in self._ranges):
+            return None
+        return np.concatenate(
+            [strand.first_copy + np.arange(low, high) // strand.order.rows for strand, low, high in self._ranges]
+        )

@@ -1,0 +1,158 @@
+"""The survey is made once, and one that no longer holds never gives wrong counts."""
+
+import json
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import datapipes as dp
+from tests.loader.loaders import flat, open_loader
+from tests.support import ids_of, run, write_shards
+
+ROWS = 300
+OUTDATED = r"part-\d\.csv: the maps and filters now give other rows or lengths"
+
+
+@pytest.fixture
+def rows(tmp_path):
+    return dp.shard_files(write_shards(tmp_path / "data", [150, 0, 1, 90, 59])).batched_parse_csv()
+
+
+def noting(log):
+    """A filter that notes each call in a file, where the fingerprint does not see it."""
+    words = frozenset(["a", "set", "has", "another", "order", "in", "each", "process"])
+
+    def keep(chunk):
+        with open(log, "a") as file:
+            file.write(".")
+        return chunk["id"] % len(words) > 0
+
+    return keep
+
+
+def bucketed(paths, log, **options):
+    rows = dp.shard_files(paths).batched_parse_csv().vectorized_filter(noting(log))
+    return rows.bucket_by_length("sequence", max_tokens=400, **options).distribute_even()
+
+
+def listed_in(path, ids):
+    path.write_text(json.dumps(list(ids)))
+    name = str(path)
+    return lambda chunk: np.isin(chunk["id"], json.loads(Path(name).read_text()))
+
+
+def padded_by(path, extra):
+    path.write_text(str(extra))
+    name = str(path)
+    return lambda chunk: {"text": ["x" * (row % 20 + 10 + int(Path(name).read_text())) for row in chunk["id"]]}
+
+
+def test_another_process_finds_the_survey_until_it_is_rebuilt(tmp_path):
+    paths, log = write_shards(tmp_path / "data", [200, 100]), tmp_path / "log"
+    script = "import sys; from tests.dataset.test_survey import bucketed; print(len(bucketed(*sys.argv[1:])))"
+    steps = int(run("-c", script, paths, log, timeout=90).stdout)
+    calls = len(log.read_text())
+    assert len(bucketed(paths, str(log))) == steps
+    assert len(log.read_text()) == calls > 0
+    pipe = bucketed(paths, str(log), rebuild=True)
+    assert len(pipe) == len(pipe) == steps
+    assert len(log.read_text()) == 2 * calls
+
+
+def test_a_changed_function_gets_a_new_survey(rows):
+    def below(limit):
+        return rows.vectorized_filter(lambda chunk: chunk["id"] < limit)
+
+    def shifted(by):
+        return rows.vectorized_map(lambda c: {"x": c["id"] + by}).vectorized_filter(lambda c: c["x"] < 100)
+
+    above = rows.vectorized_filter(lambda chunk: chunk["id"] > 99)
+    for kept, count in [(below(50), 50), (below(70), 70), (shifted(0), 100), (shifted(60), 40), (above, 200)]:
+        pipe = kept.distribute_even(10)
+        assert len(pipe) * 10 == len(flat(ids_of(pipe))) == count
+
+
+def test_changed_data_gets_a_new_survey(tmp_path):
+    for count in (40, 80):
+        rows = dp.shard_files(write_shards(tmp_path, [count])).batched_parse_csv()
+        assert len(rows.vectorized_filter(lambda chunk: chunk["id"] % 2 == 0).distribute_even(10)) == count // 20
+
+
+@pytest.mark.usefixtures("tiny_blocks")
+@pytest.mark.parametrize("buckets", [False, True])
+@pytest.mark.parametrize("shuffle", [False, True])
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        (range(ROWS), range(1, ROWS)),
+        (range(1, ROWS), range(ROWS)),
+        ([0, *range(2, ROWS)], range(1, ROWS)),
+        (range(150), range(ROWS)),
+        (range(150, ROWS), range(ROWS)),
+        (range(ROWS), range(150)),
+    ],
+    ids=["fewer", "more", "as many", "last files return", "first file returns", "files go"],
+)
+def test_a_filter_whose_file_changed_is_an_error_once(tmp_path, rows, before, after, shuffle, buckets):
+    def make(ids):
+        kept = rows.vectorized_filter(listed_in(tmp_path / "ids", ids))
+        kept = kept.chunk_shuffle(window_bytes=2000) if shuffle else kept
+        return kept.bucket_by_length("sequence", batch_size=8).distribute_even() if buckets else kept.distribute_even(8)
+
+    assert sorted(flat(ids_of(make(before)))) == list(before)
+    with pytest.raises(dp.DataError, match=OUTDATED):
+        list(make(after))
+    assert sorted(flat(ids_of(make(after)))) == list(after)
+
+
+@pytest.mark.parametrize("extra", [-5, 1, 100])
+@pytest.mark.parametrize("num_buckets", [4, 5], ids=["same buckets", "new second pass"])
+def test_a_map_whose_file_changed_the_lengths_is_an_error_once(tmp_path, rows, extra, num_buckets):
+    def make(extra, num_buckets):
+        mapped = rows.vectorized_map(padded_by(tmp_path / "extra", extra))
+        return mapped.bucket_by_length("text", num_buckets=num_buckets, max_tokens=300).distribute_even()
+
+    len(make(0, 4))
+    with pytest.raises(dp.DataError, match=OUTDATED):
+        list(make(extra, num_buckets))
+    batches = list(make(extra, num_buckets))
+    assert sorted(flat(ids_of(batches))) == list(range(ROWS))
+    assert max(len(batch["text"]) * max(map(len, batch["text"])) for batch in batches) <= 300
+
+
+def test_rebuild_sees_a_changed_file_at_once(tmp_path, rows):
+    for count, rebuild in [(100, False), (200, True)]:
+        kept = rows.vectorized_filter(listed_in(tmp_path / "ids", range(count)))
+        pipe = kept.bucket_by_length("sequence", batch_size=8, rebuild=rebuild).distribute_even()
+        assert sorted(flat(ids_of(pipe))) == list(range(count))
+
+
+@pytest.mark.parametrize("name", ["bare", "Loader-2", "DataLoader-fresh", "DataLoader2-ours-2"])
+@pytest.mark.parametrize("kind", ["chunk.rng", "entropy", "lengths"])
+def test_a_random_function_is_an_error_in_workers_too(rows, name, kind):
+    if kind == "lengths":
+        rows = rows.vectorized_map(lambda c: {"text": ["x" * n for n in c.rng.integers(1, 30, len(c))]})
+        pipe = rows.bucket_by_length("text", max_tokens=200).distribute_even()
+    elif kind == "entropy":
+        pipe = rows.vectorized_filter(lambda c: np.frombuffer(os.urandom(len(c)), np.uint8) < 128).distribute_even(8)
+    else:
+        pipe = rows.vectorized_filter(lambda c: c.rng.random(len(c)) < 0.5).distribute_even(8)
+    with pytest.raises(dp.DataError, match=OUTDATED), open_loader(name, pipe) as loader:
+        list(loader)
+
+
+def test_a_random_map_after_the_last_filter_is_allowed(rows):
+    rows = rows.vectorized_filter(lambda c: c["id"] < 100).vectorized_map(lambda c: {"noise": c.rng.random(len(c))})
+    pipe = rows.distribute_even(100)
+    (first,), (second,) = pipe, pipe
+    assert first["id"].tolist() == list(range(100)) and first["noise"].tolist() != second["noise"].tolist()
+
+
+def test_a_state_is_refused_once_the_filter_keeps_other_rows(rows):
+    def loader(parity):
+        return dp.Loader(rows.vectorized_filter(lambda chunk: chunk["id"] % 2 == parity).distribute_even(8))
+
+    with pytest.raises(dp.DataError, match="the filters keep other rows"):
+        loader(1).load_state_dict(loader(0).state_dict())
