@@ -29,6 +29,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--scale", type=float, default=1.0, help="multiplies each job's rows (default: 1.0)")
     add("--only", metavar="NAME,...", default="", help="run only these contenders and the baseline")
     add("--peers-python", metavar="PATH", help="the Python of an environment made by install_peers.sh")
+    add("--against", metavar="COMMIT", help="also run each datapipes contender with the package of this commit")
     add("--data", metavar="DIR", type=Path, help="where data is made and kept (default: in the temporary folder)")
     add("--json", metavar="FILE", type=Path, help="also write every measurement here")
     args = parser.parse_args()
@@ -56,7 +57,7 @@ def main() -> int:
     args = parse_arguments()
     data = (args.data or Path(tempfile.gettempdir(), "datapipes-benchmarks")).resolve()
     rounds = 0 if args.measure == "shuffle-quality" else args.rounds
-    settings = Settings(rounds, args.scale, args.only, args.peers_python, data)
+    settings = Settings(rounds, args.scale, args.only, args.peers_python, data, args.against)
     finished = []
     for name in args.jobs:
         runner = Runner(name, settings)

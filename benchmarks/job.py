@@ -19,6 +19,7 @@ class Data:
     """The folder of one job at one scale."""
 
     root: Path
+    commit: str | None = None  # Each has its own converted copies.
 
     @property
     def source(self) -> Path:
@@ -28,9 +29,14 @@ class Data:
     def files(self) -> list[str]:
         return sorted(str(path) for path in self.source.iterdir())
 
+    @property
+    def package(self) -> Path:
+        """The folder with the datapipes of `commit`."""
+        return self.root.parent / at_commit("datapipes", self.commit)
+
     def converted(self, name: str) -> Path:
         """The folder that the conversion of this name fills."""
-        return self.root / "converted" / name
+        return self.root / "converted" / at_commit(name, self.commit)
 
 
 @dataclass(frozen=True)
@@ -61,6 +67,7 @@ class Contender:
     conversion: Conversion | None = None
     outside: bool = False  # Runs under --peers-python.
     resumable: Resumable | None = None
+    commit: str | None = None  # Runs with the datapipes of this commit, and not with that of the working tree.
 
 
 @dataclass(frozen=True)
@@ -88,6 +95,10 @@ class Epochs:
     def __iter__(self) -> Iterator[Batch]:
         self.epoch += 1
         return iter(self.batches(self.epoch))
+
+
+def at_commit(name: str, commit: str | None) -> str:
+    return f"{name}@{commit}" if commit else name
 
 
 def job_names() -> list[str]:

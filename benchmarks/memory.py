@@ -1,7 +1,7 @@
-"""Peak memory from the kernel's high-water marks, so that no sampler competes for a core. Linux only.
+"""CPU time, and peak memory from the kernel's high-water marks, so that no sampler competes for a core.
 
-Pages mapped from files are left out: they are page cache, and a forked worker does not inherit its parent's count of
-them. Shared memory is counted in every process that touches it.
+Linux only. Pages mapped from files are left out: they are page cache, and a forked worker does not inherit its
+parent's count of them. Shared memory is counted in every process that touches it.
 """
 
 import os
@@ -28,6 +28,15 @@ def peaks_above(baseline: int) -> list[int]:
     statuses = _statuses()
     family = [statuses.get(pid, {}) for pid in _family(os.getpid(), statuses)]
     return [max(0, _bytes(one, "VmHWM") - _bytes(one, "RssFile") - baseline) for one in family if "VmHWM" in one]
+
+
+def cpu_seconds() -> float:
+    """Of this process and its descendants, living or ended."""
+    ticks = 0
+    for pid in _family(os.getpid(), _statuses()):
+        with suppress(OSError):
+            ticks += sum(map(int, Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:15]))
+    return ticks / os.sysconf("SC_CLK_TCK")
 
 
 def _statuses() -> dict[int, dict[str, str]]:

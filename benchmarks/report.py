@@ -17,6 +17,7 @@ def report(results: Results) -> str:
     sections = [
         f"## {results.job}: {results.rows:,} rows, {_megabytes(results.source_bytes)} MB",
         _speed(results, passed),
+        _against_commit(passed),
         _resumes(passed),
         _shuffle_quality(passed),
         _conversions(results),
@@ -40,13 +41,27 @@ def _speed(results: Results, passed: dict[str, Outcome]) -> str:
                 f"{median(rates):,.0f}",
                 f"{min(rates):,.0f} to {max(rates):,.0f}",
                 f"{median(ratios):.3f}" if ratios else "",
+                f"{median(one['cpu_seconds'] for one in outcome.rounds):.2f}",
                 f"{median(one['first_batch_seconds'] for one in outcome.rounds) * 1000:,.0f}",
                 _largest([peak for processes in peaks for peak in processes[:1]]),
                 _largest([peak for processes in peaks for peak in processes[1:]]),
             ]
         )
-    header = ["Contender", "Rows/s", "Spread", f"To {results.baseline}", "First batch, ms", "Main, MB", "Worker, MB"]
-    return table(header, rows)
+    header = ["Contender", "Rows/s", "Spread", f"To {results.baseline}", "CPU, s"]
+    return table([*header, "First batch, ms", "Main, MB", "Worker, MB"], rows)
+
+
+def _against_commit(passed: dict[str, Outcome]) -> str:
+    rows = []
+    for twin_name, twin in passed.items():
+        name, _, commit = twin_name.partition("@")
+        if commit and name in passed and (rounds := list(zip(passed[name].rounds, twin.rounds, strict=True))):
+            cells = [name, commit]
+            for clock in ("seconds", "cpu_seconds"):
+                ratios = [then[clock] / now[clock] for now, then in rounds]
+                cells += [f"{median(ratios):.2f}", f"{min(ratios):.2f} to {max(ratios):.2f}"]
+            rows.append(cells)
+    return table(["Contender", "Against", "Rows a second", "Spread", "Rows a CPU second", "Spread"], rows)
 
 
 def _resumes(passed: dict[str, Outcome]) -> str:

@@ -1,17 +1,20 @@
 """Makes a job's data and runs its contenders, interleaved, each in a process of its own."""
 
+import io
 import json
 import os
 import shutil
+import subprocess
 import sys
+import tarfile
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from benchmarks.job import Contender, Conversion, Data, Job, load_job
+from benchmarks.job import Contender, Data, Job, at_commit, load_job
 from benchmarks.process import TrialError, TrialProcess, started
 from benchmarks.resume import STOP_AT, first_batch, stop
 from benchmarks.trial import convert, import_for
@@ -24,6 +27,7 @@ class Settings:
     only: frozenset[str]
     peers_python: str | None
     data: Path
+    against: str | None = None  # a commit
 
 
 @dataclass
@@ -60,6 +64,8 @@ class Runner:
         self._contenders = [
             one for one in job.contenders if one is baseline or not settings.only or one.name in settings.only
         ]
+        if settings.against:
+            self._contenders = [each for one in self._contenders for each in _with_twin(one, settings.against)]
         make_once(job, self._data, rows)
         size = sum(map(os.path.getsize, self._data.files))
         self._results = Results(name, rows, size, baseline.name, {one.name: Outcome() for one in self._contenders})
@@ -85,7 +91,7 @@ class Runner:
         for contender in self._remaining():
             with self._turn(contender, "check") as outcome:
                 if contender.conversion:
-                    self._convert(contender.conversion, partial(processes[contender.name].ask, "convert"))
+                    self._convert(contender, partial(processes[contender.name].ask, "convert"))
                 outcome.check = self._epoch("check", processes[contender.name])
                 expected = self._results.outcomes[self._results.baseline].check
                 if expected is None:
@@ -95,14 +101,14 @@ class Runner:
 
     def run_resumes(self) -> Results:
         """All in this process: the waits are far shorter than the start of a new one."""
-        self._contenders = [one for one in self._contenders if one.resumable]
+        self._contenders = [one for one in self._contenders if one.resumable and not one.commit]
         self._results.outcomes = {one.name: Outcome() for one in self._contenders}
         starts = {}
         for contender in self._remaining():
             with self._turn(contender, f"reading {STOP_AT:.0%} of an epoch"):
                 import_for(contender)
                 if contender.conversion:
-                    self._convert(contender.conversion, partial(convert, contender.conversion, self._data))
+                    self._convert(contender, partial(convert, contender.conversion, self._data))
                 starts[contender.name] = stop(self._job, contender.resumable, self._data)
         for number in range(1, self._settings.rounds + 1):
             for contender in self._remaining():
@@ -129,17 +135,18 @@ class Runner:
         except TrialError as error:
             outcome.error = str(error)
 
-    def _convert(self, conversion: Conversion, write: Callable[[], dict[str, Any]]) -> None:
-        if conversion.name in self._results.conversions:
+    def _convert(self, contender: Contender, write: Callable[[], dict[str, Any]]) -> None:
+        conversion = contender.conversion
+        folder = replace(self._data, commit=contender.commit).converted(conversion.name)
+        if folder.name in self._results.conversions:
             return
-        folder = self._data.converted(conversion.name)
         receipt = folder.with_name(f"{folder.name}.json")
         if not (conversion.reuse and receipt.exists() and folder.exists()):
             receipt.unlink(missing_ok=True)
             shutil.rmtree(folder, ignore_errors=True)
             folder.mkdir(parents=True)
             receipt.write_text(json.dumps(write()))
-        self._results.conversions[conversion.name] = json.loads(receipt.read_text())
+        self._results.conversions[folder.name] = json.loads(receipt.read_text())
 
     def _epoch(self, action: str, process: TrialProcess) -> dict[str, Any]:
         result = process.ask(action)
@@ -149,7 +156,23 @@ class Runner:
 
     def _start(self, contender: Contender) -> AbstractContextManager[TrialProcess]:
         python = self._settings.peers_python if contender.outside else sys.executable
+        if contender.commit:
+            check_out(contender.commit, replace(self._data, commit=contender.commit).package)
         return started(str(python), self._results.job, contender.name, self._data.root)
+
+
+def _with_twin(contender: Contender, commit: str) -> list[Contender]:
+    twin = replace(contender, name=at_commit(contender.name, commit), commit=commit)
+    return [contender, twin] if "datapipes" in contender.imports else [contender]
+
+
+def check_out(commit: str, folder: Path) -> None:
+    """Put the package of a commit into a folder."""
+    root = Path(__file__).parent.parent
+    archive = subprocess.run(["git", "archive", commit, "datapipes"], cwd=root, stdout=subprocess.PIPE, check=True)
+    if not folder.exists():
+        with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
+            files.extractall(folder, filter="data")
 
 
 def make_once(job: Job, data: Data, rows: int) -> None:

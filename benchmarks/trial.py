@@ -48,14 +48,20 @@ def check(job: Job, loader: Iterable[Batch]) -> dict[str, Any]:
 def speed(loader: Iterable[Batch], baseline_bytes: int) -> dict[str, Any]:
     """A whole epoch, from asking for the iterator until it is exhausted."""
     memory.reset_peaks()
-    start = time.perf_counter()
+    cpu_before, start = memory.cpu_seconds(), time.perf_counter()
     batches = iter(loader)
     rows = _rows(next(batches))
     first_batch = time.perf_counter() - start
     rows += sum(map(_rows, batches))
     seconds = time.perf_counter() - start
-    peaks = memory.peaks_above(baseline_bytes)
-    return {"rows": rows, "seconds": seconds, "first_batch_seconds": first_batch, "peak_bytes": peaks}
+    cpu, peaks = memory.cpu_seconds() - cpu_before, memory.peaks_above(baseline_bytes)
+    return {
+        "rows": rows,
+        "seconds": seconds,
+        "cpu_seconds": cpu,
+        "first_batch_seconds": first_batch,
+        "peak_bytes": peaks,
+    }
 
 
 @contextmanager
@@ -74,9 +80,13 @@ def _rows(batch: Batch) -> int:
 
 def main(job_name: str, contender_name: str, root: str, descriptor: str) -> None:
     job = load_job(job_name)
-    (contender,) = (one for one in job.contenders if one.name == contender_name)
+    name, _, commit = contender_name.partition("@")
+    (contender,) = (one for one in job.contenders if one.name == name)
+    data = Data(Path(root), commit or None)
+    if commit:
+        sys.path.insert(0, str(data.package))
     import_for(contender)
-    data, runner, baseline_bytes = Data(Path(root)), Connection(int(descriptor)), memory.resident_bytes()
+    runner, baseline_bytes = Connection(int(descriptor)), memory.resident_bytes()
 
     def reply(result: dict[str, Any]) -> None:
         runner.send_bytes(json.dumps(result).encode())

@@ -25,7 +25,7 @@ class Use(IntEnum):
     BATCHES = 6
     ROTATION = 7
     WORKERS = 8
-    POOLED_BLOCKS = 10
+    POOLED_BLOCKS = 9
 
 
 def key(*parts: int) -> int:

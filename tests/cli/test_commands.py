@@ -122,7 +122,7 @@ def test_flags_pick_the_parser_and_its_options(cli):
         ("plan data --batch-size 1 --ranks 99999", 2, "limit"),
         ("plan data --batch-size 8 --plot p.png", 2, "--bucket"),
         ("plan data --batch-size 8 --bucket nope", 1, "no column 'nope'"),
-        ("plan data --batch-size 8 --bucket id", 1, "'id'"),
+        ("plan data --batch-size 8 --bucket idd", 1, "'idd'"),
         ("plan data --batch-size 8 --bucket sequence --plot no/p.png", 1, "no/p.png"),
         ("convert data/part-0.csv data/part-1.csv", 2, "is a file"),
     ],

@@ -21,12 +21,12 @@ def rows(tmp_path):
 
 
 def noting(log):
-    """A filter that notes each call in a file, where the fingerprint does not see it."""
+    """A filter that notes each row in a file, where the fingerprint does not see it."""
     words = frozenset(["a", "set", "has", "another", "order", "in", "each", "process"])
 
     def keep(chunk):
         with open(log, "a") as file:
-            file.write(".")
+            file.write("." * len(chunk))
         return chunk["id"] % len(words) > 0
 
     return keep

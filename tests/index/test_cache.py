@@ -86,8 +86,8 @@ def test_a_file_that_changes_during_a_run_is_an_error(tmp_path, name, pack, chan
 
 
 def test_a_file_that_changes_while_it_is_scanned_is_an_error(tmp_path, monkeypatch):
-    path, survey = write(tmp_path / "a.csv", "id\n1\n"), CsvFormat.survey
-    monkeypatch.setattr(CsvFormat, "survey", lambda *arguments: (survey(*arguments), rewrite(path, "id\n2\n"))[0])
+    path, scan_rows = write(tmp_path / "a.csv", "id\n1\n"), CsvFormat.scan_rows
+    monkeypatch.setattr(CsvFormat, "scan_rows", lambda *arguments: (scan_rows(*arguments), rewrite(path, "id\n2\n"))[0])
     with pytest.raises(dp.DataError, match="the file was changed"):
         len(dp.shard_files(path).batched_parse_csv().distribute_even(1))
 

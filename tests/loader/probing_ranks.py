@@ -32,7 +32,7 @@ def scenarios(folder, rank):
     pipe = parsed().vectorized_filter(noting(str(folder / "log"))).distribute_even(8)
     yield "len", len(pipe)
     dist.barrier()
-    yield "survey calls", len((folder / "log").read_text())
+    yield "surveyed rows", len((folder / "log").read_text())
     dist.barrier()
     yield "filtered", train("Loader-0", pipe)
 

@@ -137,7 +137,7 @@ def test_two_real_ranks_share_the_survey_and_the_smallest_answer(tmp_path):
     write_shards(tmp_path / "data", [300])
     torchrun(2, "-m", "tests.loader.probing_ranks", tmp_path, timeout=120)
     first, second = (json.loads((tmp_path / f"{rank}.json").read_text()) for rank in range(2))
-    assert first["survey calls"] == 1
+    assert first["surveyed rows"] == 300
     assert first["len"] == second["len"] == len(first["filtered"][0])
     assert first["len alone"] == len(second["bucketed"][0])
     assert first["probed len alone"] == len(second["smallest"][0])

@@ -50,8 +50,8 @@ def test_golden_values():
     assert key(0) == 0xE220A8397B1DCDAF
     assert key(7, Use.ROWS, 1, 2) == 0xF5380779D7206330
     assert permutation(12, key(7)).tolist() == [10, 6, 5, 0, 3, 4, 2, 1, 9, 8, 11, 7]
-    uses = (Use.BLOCKS, Use.ROWS, Use.MAPS, Use.STAGES, Use.POOLS, Use.BATCHES, Use.ROTATION, Use.WORKERS, Use.SURVEY)
-    assert uses == tuple(range(1, 10))
+    uses = (Use.BLOCKS, Use.ROWS, Use.MAPS, Use.STAGES, Use.POOLS, Use.BATCHES, Use.ROTATION, Use.WORKERS)
+    assert (*uses, Use.POOLED_BLOCKS) == tuple(range(1, 10))
 
 
 def test_every_order_is_about_equally_likely():

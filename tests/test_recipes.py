@@ -1,0 +1,124 @@
+"""All stages, topologies and resumes, crossed at random and held against brute force."""
+
+import json
+import random
+from collections import Counter
+from dataclasses import dataclass
+
+import pytest
+
+import datapipes as dp
+from datapipes.dataset import chunking
+from tests.loader.loaders import flat
+from tests.recipes import APART, BATCHERS, BUDGET, Recipe
+from tests.support import ALPHABET
+
+pytestmark = [
+    pytest.mark.usefixtures("tiny_blocks"),
+    pytest.mark.filterwarnings("ignore:.*are not seekable", "ignore:explode gives no row"),
+]
+
+
+@dataclass(frozen=True)
+class Topology:
+    ranks: int = 1
+    workers: int = 0
+    batch_size: int = 16
+    uneven: str = "exact"
+
+
+def rows_in(batch):
+    """Without the repeats of uneven="pad"."""
+    columns = {name: values if isinstance(values, list) else values.tolist() for name, values in batch.items()}
+    rows = [dict(zip(columns, cells, strict=True)) for cells in zip(*columns.values(), strict=True)]
+    for row in rows:
+        letters = "".join(ALPHABET[token - 1] for token in row.pop("tokens") if token)
+        assert letters == row["text"] and row.pop("tokens_length") == len(letters)
+    return [row for row in rows if row.pop("row_mask", True)]
+
+
+def play(recipe, topology, epoch=0, state=None):
+    """The rest of the epoch as [rank][step][row], and the state after each step."""
+    ranks, states = [], []
+    for rank in range(topology.ranks):
+        size = None if recipe.batcher else topology.batch_size
+        pipe = recipe.pipe.distribute_even(size, uneven=topology.uneven, rank=rank, world_size=topology.ranks)
+        with dp.Loader(pipe, topology.workers, multiprocessing_context="fork") as loader:
+            loader.load_state_dict(json.loads(json.dumps(state))) if state else loader.set_epoch(epoch)
+            promised = len(loader)
+            steps = [(rows_in(batch), loader.state_dict(), len(loader)) for batch in loader]
+        assert state or len(steps) == promised, "len() is not the number of steps"
+        assert {length for *_, length in steps} == {promised}, "len() changes within an epoch"
+        ranks.append([rows for rows, *_ in steps])
+        states.append([own for _, own, _ in steps])
+    assert states == [states[0]] * topology.ranks, "ranks differ in their steps or their states"
+    return ranks, states[0]
+
+
+def name_of(row):
+    return row["id"], row["piece"]
+
+
+def copies_in(rows):
+    """Each copy of a row is known by its seed."""
+    return {(*name_of(row), row["seed"]) for row in rows}
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_any_recipe_keeps_every_promise_on_any_chain_of_topologies(seed, tmp_path, monkeypatch):
+    rng = random.Random(seed)
+    monkeypatch.setattr(chunking, "CHUNK_BYTES", rng.choice([1500, 4 << 20]))
+    recipe = Recipe(rng, tmp_path)
+    expected = {name_of(row): row for rows in recipe.sources for row in rows}
+
+    # On one rank: the rows, their values and the shares, over several epochs.
+    epochs, so_far = [flat(play(recipe, Topology(), epoch)[0][0]) for epoch in range(2)], Counter()
+    for rows in epochs:
+        assert all(row == {**row, **expected[name_of(row)]} for row in rows)
+        assert len(rows) == sum(recipe.shares) == recipe.pipe.count_rows()
+        counts = Counter(map(name_of, rows))
+        so_far += counts
+        for number, (source, share) in enumerate(zip(recipe.sources, recipe.shares, strict=True)):
+            assert abs(sum(row["id"] // APART == number for row in rows) - share) < 1
+            for counter in (counts, so_far):
+                times = [counter[name_of(row)] for row in source]
+                assert max(times) - min(times) <= 1
+    for column in ("seed", "draw"):
+        assert len({row[column] for row in flat(epochs)}) == len(flat(epochs)), f"a {column} comes twice"
+
+    # The second epoch again, in up to three legs.
+    left, state, with_workers = copies_in(epochs[1]), None, rng.randrange(12)  # forks are slow, so few legs have them
+    for leg in range(3):
+        uneven = rng.choice(["exact", "exact", "pad", "drop"])
+        topology = Topology(rng.randint(1, 3), 2 * (leg == with_workers), rng.randint(2, 9), uneven)
+        most = topology.ranks * (BUDGET * 4 if recipe.batcher else topology.batch_size)
+        if len(left) < 2 * topology.ranks or (uneven == "drop" and (recipe.batcher or len(left) < most)):
+            topology = Topology(1, topology.workers, topology.batch_size)
+        whole, states = play(recipe, topology, 1, state)
+        rows = flat(flat(whole))
+        assert len(rows) == len(copies_in(rows)) and copies_in(rows) <= left
+        assert len(left) - len(rows) == (len(left) % most if topology.uneven == "drop" else 0)
+        assert topology.uneven == "pad" or all(flat(whole)), "a batch is empty"
+        assert not recipe.batcher or max(map(BATCHERS[recipe.batcher][1], filter(None, flat(whole)))) <= BUDGET
+        if len(states) < 2:
+            break
+        stop = rng.randint(1, max(len(states) // 2, 1))
+        state = states[stop - 1]
+        again = play(recipe, topology, state=state)
+        assert again == ([batches[stop:] for batches in whole], states[stop:]), "a stop alone changed something"
+        left -= copies_in(flat(flat(batches[:stop] for batches in whole)))
+
+
+@pytest.mark.parametrize("seed", range(100, 115))
+def test_any_recipe_gives_the_same_rows_with_no_sink_and_from_a_store(seed, tmp_path):
+    recipe = Recipe(rng := random.Random(seed), tmp_path)
+    expected = copies_in(flat(play(recipe, Topology())[0][0]))
+
+    def copies_of(chunks):
+        rows = flat(zip(*(chunk[name].tolist() for name in ("id", "piece", "seed")), strict=True) for chunk in chunks)
+        return sorted(rows)
+
+    assert copies_of(recipe.pipe) == sorted(expected)
+    if not recipe.batcher:
+        dp.write_store(recipe.pipe, tmp_path / "store", rows_per_shard=rng.choice([None, 17]))
+        assert copies_of(dp.open_store(tmp_path / "store")) == sorted(expected)
