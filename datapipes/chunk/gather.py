@@ -103,13 +103,23 @@ def _ragged_taker(parts: Sequence[Ragged]) -> _TakeRows:
 
 
 def _are_alike_text(parts: Sequence[pa.Array]) -> bool:
-    kind = parts[0].type
-    return (is_text(kind) or is_bytes(kind)) and all(part.type == kind and not part.null_count for part in parts)
+    kinds = {_values(part).type for part in parts}
+    complete = not any(part.null_count or _values(part).null_count for part in parts)
+    return complete and len(kinds) == 1 and all(is_text(kind) or is_bytes(kind) for kind in kinds)
+
+
+def _values(part: pa.Array) -> pa.Array:
+    return part.dictionary if isinstance(part, pa.DictionaryArray) else part
+
+
+def _text_stretches(part: pa.Array) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    data, edges = bytes_of(_values(part))
+    rows = part.indices.to_numpy() if isinstance(part, pa.DictionaryArray) else slice(None)
+    return data, edges[:-1][rows], edges[1:][rows] - edges[:-1][rows]
 
 
 def _text_taker(parts: Sequence[pa.Array]) -> _TakeRows:
-    kind = parts[0].type
-    stretches = Stretches((data, edges[:-1], np.diff(edges)) for data, edges in map(bytes_of, parts))
+    kind, stretches = _values(parts[0]).type, Stretches(map(_text_stretches, parts))
 
     def take(rows: np.ndarray) -> pa.Array:
         taken = stretches.take(rows)

@@ -16,7 +16,7 @@ from datapipes.threads import check_cancelled
 CHUNK_BYTES = 4 << 20
 MOST_ROWS = 1 << 15
 _FIRST_ROWS, _GROWTH = 8, 32
-_TRIAL_EVERY = 1 << 16  # rows, since sorted data changes its size along the way
+_TRIAL_EVERY = 1 << 17  # rows, since sorted data changes its size along the way
 _MOST_STRETCH = 4  # times its size that a chunk may grow, to end where a batch does
 _NO_ENDS = np.zeros(0, np.int64)
 

@@ -27,6 +27,8 @@ from datapipes.dataset.wrapping import Input
 from datapipes.plan.dealing import Leg
 from datapipes.plan.hashing import Use, key, permutation
 
+_SHUFFLED_CHUNK_BYTES = 4 << 20  # saved states rest on it, where a third-party stage moves the chunks about
+
 
 def read_chunks(recipe: Recipe, this_pass: StreamPass, threads: int) -> Generator[Chunk, None, None]:
     if this_pass.seed is not None and not recipe.shuffle.on:  # a later stage has the pipe's seed
@@ -91,7 +93,7 @@ def shuffle_chunks(chunks: Iterable[Chunk], window_bytes: int, seed: int) -> Ite
             nbytes += chunk_bytes(chunk)
         whole, held = concat_chunks(held), []
         rows = permutation(len(whole), key(seed, window))
-        size = max(len(whole) * CHUNK_BYTES // max(chunk_bytes(whole), 1), 1)
+        size = max(len(whole) * _SHUFFLED_CHUNK_BYTES // max(chunk_bytes(whole), 1), 1)
         yield from (take_chunk(whole, rows[start : start + size]) for start in range(0, len(rows), size))
 
 

@@ -18,7 +18,6 @@ from datapipes.index.build import format_key
 from datapipes.index.source import Source
 from datapipes.plan.order import Sizes
 
-_WIDE_ROW_BYTES = 2048  # beyond this, a jump in memory costs less than copying the row once more
 _COPY_BITS = 40  # of a row's variant. The others hold the number of its source.
 
 
@@ -51,44 +50,20 @@ class FileRows(Rows):
         return rows_key(self.source, ())
 
     def load(self, selection: Selection, reader: Reader) -> Take:
-        arranger = _Arranger(selection, self._index.sizes)
-        gather = Gather(reader.blocks.read(selection.blocks, arranger.choose))
-        places, numbers = arranger.places(), self._index.row_numbers(selection.blocks)[selection.rows]
-        copies = selection.copies
-        if reader.source_number:
-            copies = np.full(len(numbers), reader.source_number << _COPY_BITS) + (0 if copies is None else copies)
-        ids = RowIds(numbers, None if copies is None else copies.astype(np.uint64))
-        return lambda rows: Taken.of(with_ids(gather.take(places[rows]), ids.take(rows)))
+        row_numbers = self._index.row_numbers(selection.blocks)
+        wanted = np.zeros(len(row_numbers), bool)
+        wanted[selection.rows] = True
+        gather = Gather(reader.blocks.read(selection.blocks, wanted))
+        places = None if wanted.all() else np.cumsum(wanted) - 1  # of each row, among those that were kept
+        source_variant = reader.source_number << _COPY_BITS
 
+        def take(rows: np.ndarray) -> Taken:
+            own = selection.rows[rows]
+            variants = None
+            if source_variant or selection.copies is not None:
+                copies = np.zeros(len(rows), np.int64) if selection.copies is None else selection.copies[rows]
+                variants = (source_variant + copies).astype(np.uint64)
+            chunk = gather.take(own if places is None else places[own])
+            return Taken.of(with_ids(chunk, RowIds(row_numbers[own], variants)))
 
-class _Arranger:
-    """Keeps the selected rows of each piece that is decoded, in the order in which they will be wanted.
-
-    Gathering them then reads a few dozen stretches straight through, which is twice as fast as jumping about in memory
-    that no cache holds.
-    """
-
-    def __init__(self, selection: Selection, sizes: Sizes) -> None:
-        self._wanted, self._sizes = selection.rows, sizes
-        self._shuffled = bool((selection.rows[1:] < selection.rows[:-1]).any())
-        # When each row is wanted, or -1. Once its piece is through: its place among the kept rows.
-        self._turns = np.full(sizes.rows[selection.blocks].sum(), -1, np.int64)
-        self._turns[selection.rows] = np.arange(len(selection.rows))
-        self._seen = self._kept = 0
-
-    def choose(self, blocks: np.ndarray) -> np.ndarray | None:
-        """The rows to keep of the next piece, or None for all as they stand."""
-        count = int(self._sizes.rows[blocks].sum())
-        turns = self._turns[self._seen : self._seen + count]
-        rows = np.flatnonzero(turns >= 0)
-        reorder = self._shuffled and self._sizes.nbytes[blocks].sum() < _WIDE_ROW_BYTES * count
-        if reorder:
-            bits = count.bit_length()
-            rows = np.sort(turns[rows] << bits | rows) & ((1 << bits) - 1)  # quicker than argsort
-        turns[rows] = np.arange(self._kept, self._kept + len(rows))
-        self._seen, self._kept = self._seen + count, self._kept + len(rows)
-        return rows if reorder or len(rows) < count else None
-
-    def places(self) -> np.ndarray:
-        """Where each row of the selection stands among the kept ones."""
-        return self._turns[self._wanted]
+        return take

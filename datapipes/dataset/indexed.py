@@ -67,8 +67,14 @@ class IndexedDataset(Dataset):
                 warn_of_runs(each.source.index(), self.mixture.shuffle, lanes)
 
     def batches(self, spec: EpochSpec, worker: int, threads: int) -> Generator[Batches, None, None]:
-        with closing(self.windows(spec, worker, threads)) as windows:
-            yield from lane_batches(windows, self.batcher, Widener(self.mixture.sample), spec.legs[-1].uneven == "pad")
+        """A thread maps the next rows while these are collated."""
+
+        def mapped() -> Generator[Batches, None, None]:
+            with closing(self.windows(spec, worker, threads)) as windows:
+                masked = spec.legs[-1].uneven == "pad"
+                yield from lane_batches(windows, self.batcher, Widener(self.mixture.sample), masked)
+
+        return ahead(mapped(), 2)
 
     def windows(self, spec: EpochSpec, worker: int, threads: int) -> Generator[Window, None, None]:
         """One lane's windows. A thread loads the next while this one is mapped."""

@@ -17,7 +17,7 @@ from datapipes.plan.order import Sizes
 
 @dataclass(frozen=True)
 class Selection:
-    """The rows that a lane wants of a window, in the order in which it will want them."""
+    """The rows that a lane wants of a window. A row may stand here several times."""
 
     blocks: np.ndarray
     rows: np.ndarray  # [n] among the rows of those blocks

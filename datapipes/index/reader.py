@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Generator, Iterable, Sequence
+from collections.abc import Generator, Iterable, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 from typing import Any
@@ -21,7 +21,6 @@ from datapipes.plan.order import cut_by_bytes
 from datapipes.threads import ordered_map
 
 PIECE_BYTES = 4 << 20  # smaller pieces mean more calls, and each call hands the GIL to another thread
-Choose = Callable[[np.ndarray], np.ndarray | None]
 
 
 @dataclass(frozen=True)
@@ -30,7 +29,7 @@ class _Piece:
 
     blocks: np.ndarray
     parts: list[Part]
-    rows: np.ndarray | None  # those that are wanted
+    rows: np.ndarray | None  # those that are wanted, unless all are
     follows: threading.Event | None  # set once the piece before, in the same run, is fetched
     fetched: threading.Event = field(default_factory=threading.Event)
     data: dict[int, Any] = field(default_factory=dict)  # by part
@@ -48,23 +47,21 @@ class BlockReader:
     def close(self) -> None:
         self._cursors.close()
 
-    def read(self, blocks: np.ndarray, choose: Choose) -> list[Chunk]:
-        """The blocks in order, a few MiB to a chunk.
-
-        `choose` is given each chunk's blocks in turn, on this thread, and may name the rows that are wanted of them.
-        """
-        pieces = self._pieces(blocks, choose)
+    def read(self, blocks: np.ndarray, wanted: np.ndarray) -> list[Chunk]:
+        """The rows of the blocks for which `wanted` is true, in order, a few MiB to a chunk."""
+        pieces = self._pieces(blocks, wanted)
         if self._index.remote and self._source.format.thread_safe:
             pieces = self._fetched_ahead(pieces)
         with closing(pieces), closing(ordered_map(self._decode, pieces, self.threads)) as chunks:
             return list(chunks)
 
-    def _pieces(self, blocks: np.ndarray, choose: Choose) -> Generator[_Piece, None, None]:
+    def _pieces(self, blocks: np.ndarray, wanted: np.ndarray) -> Generator[_Piece, None, None]:
         last = None
         for own in cut_by_bytes(blocks, self._index.sizes.nbytes[blocks], PIECE_BYTES):
             parts = self._index.parts(own, self._joined)
             follows = last.fetched if last and last.parts[-1].continues and last.parts[-1].run == parts[0].run else None
-            yield (last := _Piece(own, parts, choose(own), follows))
+            kept, wanted = np.split(wanted, [sum(part.rows for part in parts)])
+            yield (last := _Piece(own, parts, None if kept.all() else np.flatnonzero(kept), follows))
 
     def _fetched_ahead(self, pieces: Iterable[_Piece]) -> Generator[_Piece, None, None]:
         """Many requests at once hide their latency. Decoding stays on few threads."""

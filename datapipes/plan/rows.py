@@ -38,7 +38,7 @@ class RowLayout:
             yield Visit(window, contents.reads, pick, deal.ends(lane, first, done) - first, taken, again)
 
     def _pick(self, window: int, contents: Contents, positions: np.ndarray, _: np.ndarray | None) -> Picks:
-        return contents.picks(self._shuffle.key(Use.ROWS, self._epoch, window)).take(positions)
+        return contents.picks(self._shuffle.key(Use.ROWS, self._epoch, window), positions)
 
     def _cut(self, deal: Deal) -> np.ndarray:
         lane_edges = edges_of(deal.rows(deal.steps))

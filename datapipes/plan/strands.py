@@ -50,17 +50,18 @@ class Contents:
             self._places.append(Spans(edges[:-1] + skips, edges[:-1] + skips + counts))
             before = int(edges[-1])
 
-    def picks(self, seed: int | None) -> Picks:
-        """All the rows: shuffled, or without a seed with the strands interleaved evenly."""
+    def picks(self, seed: int | None, positions: np.ndarray | slice = slice(None)) -> Picks:
+        """The rows at these positions of the window: shuffled, or with no seed its strands interleaved evenly."""
         counts = [high - low for _, low, high in self._ranges]
-        rows = [np.resize(places.positions(), count) for places, count in zip(self._places, counts, strict=True)]
+        rows = [places.positions() for places in self._places]
+        rows = [own if len(own) == count else np.resize(own, count) for own, count in zip(rows, counts, strict=True)]
         picks = Picks(np.concatenate(rows), self._copies())
         if seed is not None:
-            return picks.take(permutation(sum(counts), seed))
+            return picks.take(permutation(sum(counts), seed)[positions])
         if len(counts) == 1:
-            return picks
+            return picks.take(positions)
         progress = np.concatenate([(np.arange(count) + 0.5) / count for count in counts])
-        return picks.take(np.argsort(progress, kind="stable"))
+        return picks.take(np.argsort(progress, kind="stable")[positions])
 
     def _copies(self) -> np.ndarray | None:
         if not any(strand.first_copy or high > strand.order.rows for strand, _, high in self._ranges):

@@ -39,7 +39,7 @@ class Picks:
     rows: np.ndarray  # [n] among the rows of the window's blocks
     copies: np.ndarray | None = None  # [n] which copy of its row each one is, unless all are copy 0
 
-    def take(self, places: np.ndarray) -> Picks:
+    def take(self, places: np.ndarray | slice) -> Picks:
         return Picks(self.rows[places], None if self.copies is None else self.copies[places])
 
 

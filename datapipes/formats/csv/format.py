@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from datapipes.chunk.chunk import Chunk, concat_chunks, take_chunk
+from datapipes.chunk.chunk import Chunk, chunk_of, concat_chunks, convert_columns, take_chunk
 from datapipes.errors import DataError, column_names, listed, one_of, whole_number
 from datapipes.files.file import File
 from datapipes.formats.base import Part, Scan, Schema, find_column, match_columns, union_of_names
@@ -144,11 +144,19 @@ class CsvFormat(LineFormat):
             read_as = {place: kind if direct else pa.string() for (_, (_, direct)), place, kind in wanted}
             own, pieces = zip(*group, strict=True)
             layout = Layout(detail["delimiter"], detail["width"], self._decimal)
-            found = split_rows(join_lines(pieces), layout, read_as, sum(part.rows for part in own), rows)
+            # Text that needs no further work, under any of the names that it is read as.
+            texts = read_as.keys() - {
+                place for (_, (_, direct)), place, kind in wanted if not direct or kind != pa.string()
+            }
+            found = split_rows(
+                join_lines(pieces), layout, read_as, sum(part.rows for part in own), rows, in_place=texts
+            )
             if spaced:
                 found = {place: without_spaces(cells) if place else cells for place, cells in found.items()}
             finished = {name: self._finish(found[place], kind, *how) for (name, how), place, kind in wanted}
-            chunks.append(Chunk(finished))
+            encoded = {name: cells for name, cells in finished.items() if isinstance(cells, pa.DictionaryArray)}
+            converted = convert_columns({name: cells for name, cells in finished.items() if name not in encoded})
+            chunks.append(chunk_of(finished | converted, len(next(iter(found.values())))))
         return concat_chunks(chunks)
 
     def _finish(self, cells: pa.Array, kind: pa.DataType, label: str, direct: bool) -> pa.Array:

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import codecs
+from collections.abc import Collection
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
+from datapipes.chunk.ragged import bytes_of
 from datapipes.formats.base import check_count
 from datapipes.formats.csv.cells import FALSE, MISSING, TRUE, with_nulls
 from datapipes.formats.marks import BYTES_A_MARK, CR, LF, QUOTE, SAMPLE_BYTES, TOP_MARK, Marks, marks_of, positions_of
@@ -33,11 +35,13 @@ def split_rows(
     *,
     check_utf8: bool = False,
     scanned: Marks | None = None,
+    in_place: Collection[int] = (),
 ) -> dict[int, pa.Array]:
     """The columns at the places in `types`, of all rows or of some.
 
     Raises `ArrowInvalid` or `UnlikeIndexError` unless `expected` rows fit.
     A scan passes the marks that it has found. It gets only the start of long words, which tells what they are.
+    A text column `in_place` that makes up most of `data` is not copied: it comes as a dictionary array into that.
     """
     cuts = layout.width <= _MOST_CUT_COLUMNS and layout.decimal == "."
     marks = _marks(data, layout.delimiter.encode(), scanned) if cuts else None
@@ -46,7 +50,14 @@ def split_rows(
         array, per_row = cells
         check_count(len(array) // per_row, expected)
         firsts = (np.arange(expected) if rows is None else rows) * per_row
-        return {place: _typed(array.take(firsts + 2 * place), kind, check_utf8) for place, kind in types.items()}
+        edges, found = bytes_of(array)[1], {}
+        for place, kind in types.items():
+            own = firsts + 2 * place
+            if place in in_place and 2 * (edges[own + 1] - edges[own]).sum() > len(data):
+                found[place] = pa.DictionaryArray.from_arrays(own, array, safe=False)
+            else:
+                found[place] = _typed(array.take(own), kind, check_utf8)
+        return found
     if data[:3].tobytes() == codecs.BOM_UTF8:  # Arrow would drop it, but here it is part of a cell
         data = np.insert(data, 0, LF)
     table = _read_with_arrow(data, layout, types, check_utf8)
