@@ -73,8 +73,8 @@ class Engine:
         position.follow(self.request)
         epoch, version = position.current()
         if dataset.steps_vary() and (trainers_epoch := epoch_that_lightning_sets_up()) is not None:
-            position.start_at(trainers_epoch)
-            epoch, version = position.upcoming()
+            epoch, version = position.upcoming()  # Lightning leaves the last loop open
+            epoch = trainers_epoch if position.untouched() else epoch  # it is about to call `start_at`
         return dataset.steps(EpochSpec(epoch, (self._leg(ranks, 1),), ranks.rank, dataset.notes(None), version)) or 0
 
     def next_spec(self, position: Position, ranks: Ranks, workers: int) -> EpochSpec:

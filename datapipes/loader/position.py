@@ -110,9 +110,12 @@ class Position:
         """What has just been set here counts for more than an earlier `set_epoch` on the pipe."""
         self._followed = request
 
+    def untouched(self) -> bool:
+        return self._next == SavedPosition(version=self._next.version) and not self.chosen
+
     def start_at(self, epoch: int) -> None:
         """A trainer's epoch counts only until there is a position: it may be one off from that of a restored state."""
-        if self._next == SavedPosition(version=self._next.version) and not self.chosen:
+        if self.untouched():
             self._next = SavedPosition(whole_number("epoch", epoch, 0))
 
     def next_spec(self, dataset: Dataset, leg: Leg, rank: int) -> EpochSpec:

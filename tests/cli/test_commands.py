@@ -68,9 +68,9 @@ def test_the_plan_is_what_ranks_then_do(cli, tiny_blocks, monkeypatch, workers, 
     pipe = pipe.bucket_by_length("sequence", batch_size=10) if bucket else pipe
     read, pieces = [], BlockReader.read
 
-    def watched(reader, blocks, *choice):
+    def watched(reader, blocks, wanted):
         read.append(reader._index.sizes.nbytes[blocks].sum() / reader._index.sizes.nbytes.sum())
-        return pieces(reader, blocks, *choice)
+        return pieces(reader, blocks, wanted)
 
     monkeypatch.setattr(BlockReader, "read", watched)
     sinks = [pipe.distribute_even(None if bucket else 10, rank=rank, world_size=4) for rank in range(4)]

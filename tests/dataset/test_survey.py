@@ -156,3 +156,37 @@ def test_a_state_is_refused_once_the_filter_keeps_other_rows(rows):
 
     with pytest.raises(dp.DataError, match="the filters keep other rows"):
         loader(1).load_state_dict(loader(0).state_dict())
+
+
+def fact_file(cache):
+    """The entry that holds 8 bytes for each row."""
+    (path,) = (path for path in cache.rglob("*") if path.is_file() and path.stat().st_size == 8 * ROWS)
+    return path
+
+
+def test_buckets_take_one_pass_and_8_bytes_a_row(tmp_path, own_cache):
+    len(bucketed(write_shards(tmp_path / "data", [200, 100]), str(tmp_path / "log")))
+    assert len((tmp_path / "log").read_text()) == ROWS and fact_file(own_cache)
+
+
+@pytest.mark.usefixtures("tiny_blocks")
+@pytest.mark.parametrize("damage", [Path.unlink, lambda path: path.write_bytes(path.read_bytes()[::-1][:2000])])
+def test_lost_or_damaged_facts_are_computed_again_once(tmp_path, own_cache, damage):
+    paths, log = write_shards(tmp_path / "data", [200, 100]), tmp_path / "log"
+    expected = ids_of(bucketed(paths, str(log)))
+    damage(fact_file(own_cache))
+    for passes in (2, 1):
+        log.write_text("")
+        assert ids_of(bucketed(paths, str(log))) == expected
+        assert len(log.read_text()) == passes * ROWS
+
+
+def test_facts_that_come_out_differently_the_second_time_are_an_error(tmp_path, rows, own_cache):
+    def make(extra):
+        mapped = rows.vectorized_map(padded_by(tmp_path / "extra", extra))
+        return mapped.bucket_by_length("text", batch_size=8).distribute_even()
+
+    len(make(0))
+    fact_file(own_cache).unlink()
+    with pytest.raises(dp.DataError, match=OUTDATED):
+        list(make(1))

@@ -72,6 +72,30 @@ def run_lightning(files):
     ]:
         whole = watch(seen, fit, name, **options)["ids"]
         runs[name] = {**watch(seen, fit, name, stop, **options), "stop": stop, "whole": whole}
+
+    def varying():
+        rows = dp.shard_files(files).batched_parse_csv().vectorized_map(dp.encode_chars("sequence", "AC"))
+        buckets = (
+            dp.mix([rows], epoch_rows=90).chunk_shuffle().bucket_by_length("sequence", num_buckets=8, batch_size=11)
+        )
+        return dp.Loader(buckets.distribute_even())
+
+    def fit_varying(resume=None, **options):
+        saver = ModelCheckpoint("varying", "{epoch}", save_top_k=-1)
+        trainer = L.Trainer(accelerator="cpu", devices=2, logger=False, callbacks=[saver], max_epochs=5, **options)
+        trainer.fit(example.Classifier(7), varying(), ckpt_path=resume)
+
+    with pytest.raises(ValueError, match="reload_dataloaders_every_n_epochs=1"):
+        fit_varying()
+    loader = varying()
+    runs["varying"] = {
+        "epochs": [ids_of(loader) for _ in range(5)],
+        "whole": watch(seen, fit_varying, reload_dataloaders_every_n_epochs=1)["ids"],
+        "from": [
+            watch(seen, fit_varying, f"varying/epoch={n}.ckpt", reload_dataloaders_every_n_epochs=1)["ids"]
+            for n in range(4)
+        ],
+    }
     return runs
 
 
@@ -159,6 +183,14 @@ def test_lightning_resumes_from_each_kind_of_checkpoint(launch, kind):
     for rank in launch("lightning"):
         assert len(rank[kind]["whole"]) == EPOCHS * STEPS
         assert rank[kind]["ids"] == rank[kind]["whole"][rank[kind]["stop"] :]
+
+
+def test_lightning_cuts_no_epoch_short_whose_steps_vary(launch):
+    for rank in launch("lightning"):
+        epochs = rank["varying"]["epochs"]
+        assert max(map(len, epochs)) > len(epochs[0])
+        for first, steps in enumerate([rank["varying"]["whole"], *rank["varying"]["from"]]):
+            assert steps == [batch for epoch in epochs[first:] for batch in epoch]
 
 
 def test_accelerate_never_shards_a_second_time(launch):

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import fsspec
+import numpy as np
 from torch.utils.data.datapipes.iter import FileLister, FileOpener, IterableWrapper
 
 import datapipes as dp
@@ -39,6 +40,7 @@ class Case:
     before: tuple[Topology, ...] = ()  # where the epoch took `steps` steps each, before it came to `same`
     saved_from: Callable | None = None  # the pipe that saves the state, if it is not `rows`
     depends_on: tuple[str, ...] = ()  # the parts of `samples.environment` that a cache's or an index's key holds
+    since: int = 1  # the first state version that has such a pipe
 
 
 LARGE = {"same": Topology(1, 3000), "other": Topology(2, 1111)}
@@ -138,6 +140,19 @@ def mixture(second="csv"):
     return dp.mix(sources, weights=[0.3, 0.45, 0.25], epoch_rows=5003)
 
 
+def add_seconds(chunk):
+    return {"seconds": chunk.lengths("sequence") / 70}
+
+
+def exploded():
+    """Its maps make some blocks much larger, so that they are split."""
+
+    def add_frames(chunk):
+        return {"frame": [np.full((row % 4 + 1, 600), row, np.int16) for row in chunk["id"]]}
+
+    return csv().vectorized_map(add_frames).explode("frame")
+
+
 def wrapped():
     return IterableWrapper(records(range(1501)))
 
@@ -218,6 +233,15 @@ STATES = {
     "mix-pieces": Case(lambda: shuffled(dp.mix([csv(), csv("csv_large")], [1, 4]), 7 << 20), **LARGE, epoch=1),
     "mix-unshuffled": Case(mixture, epoch=1),
     "mix-union": Case(lambda: shuffled(dp.mix([csv("csv_small"), csv()]))),
+    # From state version 2 on
+    "mix-buckets": Case(lambda: bucketed(mixture(), max_tokens=80_000), **BUCKETS, epoch=2, since=2),
+    "numeric-buckets": Case(
+        lambda: shuffled(csv().vectorized_map(add_seconds)).bucket_by_length("seconds", max_tokens=900),
+        **BUCKETS,
+        since=2,
+    ),
+    "explode": Case(lambda: shuffled(exploded()), Topology(2, 700), Topology(3, 501), since=2),
+    "explode-buckets": Case(lambda: bucketed(exploded(), batch_size=600), **BUCKETS, since=2),
     # Remote files
     "remote": Case(lambda: shuffled(csv(remote("csv_large")), 3 << 20), **LARGE),
     "remote-then-local": Case(lambda: shuffled(csv()), saved_from=lambda: shuffled(csv(remote("csv")))),

@@ -28,6 +28,14 @@ def batches(source, **place):
     return source.chunk_shuffle(seed=3).distribute_even(8, **place)
 
 
+def surveyed(home):
+    """Each id that is no multiple of 3, twice, and all of the small source three times, in buckets."""
+    doubled = rows(home / "data").vectorized_map(lambda chunk: {"label": [[1, 2]] * len(chunk)}).explode("label")
+    kept = doubled.vectorized_filter(lambda chunk: chunk["id"] % 3 > 0)
+    mixed = dp.mix([kept, rows(home / "small")], [342, 36], epoch_rows=378)
+    return mixed.bucket_by_length("sequence", num_buckets=3, max_tokens=300)
+
+
 def train(pipe, workers=0):
     """Two epochs with a collective in each step, which fails or hangs if the ranks are uneven."""
     epochs = [[], []]
@@ -98,6 +106,7 @@ def scenarios(home, node):
     yield "collectives", [*counts, collectives()]
     yield "files", train(batches(rows(home / "data")), workers=1)
     yield "mix", train(batches(dp.mix([rows(home / "data"), rows(home / "small")], [1, 1], epoch_rows=120)))
+    yield "surveyed", train(surveyed(home).chunk_shuffle(3, window_bytes=2000).distribute_even(), workers=1)
     with scans(lambda: time.sleep(2 * SHORT_S)):
         yield "slow", outcome(lambda: ids_of(batches(rows(home / "slow"))), SHORT_S)
         yield "warm", outcome(lambda: with_length(batches(rows(home / "warm"))), SHORT_S)

@@ -50,6 +50,12 @@ def test_nodes_share_a_mixture(seen):
         assert set(large.values()) <= {0, 1} and large.total() == 60
 
 
+def test_nodes_that_share_no_disk_share_surveys(seen):
+    for epoch in zip(*seen["surveyed"], strict=True):
+        assert len(set(map(len, epoch))) == 1
+        assert sorted(flat(flat(epoch))) == sorted([row for row in IDS if row % 3] * 2 + list(range(12)) * 3)
+
+
 def test_nodes_split_the_first_pass(seen):
     assert sorted(flat(seen["scanned"])) == [f"part-{number}.csv" for number in range(len(COUNTS))]
     assert flat(seen["scanned"][:2]) and flat(seen["scanned"][2:])

@@ -78,9 +78,9 @@ def test_any_chain_of_stops_gives_each_row_once_and_a_stop_alone_changes_nothing
 def test_a_resume_reads_only_the_window_that_it_stopped_in_and_those_after(stop, shards, tiny_blocks, monkeypatch):
     reads, read_of, read = [], {}, BlockReader.read
 
-    def counted(reader, blocks, *choice):
+    def counted(reader, blocks, wanted):
         reads.append(blocks.tolist())
-        chunks = read(reader, blocks, *choice)
+        chunks = read(reader, blocks, wanted)
         read_of.update({row: len(reads) - 1 for chunk in chunks for row in chunk["id"].tolist()})
         return chunks
 

@@ -1,0 +1,206 @@
+"""Maps run on a lane's own rows, a few MiB of output at a time. benchmarks/targets/bounded.py measures the memory."""
+
+import gzip
+import json
+import math
+import zlib
+from itertools import islice
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+import torch
+from PIL import Image
+from torch.utils.data.datapipes.iter import IterableWrapper
+
+import datapipes as dp
+from datapipes.dataset import chunking
+from datapipes.index.reader import BlockReader
+from datapipes.plan import windows
+from tests.loader.loaders import flat, open_loader
+from tests.support import ids_of, write_shards
+
+ROWS, ROW_BYTES = 3000, 1 << 16
+FITTING = chunking.CHUNK_BYTES // ROW_BYTES
+
+
+@pytest.fixture
+def rows(tmp_path):
+    return dp.shard_files(write_shards(tmp_path / "data", [1000, 2000])).batched_parse_csv()
+
+
+class Decode:
+    """A map that makes large rows, and notes the rows of each call."""
+
+    def __init__(self, make=lambda: np.zeros(ROW_BYTES, np.uint8)):
+        self.calls, self._make = [], make
+
+    def __call__(self, chunk):
+        self.calls.append(chunk["id"].tolist())
+        return {"audio": [self._make()] * len(chunk)}
+
+
+def shrink(chunk):
+    return {"audio": chunk["id"]}
+
+
+USES = {
+    "shuffled": lambda rows, _: list(rows.chunk_shuffle().distribute_even(16)),
+    "unshuffled": lambda rows, _: list(rows.distribute_even(16)),
+    "one huge batch": lambda rows, _: list(rows.distribute_even(ROWS)),
+    "surveyed": lambda rows, _: list(rows.vectorized_filter(lambda chunk: chunk["id"] % 500 == 0).distribute_even(4)),
+    "mixed": lambda rows, _: list(dp.mix([rows, rows]).distribute_even(16)),
+    "no sink": lambda rows, _: list(rows),
+    "stored": lambda rows, folder: dp.write_store(rows, folder / "store"),
+    "looked up": lambda rows, _: rows.rows_at(range(ROWS)),
+}
+
+
+@pytest.mark.parametrize("use", USES)
+def test_a_map_gets_the_rows_that_fit_a_few_mib_even_if_a_later_one_shrinks_them(rows, use, tmp_path):
+    USES[use](rows.vectorized_map(decode := Decode()).vectorized_map(shrink), tmp_path)
+    assert set(flat(decode.calls)) == set(range(ROWS))
+    assert FITTING // 4 <= max(map(len, decode.calls)) <= 4 * FITTING
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: bytes(ROW_BYTES),
+        lambda: {"wave": torch.zeros(ROW_BYTES // 4), "rate": 16_000},
+        lambda: Image.new("RGBA", (128, ROW_BYTES // 512)),
+    ],
+    ids=["bytes", "dicts of tensors", "images"],
+)
+def test_python_objects_are_weighed_too_also_on_a_stream(make):
+    stream = IterableWrapper([{"id": row} for row in range(1000)]).vectorized_map(decode := Decode(make))
+    next(iter(stream))
+    assert FITTING // 2 <= max(map(len, decode.calls)) <= FITTING
+
+
+@pytest.mark.parametrize("buckets", [False, True])
+def test_no_rank_maps_the_rows_of_another_and_few_before_its_first_batch(rows, buckets):
+    rows = rows.vectorized_map(lambda chunk: {"seconds": chunk.lengths("sequence") / 8}).chunk_shuffle()
+    rows = rows.bucket_by_length("seconds", max_tokens=40) if buckets else rows
+    for rank in range(4):
+        pipe = rows.vectorized_map(decode := Decode(lambda: np.zeros(4 * ROW_BYTES, np.uint8))).vectorized_map(shrink)
+        batches = iter(pipe.distribute_even(None if buckets else 8, rank=rank, world_size=4))
+        first, early = next(batches), len(flat(decode.calls))
+        assert flat(ids_of([first, *batches])) == flat(decode.calls)
+        assert early < 400
+
+
+def test_each_rejected_row_is_checked_by_one_rank(rows):
+    pipe = rows.vectorized_map(decode := Decode(bytes)).vectorized_filter(lambda chunk: chunk["id"] % 7 == 3)
+    sinks = [pipe.chunk_shuffle().distribute_even(8, rank=rank, world_size=3) for rank in range(3)]
+    list(map(len, sinks))
+    decode.calls.clear()
+    assert len(flat(flat(map(ids_of, sinks)))) == 429
+    assert sorted(flat(decode.calls)) == list(range(ROWS))
+
+
+def test_a_resume_maps_only_the_trial_and_the_rest_and_draws_the_same(rows):
+    decode = Decode()
+    rows = rows.vectorized_map(decode).vectorized_map(lambda chunk: {"audio": chunk.rng.random(len(chunk))})
+    first, second = (dp.Loader(rows.chunk_shuffle().distribute_even(10)) for _ in range(2))
+    batches = iter(first)
+    list(islice(batches, 250))
+    second.load_state_dict(first.state_dict())
+    expected = [batch["audio"].tolist() for batch in batches]
+    decode.calls.clear()
+    assert [batch["audio"].tolist() for batch in second] == expected
+    assert len(flat(decode.calls)) <= 500 + 2 * FITTING
+
+
+@pytest.mark.parametrize(
+    ("value", "gap", "filled"),
+    [(1.5, None, lambda batch: batch.isnan().all()), ([1.5, 2.5], [], lambda batch: batch.dtype == torch.float64)],
+    ids=["None", "empty lists"],
+)
+@pytest.mark.filterwarnings("error")
+def test_a_stretch_of_missing_values_keeps_its_columns_form(rows, value, gap, filled):
+    def sparse(chunk):
+        return {"x": [value if row < 5 else gap for row in chunk["id"]]}
+
+    *_, last = rows.vectorized_map(Decode()).vectorized_map(sparse, drop="audio").distribute_even(16)
+    assert filled(last["x"])
+
+
+def test_a_map_that_pads_each_chunk_by_itself_still_works_with_a_warning(rows):
+    def padded(chunk):
+        return {"x": np.arange(chunk["id"].max() // 100) < chunk["id"][:, None] // 100}
+
+    with pytest.warns(UserWarning, match="'x' has another width in each chunk"):
+        batches = list(rows.vectorized_map(padded).distribute_even(100))
+    assert all(batch["x"].sum(1).tolist() == (batch["id"] // 100).tolist() for batch in batches)
+
+
+@pytest.mark.parametrize("loader", ["bare", "Loader-2"])
+@pytest.mark.parametrize("stage", ["vectorized_map", "vectorized_filter"])
+def test_an_exception_names_the_stage_and_the_rows_files(rows, loader, stage):
+    def fragile(chunk):
+        if 1003 in chunk["id"]:
+            raise OSError("no such clip")
+        return {} if stage == "vectorized_map" else chunk["id"] >= 0
+
+    with (
+        pytest.raises(OSError, match="no such clip") as caught,
+        open_loader(loader, getattr(rows, stage)(fragile).distribute_even(4)) as batches,
+    ):
+        list(batches)
+    (note,) = caught.value.__notes__
+    assert note.startswith(f"In {stage}(fragile), on ") and "part-1.csv, rows 0, 1, 2, 3" in note
+
+
+@pytest.fixture
+def held(monkeypatch):
+    """The rows and the bytes of each window that is read."""
+    seen, read = [], BlockReader.read
+
+    def weighed(reader, *arguments):
+        chunks = read(reader, *arguments)
+        seen.append((sum(map(len, chunks)), sum(column.nbytes for c in chunks for column in c._columns.values())))
+        return chunks
+
+    monkeypatch.setattr(BlockReader, "read", weighed)
+    return seen
+
+
+@pytest.mark.parametrize("kind", [pa.string(), pa.large_string(), pa.binary()], ids=str)
+@pytest.mark.parametrize("options", [{}, {"write_page_checksum": True}, {"row_group_size": 700}], ids=str)
+def test_repeated_parquet_text_stays_encoded_in_the_window(tmp_path, held, kind, options):
+    texts = pa.array([None if n % 100 == 0 else f"{n % 7}" * 5000 for n in range(2000)]).cast(kind)
+    pq.write_table(pa.table({"id": range(2000), "text": texts}), tmp_path / "a.parquet", **options)
+    pq.write_table(pa.table({"id": [2000], "text": texts[1:2]}), tmp_path / "b.parquet", use_dictionary=False)
+    kinds, rows = set(), dp.shard_files(tmp_path).batched_parse_parquet().chunk_shuffle()
+    batches = rows.vectorized_map(lambda chunk: kinds.add(chunk.arrow("text").type) or {}).distribute_even(100)
+    found = dict(flat(zip(batch["id"].tolist(), batch["text"], strict=True) for batch in batches))
+    assert [found[n] for n in range(2001)] == [*texts.to_pylist(), texts[1].as_py()]
+    assert kinds == {kind} and max(nbytes for _, nbytes in held) < texts.nbytes / 20
+
+
+@pytest.mark.parametrize("filtered", [False, True])
+@pytest.mark.parametrize("buckets", [False, True])
+def test_a_window_of_tiny_rows_is_capped_unless_its_state_has_version_1(tmp_path, held, monkeypatch, buckets, filtered):
+    monkeypatch.setattr("datapipes.formats.base.BLOCK_BYTES", 1024)
+    monkeypatch.setattr(windows, "WINDOW_ROWS", 5000)
+    (tmp_path / "a.txt.gz").write_bytes(gzip.compress(b"\n\n\nx\n" * 10_000))
+    rows = dp.shard_files(tmp_path).batched_parse_text()
+    rows = rows.vectorized_filter(lambda chunk: chunk.lengths("text") > 0) if filtered else rows
+    rows = rows.chunk_shuffle().bucket_by_length("text", batch_size=500) if buckets else rows.chunk_shuffle()
+    loader = dp.Loader(rows.distribute_even(None if buckets else 500))
+    loader.load_state_dict(as_version_1(loader.state_dict()))
+    for version, least, most in [(1, 40_000, math.inf), (2, 1000, 7500)]:
+        held.clear()
+        states = [(len(batch["text"]), loader.state_dict()["version"]) for batch in loader]
+        assert sum(count for count, _ in states) == (10_000 if filtered else 40_000)
+        assert [own for _, own in states] == [version] * (len(states) - 1) + [2]
+        assert least <= max(count for count, _ in held) <= most
+
+
+def as_version_1(state):
+    """As docs/resume.md describes the format."""
+    state = {**state, "version": 1}
+    values = [value for name, value in state.items() if name != "checksum"]
+    return {**state, "checksum": zlib.crc32(json.dumps(values, sort_keys=True).encode())}
