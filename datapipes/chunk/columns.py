@@ -101,18 +101,21 @@ def _concat(parts: Sequence[Column]) -> Column:
         return _concat_encoded(parts)
     if any(isinstance(part, np.ndarray) and part.dtype == object for part in parts):
         return np.concatenate([to_numpy(part) for part in parts])
-    if all(isinstance(part, np.ndarray) for part in parts):
-        shape = (sum(map(len, parts)), *parts[0].shape[1:])
-        return np.concatenate(parts, out=allocate(shape, np.result_type(*{part.dtype for part in parts})))
-    if all(isinstance(part, Ragged) for part in parts):
-        return Ragged.concat(parts)
-    kind = next(part.type for part in parts if isinstance(part, pa.Array)) if _any_arrow(parts) else None
+    arrays = [part for part in parts if isinstance(part, np.ndarray)]
+    if len(arrays) == len(parts):
+        shape = (sum(map(len, arrays)), *arrays[0].shape[1:])
+        return np.concatenate(arrays, out=allocate(shape, np.result_type(*{array.dtype for array in arrays})))
+    kind = next((part.type for part in parts if isinstance(part, pa.Array)), None)
     if kind is None:
         return Ragged.concat([part if isinstance(part, Ragged) else Ragged.from_dense(part) for part in parts])
     # Lists that are all empty look like ragged numbers, whatever the other rows hold.
     parts = [_empty_lists(p, kind) if isinstance(p, Ragged) and not len(p.values) else p for p in parts]
     if not all(isinstance(part, pa.Array) for part in parts):
         raise TypeError("text beside numbers")
+    return _concat_arrow(parts)
+
+
+def _concat_arrow(parts: Sequence[pa.Array]) -> pa.Array:
     if len({part.type for part in parts}) > 1 or sum(part.nbytes for part in parts) >= 2**31:
         if all(is_text(part.type) for part in parts):
             parts = [part.cast(pa.large_string()) for part in parts]
@@ -134,7 +137,3 @@ def _concat_encoded(parts: Sequence[pa.Array]) -> pa.DictionaryArray:
 
 def _empty_lists(column: Ragged, kind: pa.DataType) -> pa.Array:
     return pa.array([None if row is None else [] for row in column], kind)
-
-
-def _any_arrow(parts: Sequence[Column]) -> bool:
-    return any(isinstance(part, pa.Array) for part in parts)

@@ -24,7 +24,7 @@ from datapipes.chunk.ragged import Ragged
 from datapipes.errors import DataError
 from datapipes.plan.spans import edges_of
 
-Column: TypeAlias = Any  # np.ndarray | Ragged | pa.Array
+Column: TypeAlias = np.ndarray | Ragged | pa.Array
 NUMERIC = "biufc"
 EXACT_IN_FLOAT = 2**53
 

@@ -191,13 +191,14 @@ def conformed(chunk: Chunk, spelt: Sequence[str | None], columns: Mapping[str, K
 
 def conform(column: Column, kind: Kind) -> Column:
     if kind["form"] == "objects":
-        if _is_numbers(column):
+        if isinstance(column, np.ndarray) and _is_numbers(column):
             return objects(column.tolist() if column.ndim == 1 else list(column))
         return objects(column.to_pylist()) if isinstance(column, pa.Array) else to_numpy(column)
     if kind["form"] != "numbers":
         if isinstance(column, Ragged):  # rows that are all empty or null
             return pa.array([None if row is None else [] for row in column], _arrow_type(kind))
-        return _cast(column, _arrow_type(kind)) if kind["form"] == "arrow" or pa.types.is_null(column.type) else column
+        needs_cast = kind["form"] == "arrow" or isinstance(column, pa.NullArray)
+        return _cast(column, _arrow_type(kind)) if needs_cast else column
     dtype, shape = np.dtype(kind["dtype"]), kind["shape"]
     ragged = bool(shape) and (kind["lists"] or kind["nulls"] or None in shape)
     if not ragged:

@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from datapipes.chunk.convert import Column, as_column
+from datapipes.chunk.convert import Column, as_column, to_arrow
 from datapipes.chunk.ragged import Ragged, allocate, as_binary, bytes_of
 from datapipes.errors import DataError
 from datapipes.formats.kinds import arrow_kind, conform
@@ -42,7 +42,7 @@ def form_of(name: str, column: Column) -> Form:
         if kind["form"] == "arrow":
             return {"type": str(column.type), "exact": kind}
         return {"type": str(column.type).removeprefix("large_")}
-    if column.dtype == object:
+    if isinstance(column, np.ndarray) and column.dtype == object:
         kinds = sorted({type(value).__name__ for value in column[:100]})
         raise DataError(
             f"Column {name!r} holds Python objects ({', '.join(kinds)}), which a store cannot hold: reading them back "
@@ -84,9 +84,9 @@ def rows_of(column: Column) -> list[np.ndarray | None]:
 def to_stored(column: Column, form: Form) -> pa.Array:
     """For every container but CODEC."""
     if form["as"] == PLAIN:
-        if isinstance(column, np.ndarray):
-            return pa.array(column)
-        return column.cast({"string": pa.large_string(), "binary": pa.large_binary()}.get(form["type"], column.type))
+        array = to_arrow(column)
+        large = {"string": pa.large_string(), "binary": pa.large_binary()}
+        return array.cast(large.get(form.get("type", ""), array.type))
     if isinstance(column, np.ndarray):
         column = Ragged.from_dense(column if column.ndim > 1 else column[:, None])
     mask = None if column.missing is None else pa.array(column.missing)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import traceback
 from pathlib import Path
 
 import numpy as np
@@ -139,8 +140,9 @@ def test_a_random_function_is_an_error_in_workers_too(rows, name, kind):
         pipe = rows.vectorized_filter(lambda c: np.frombuffer(os.urandom(len(c)), np.uint8) < 128).distribute_even(8)
     else:
         pipe = rows.vectorized_filter(lambda c: c.rng.random(len(c)) < 0.5).distribute_even(8)
-    with pytest.raises(dp.DataError, match=OUTDATED), open_loader(name, pipe) as loader:
+    with pytest.raises(dp.DataError, match=OUTDATED) as caught, open_loader(name, pipe) as loader:
         list(loader)
+    traceback.clear_frames(caught.tb)  # in a reference cycle, a DataLoader takes seconds to stop its workers
 
 
 def test_a_random_map_after_the_last_filter_is_allowed(rows):

@@ -40,7 +40,6 @@ class Case:
     before: tuple[Topology, ...] = ()  # where the epoch took `steps` steps each, before it came to `same`
     saved_from: Callable | None = None  # the pipe that saves the state, if it is not `rows`
     depends_on: tuple[str, ...] = ()  # the parts of `samples.environment` that a cache's or an index's key holds
-    since: int = 1  # the first state version that has such a pipe
 
 
 LARGE = {"same": Topology(1, 3000), "other": Topology(2, 1111)}
@@ -234,14 +233,13 @@ STATES = {
     "mix-unshuffled": Case(mixture, epoch=1),
     "mix-union": Case(lambda: shuffled(dp.mix([csv("csv_small"), csv()]))),
     # From state version 2 on
-    "mix-buckets": Case(lambda: bucketed(mixture(), max_tokens=80_000), **BUCKETS, epoch=2, since=2),
+    "mix-buckets": Case(lambda: bucketed(mixture(), max_tokens=80_000), **BUCKETS, epoch=2),
     "numeric-buckets": Case(
         lambda: shuffled(csv().vectorized_map(add_seconds)).bucket_by_length("seconds", max_tokens=900),
         **BUCKETS,
-        since=2,
     ),
-    "explode": Case(lambda: shuffled(exploded()), Topology(2, 700), Topology(3, 501), since=2),
-    "explode-buckets": Case(lambda: bucketed(exploded(), batch_size=600), **BUCKETS, since=2),
+    "explode": Case(lambda: shuffled(exploded()), Topology(2, 700), Topology(3, 501)),
+    "explode-buckets": Case(lambda: bucketed(exploded(), batch_size=600), **BUCKETS),
     # Remote files
     "remote": Case(lambda: shuffled(csv(remote("csv_large")), 3 << 20), **LARGE),
     "remote-then-local": Case(lambda: shuffled(csv()), saved_from=lambda: shuffled(csv(remote("csv")))),

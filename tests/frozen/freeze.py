@@ -1,6 +1,9 @@
-"""Write the samples of the running code into tests/frozen/v<its state version>/: python -m tests.frozen.freeze
+"""Write samples of the running code into tests/frozen/v<its state version>/.
 
-Only cases that have no sample there get one. A sample stands for what users have stored, so none is overwritten.
+    python -m tests.frozen.freeze [PATTERN ...]
+
+Patterns such as `states/mix*` choose the cases. Only cases that have no sample there get one.
+A sample stands for what users have stored, so none is overwritten.
 """
 
 import json
@@ -11,6 +14,7 @@ import sys
 import tempfile
 import warnings
 from dataclasses import asdict
+from fnmatch import fnmatch
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -65,7 +69,7 @@ def freeze_index(case, path):
     return sample_of(case, partial(case.rows, index))
 
 
-def main(scratch):
+def main(scratch, patterns):
     os.chdir(scratch)
     os.environ["DATAPIPES_CACHE"] = str(scratch / "index-cache")
     warnings.simplefilter("error", UserWarning)
@@ -80,6 +84,8 @@ def main(scratch):
         (version / kind).mkdir(exist_ok=True)
         for name, case in cases.items():
             path = version / kind / f"{name}.json"
+            if not any(fnmatch(f"{kind}/{name}", pattern) for pattern in patterns):
+                continue
             if path.exists():
                 print(f"{kind}/{name} is frozen already, and is not overwritten")
             else:
@@ -89,4 +95,4 @@ def main(scratch):
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
-        main(Path(folder))
+        main(Path(folder), sys.argv[1:] or ["*"])
