@@ -146,6 +146,11 @@ def chunk_of(columns: dict[str, Column], rows: int, ids: RowIds | None = None, m
     return chunk
 
 
+def with_columns(chunk: Chunk, columns: Mapping[str, Column]) -> Chunk:
+    """The same rows and seeds, with some columns replaced."""
+    return chunk_of({**chunk._columns, **columns}, len(chunk), ids_of(chunk), chunk._key)
+
+
 def ids_of(chunk: Chunk) -> RowIds | None:
     return getattr(chunk, "_ids", None)
 
@@ -224,7 +229,7 @@ def concat_chunks(chunks: Sequence[Chunk]) -> Chunk:
     if len(chunks) == 1:
         return chunks[0]
     columns = {name: ops.concat(name, parts) for name, parts in parts_by_name(chunks).items()}
-    return chunk_of(columns, sum(map(len, chunks)), RowIds.joined([ids_of(chunk) for chunk in chunks]))
+    return chunk_of(columns, sum(map(len, chunks)), RowIds.concat([ids_of(chunk) for chunk in chunks]))
 
 
 def chunk_from_rows(rows: Sequence[Any]) -> Chunk:

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from datapipes.chunk.convert import Column, is_bytes, is_list, is_text, to_numpy
+from datapipes.chunk.convert import Column, is_bytes, is_list, is_text, objects, to_numpy
 from datapipes.chunk.ragged import Ragged, allocate, bytes_of
 from datapipes.errors import DataError, listed
 
@@ -71,7 +71,7 @@ def concat(name: str, parts: Sequence[Column]) -> Column:
         raise DataError(
             f"Column {name!r} changes its kind between rows: found {listed(sorted(set(map(describe, parts))))}. "
             "Give it one kind throughout: pass types= to the parser, or, from a map, return rows of "
-            "differing lengths as a list of arrays."
+            "differing lengths as a list of unpadded arrays."
         ) from error
 
 
@@ -100,7 +100,7 @@ def _concat(parts: Sequence[Column]) -> Column:
     if any(isinstance(part, pa.DictionaryArray) for part in parts):
         return _concat_encoded(parts)
     if any(isinstance(part, np.ndarray) and part.dtype == object for part in parts):
-        return np.concatenate([to_numpy(part) for part in parts])
+        return np.concatenate([_as_objects(part) for part in parts])
     arrays = [part for part in parts if isinstance(part, np.ndarray)]
     if len(arrays) == len(parts):
         shape = (sum(map(len, arrays)), *arrays[0].shape[1:])
@@ -113,6 +113,12 @@ def _concat(parts: Sequence[Column]) -> Column:
     if not all(isinstance(part, pa.Array) for part in parts):
         raise TypeError("text beside numbers")
     return _concat_arrow(parts)
+
+
+def _as_objects(part: Column) -> np.ndarray:
+    if isinstance(part, Ragged) and not len(part.values):  # lists that are all empty
+        return objects([None if row is None else [] for row in part])
+    return to_numpy(part)
 
 
 def _concat_arrow(parts: Sequence[pa.Array]) -> pa.Array:

@@ -25,7 +25,7 @@ class Gather:
     def __init__(self, chunks: Sequence[Chunk]) -> None:
         chunks = [chunk for chunk in chunks if len(chunk)] or chunks[:1]
         self._columns = {name: _taker(name, parts) for name, parts in parts_by_name(chunks).items()}
-        self._ids = RowIds.joined([ids_of(chunk) for chunk in chunks])
+        self._ids = RowIds.concat([ids_of(chunk) for chunk in chunks])
 
     def take(self, rows: np.ndarray) -> Chunk:
         """A chunk that shares no numbers with the given ones."""

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import sys
 from collections.abc import Mapping
 from itertools import islice
 from typing import Any
@@ -19,6 +18,7 @@ from datapipes.chunk.ragged import Ragged
 from datapipes.plan.spans import edges_of
 
 _SAMPLED_OBJECTS, _SAMPLED_MEMBERS, _DEEPEST = 4, 16, 4
+_HEADER_BYTES = 48  # of any object. Python's own count differs between its versions.
 
 
 def estimated_bytes(chunk: Chunk) -> int:
@@ -36,6 +36,8 @@ def estimated_bytes(chunk: Chunk) -> int:
 def _object_bytes(value: Any, depth: int) -> int:
     if isinstance(value, np.ndarray | pa.Array):
         return int(value.nbytes)
+    if isinstance(value, str | bytes | bytearray):
+        return _HEADER_BYTES + len(value)
     if hasattr(type(value), "element_size"):  # a tensor
         return int(value.numel() * value.element_size())
     if hasattr(type(value), "getbands"):  # a Pillow image, whose pixels Python does not see
@@ -43,7 +45,7 @@ def _object_bytes(value: Any, depth: int) -> int:
     members = value if isinstance(value, Mapping | list | tuple) else getattr(value, "__dict__", {})
     sample = list(islice(members.values() if isinstance(members, Mapping) else members, _SAMPLED_MEMBERS * bool(depth)))
     inside = sum(_object_bytes(member, depth - 1) for member in sample) * len(members) // max(len(sample), 1)
-    return sys.getsizeof(value) + inside
+    return _HEADER_BYTES + inside
 
 
 def row_weights(chunk: Chunk) -> np.ndarray:
@@ -54,9 +56,10 @@ def row_weights(chunk: Chunk) -> np.ndarray:
 def _weights(column: Column) -> np.ndarray:
     if isinstance(column, Ragged):
         return np.diff(column.offsets) * column.dtype.itemsize * math.prod(column.values.shape[1:])
+    if isinstance(column, np.ndarray) and column.dtype == object:
+        return np.array([max(_object_bytes(value, _DEEPEST), OBJECT_BYTES) for value in column], np.int64)
     if isinstance(column, np.ndarray):
-        item_bytes = OBJECT_BYTES if column.dtype == object else column.itemsize
-        return np.full(len(column), item_bytes * math.prod(column.shape[1:]))
+        return np.full(len(column), column.itemsize * math.prod(column.shape[1:]))
     if is_text(column.type) or is_bytes(column.type):
         return pc.binary_length(column).fill_null(0).to_numpy().astype(np.int64)
     if is_list(column.type):

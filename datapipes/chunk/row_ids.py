@@ -16,7 +16,7 @@ class RowIds:
     variants: np.ndarray | None = None  # [rows] uint64 that tell apart rows of one number; None for all 0
 
     @staticmethod
-    def joined(parts: Sequence[RowIds | None]) -> RowIds | None:
+    def concat(parts: Sequence[RowIds | None]) -> RowIds | None:
         known = [part for part in parts if part is not None]
         if len(known) < len(parts):
             return None

@@ -29,7 +29,7 @@ def views_of(data: np.ndarray, buffer: int, starts: np.ndarray, sizes: np.ndarra
     return views.view(VIEW).reshape(-1)
 
 
-def joined(views: np.ndarray, buffers: Sequence[pa.Buffer]) -> pa.Array:
+def concat_views(views: np.ndarray, buffers: Sequence[pa.Buffer]) -> pa.Array:
     """The stretches as binary values, which lie one after the other."""
     array = pa.Array.from_buffers(pa.binary_view(), len(views), [None, pa.py_buffer(views), *buffers])
     return array.cast(pa.large_binary())
@@ -47,7 +47,7 @@ class Stretches:
         self._views = np.concatenate(views)
 
     def take(self, numbers: np.ndarray) -> pa.Array:
-        return joined(self._views.take(numbers), self._buffers)
+        return concat_views(self._views.take(numbers), self._buffers)
 
     def take_items(self, numbers: np.ndarray, like: np.ndarray) -> np.ndarray:
         return items_of(self.take(numbers), like)

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from datapipes.chunk.ragged import Ragged, items_of
-from datapipes.chunk.stretches import INLINE_BYTES, MOST_BUFFER_BYTES, VIEW, joined, views_of
+from datapipes.chunk.stretches import INLINE_BYTES, MOST_BUFFER_BYTES, VIEW, concat_views, views_of
 
 
 class Padder:
@@ -41,7 +41,7 @@ class Padder:
             self._padding = np.full(most // self._padding.itemsize, self._padding[0])
         views = np.empty((len(rows), 2), VIEW)
         views[:, 0], views[:, 1] = self._views.take(rows), views_of(self._padding.view(np.uint8), 0, sizes * 0, sizes)
-        return items_of(joined(views.reshape(-1), [pa.py_buffer(self._padding), *self._buffers]), self._like)
+        return items_of(concat_views(views.reshape(-1), [pa.py_buffer(self._padding), *self._buffers]), self._like)
 
 
 def _small_enough(parts: Sequence[Ragged], item_bytes: int) -> Iterator[Ragged]:

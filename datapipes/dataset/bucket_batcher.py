@@ -184,7 +184,9 @@ class BucketBatcher(Batcher):
 
     def _sources(self) -> list[FilteredRows]:
         """Each has a survey, since its lengths are measured."""
-        return [rows for rows in self.mixture.sources if isinstance(rows, FilteredRows)]
+        sources = [rows for rows in self.mixture.sources if isinstance(rows, FilteredRows)]
+        assert len(sources) == len(self.mixture.sources)
+        return sources
 
     def _pools_of(self, spec: EpochSpec) -> Pools:
         asked = (spec.epoch if self.steps_vary() else 0, spec.version)

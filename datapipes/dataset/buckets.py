@@ -42,7 +42,7 @@ class Buckets:
 
         summaries = [survey.over_facts(digest(self._edges), partial(_sort, self._edges)) for survey in surveys]
         every = [summary for own in summaries for summary in own]
-        cells = Census.joined([Census(**summary["census"]) for summary in every])
+        cells = Census.concat([Census(**summary["census"]) for summary in every])
         self._of_cell = bucket_of_cells(cells, list(map(len, self._edges)), grid.min_samples, grid.merge)
         self.census = cells.grouped(self._of_cell, int(self._of_cell.max()) + 1)
         self.dropped = int(cells.rows.sum() - self.census.rows.sum())
@@ -119,4 +119,4 @@ def _sort(edges: Sequence[np.ndarray], pieces: Iterable[Facts]) -> dict[str, Any
         by_block.append((facts.hashes(cells), counts.astype(np.min_scalar_type(counts.max())), widest))
         censuses.append(Census.of_rows(lengths).grouped(cells, width))
     hashes, counts, widest = map(np.concatenate, zip(*by_block, strict=True))
-    return {"hashes": hashes, "counts": counts, "widest": widest, "census": vars(Census.joined(censuses))}
+    return {"hashes": hashes, "counts": counts, "widest": widest, "census": vars(Census.concat(censuses))}

@@ -1,7 +1,8 @@
 """The one loop in which rows are mapped: a few MiB of output at a time, whatever the maps make of a row.
 
-That size is found by trial. For rows that maps turn into 2 KB each, the chunks have 8, 256, 2048, 2048, ... rows.
-Their bounds follow from the rows alone, and not from where a resume starts, so that `chunk.rng` repeats.
+Each chunk is sized by the one before it. For rows that maps turn into 2 KB each, the chunks have 8, 64, 512, 2048,
+2048, ... rows. That series starts anew at anchors, about 16 chunks apart. A resume maps again from the last anchor, so
+it finds the same chunks, and `chunk.rng` repeats.
 """
 
 from __future__ import annotations
@@ -15,9 +16,10 @@ from datapipes.threads import check_cancelled
 
 CHUNK_BYTES = 4 << 20
 MOST_ROWS = 1 << 15
-_FIRST_ROWS, _GROWTH = 8, 32
-_TRIAL_EVERY = 1 << 17  # rows, since sorted data changes its size along the way
-_MOST_STRETCH = 4  # times its size that a chunk may grow, to end where a batch does
+_FIRST_ROWS, _GROWTH = 8, 8
+_CHUNKS_AN_ANCHOR = 16
+# A batch is mapped in one call, unless it has more rows than this before their size is known, or more bytes after.
+_WHOLE_BATCH_ROWS, _WHOLE_BATCH_BYTES = 1024, 16 * CHUNK_BYTES
 _NO_ENDS = np.zeros(0, np.int64)
 
 
@@ -32,30 +34,33 @@ T = TypeVar("T", bound=Weighed)
 def in_chunks(
     make: Callable[[np.ndarray], T], count: int, ends: np.ndarray = _NO_ENDS, done: int = 0
 ) -> Iterator[tuple[np.ndarray, T]]:
-    """Call `make` on stretches of the rows below `count`, and yield each stretch with its result.
+    """Call `make` on consecutive rows below `count`, and yield them with each result.
 
-    Chunks end at one of `ends` where they can. Those that lie wholly before `done` are left out.
+    `ends` are those of the batches. Chunks that lie wholly before `done` are not yielded.
     """
-    for first in range(done - done % _TRIAL_EVERY, count, _TRIAL_EVERY):
-        start, last = first, min(first + _TRIAL_EVERY, count)
-        size, on_trial, nbytes = _FIRST_ROWS, True, 0
-        while start < last:
+    anchor = apart = 0
+    while max(anchor, done) < count:
+        start, size, most, row_bytes = anchor, _FIRST_ROWS, _WHOLE_BATCH_ROWS, 0
+        anchor = _stop(start, apart, 2 * apart, ends) if apart else count
+        while max(start, done) < anchor and start < count:
             check_cancelled()
-            stop = min(_stop(start, size, ends, 1 if on_trial else _MOST_STRETCH), last)
-            if on_trial or stop > done:
-                made = make(rows := np.arange(start, stop))
-                if on_trial:
-                    nbytes += made.peak_bytes
-                    fitting = min(max(CHUNK_BYTES * (stop - first) // max(nbytes, 1), 1), MOST_ROWS)
-                    size, on_trial = min(fitting, size * _GROWTH), fitting > size * _GROWTH
-                if stop > done:
-                    yield rows, made
-            start = stop
+            rows = np.arange(start, min(_stop(start, size, most, ends), anchor, count))
+            made, start = make(rows), start + len(rows)
+            if start > done:
+                yield rows, made
+            before, row_bytes = row_bytes, max(made.peak_bytes // len(rows), 1)
+            expected = max(row_bytes, row_bytes**2 // before) if before else row_bytes  # sorted rows go on growing
+            fitting = min(max(CHUNK_BYTES // expected, 1), MOST_ROWS)
+            size, most = min(fitting, len(rows) * _GROWTH), _WHOLE_BATCH_BYTES // row_bytes
+            if not apart:  # the first chunk decides how far apart the anchors are
+                apart = _CHUNKS_AN_ANCHOR * max(fitting, len(rows))
+                anchor = _stop(0, apart, 2 * apart, ends)
 
 
-def _stop(start: int, size: int, ends: np.ndarray, stretch: int) -> int:
-    """The last end within `size` rows, or else the next one if it is near, or else just that many rows on."""
+def _stop(start: int, size: int, most: int, ends: np.ndarray) -> int:
+    """The last end within `size` rows, or else that of this batch if it has at most `most`, or else `size` rows on."""
     after = int(np.searchsorted(ends, start + size, "right"))
-    if after and ends[after - 1] > start:
-        return int(ends[after - 1])
-    return int(ends[after]) if after < len(ends) and ends[after] <= start + stretch * size else start + size
+    last_end = int(ends[after - 1]) if after else 0
+    if last_end > start:
+        return last_end
+    return int(ends[after]) if after < len(ends) and ends[after] - last_end <= most else start + size

@@ -29,7 +29,7 @@ class Items:
     places: np.ndarray  # [items] each one's place in its list
 
     @staticmethod
-    def joined(parts: Sequence[Items]) -> Items:
+    def concat(parts: Sequence[Items]) -> Items:
         firsts = edges_of([len(part.others) for part in parts])
         return Items(
             parts[0].names,
@@ -94,7 +94,7 @@ def _items_of(name: str, column: Column) -> Column:
     if isinstance(column, np.ndarray):
         if column.ndim > 1:
             return column.reshape(len(column) * column.shape[1], *column.shape[2:])
-        if all(row is None or isinstance(row, list | tuple | np.ndarray) for row in column):
+        if all(row is None or isinstance(row, list | tuple | range | np.ndarray) for row in column):
             return as_column(list(chain.from_iterable(row for row in column if row is not None)))
     elif pa.types.is_null(column.type):
         return column[:0]

@@ -69,7 +69,7 @@ class ExplodedRows(MappedRows):
         counts = facts.counts[rows]
         wanted, places = np.unique(edges_of(counts)[pair_of] + items - first_items[parents], return_inverse=True)
         held = self._explode(Selection(blocks, rows, copies), counts, wanted, reader)
-        return lambda rows: Taken.of(held.take(places[rows]))
+        return lambda rows: Taken.of(held.take(places[rows]), shared=True)
 
     def _explode(self, selection: Selection, counts: np.ndarray, wanted: np.ndarray, reader: Reader) -> Items:
         """Map inner rows, which should have `counts` items, and keep the `wanted` ones of all their items."""
@@ -86,7 +86,7 @@ class ExplodedRows(MappedRows):
             first, stop = first_items[rows[0]], first_items[rows[-1] + 1]
             if applied.items is not None and len(own := wanted[slice(*np.searchsorted(wanted, [first, stop]))]):
                 parts.append(applied.items.only(own - first))
-        return Items.joined(parts)
+        return Items.concat(parts)
 
     def _among_inner_blocks(self, selection: Selection) -> tuple[np.ndarray, np.ndarray]:
         """The inner blocks that a selection needs, and its rows among all their items."""

@@ -55,6 +55,7 @@ class FileRows(Rows):
         wanted[selection.rows] = True
         gather = Gather(reader.blocks.read(selection.blocks, wanted))
         places = None if wanted.all() else np.cumsum(wanted) - 1  # of each row, among those that were kept
+        repeated = None if np.count_nonzero(wanted) == len(selection.rows) else np.bincount(selection.rows) > 1
         source_variant = reader.source_number << _COPY_BITS
 
         def take(rows: np.ndarray) -> Taken:
@@ -64,6 +65,6 @@ class FileRows(Rows):
                 copies = np.zeros(len(rows), np.int64) if selection.copies is None else selection.copies[rows]
                 variants = (source_variant + copies).astype(np.uint64)
             chunk = gather.take(own if places is None else places[own])
-            return Taken.of(with_ids(chunk, RowIds(row_numbers[own], variants)))
+            return Taken.of(with_ids(chunk, RowIds(row_numbers[own], variants)), repeated is not None and repeated[own])
 
         return take

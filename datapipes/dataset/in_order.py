@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
+from itertools import groupby
 
 import numpy as np
 
-from datapipes.chunk.chunk import Chunk, concat_chunks
+from datapipes.chunk.chunk import Chunk, columns_of, concat_chunks
 from datapipes.chunk.memory import estimated_bytes
 from datapipes.chunk.widening import Widener
 from datapipes.dataset.chunking import CHUNK_BYTES, in_chunks
@@ -58,25 +59,31 @@ def transformed(take: Take, count: int, chain: Sequence[Transforms], context: Ma
     """The rows below `count` after a chain from `Transforms.split`. This needs no survey."""
     for _, applied in in_chunks(lambda rows: chain[0].apply(take(rows), context), count):
         if applied.items is not None:
-            yield from transformed(take_from(applied.items.take), len(applied.items), chain[1:], context)
+            take_items = take_from(applied.items.take, shared=True)
+            yield from transformed(take_items, len(applied.items), chain[1:], context)
         elif len(applied.chunk):
             yield applied.chunk
 
 
-def take_from(chunk_at: Callable[[np.ndarray], Chunk]) -> Take:
-    return lambda rows: Taken.of(chunk_at(rows))
+def take_from(chunk_at: Callable[[np.ndarray], Chunk], shared: bool = False) -> Take:
+    return lambda rows: Taken.of(chunk_at(rows), shared)
 
 
-def joined(chunks: Iterable[Chunk], widener: Widener, most_bytes: float = JOINED_BYTES) -> Iterator[Chunk]:
-    """Join small chunks, such as those of a trial, so that the user gets few."""
-    held, nbytes = [], 0
-    for chunk in map(widener.widen, chunks):
-        held.append(chunk)
-        if (nbytes := nbytes + estimated_bytes(chunk)) >= most_bytes:
+def concat_small(chunks: Iterable[Chunk], widener: Widener, most_bytes: float = JOINED_BYTES) -> Iterator[Chunk]:
+    """Join small chunks, so that the user gets few. Those that a map padded to different widths stay apart."""
+    for _, alike in groupby(map(widener.widen, chunks), _row_shapes):
+        held, nbytes = [], 0
+        for chunk in alike:
+            held.append(chunk)
+            if (nbytes := nbytes + estimated_bytes(chunk)) >= most_bytes:
+                yield concat_chunks(held)
+                held, nbytes = [], 0
+        if held:
             yield concat_chunks(held)
-            held, nbytes = [], 0
-    if held:
-        yield concat_chunks(held)
+
+
+def _row_shapes(chunk: Chunk) -> list[tuple[int, ...]]:
+    return [each.shape[1:] for each in columns_of(chunk).values() if isinstance(each, np.ndarray) and each.ndim > 1]
 
 
 def starting_at(take: Take, first: int) -> Take:

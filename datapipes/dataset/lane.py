@@ -11,9 +11,8 @@ from datapipes.chunk.chunk import Chunk, slice_chunk, slice_chunks
 from datapipes.chunk.widening import Widener
 from datapipes.collate.collator import Batches
 from datapipes.dataset.batcher import Batcher, Picked
-from datapipes.dataset.chunking import CHUNK_BYTES, MOST_ROWS, in_chunks
+from datapipes.dataset.chunking import in_chunks
 from datapipes.dataset.rows import Take
-from datapipes.dataset.transforms import Taken
 from datapipes.plan.windows import Visit
 
 
@@ -28,32 +27,31 @@ class Window:
     def __len__(self) -> int:
         return len(self.picked.picks.rows)
 
-    def mapped(self) -> Iterator[Taken]:
+    def mapped(self) -> Iterator[Chunk]:
         """The rows that the lane has yet to deliver, in order."""
         for rows, taken in in_chunks(self.take, len(self), self.visit.ends, self.visit.done):
-            yield taken._replace(chunk=slice_chunk(taken.chunk, max(self.visit.done - rows[0], 0), len(rows)))
+            yield slice_chunk(taken.chunk, max(self.visit.done - rows[0], 0), len(rows))
 
 
 def lane_batches(
     windows: Iterable[Window], batcher: Batcher, widener: Widener, masked: bool
 ) -> Generator[Batches, None, None]:
-    """Map rows, and pass them on a few MiB of whole batches at a time. With `masked`, repeats are marked.
+    """Map rows, and pass on the batches that each chunk completes. With `masked`, repeats are marked.
 
     Rows past a window's last whole batch stay held, and begin the first batch of the next window.
     """
     held: list[Chunk] = []
     for window in windows:
         visit = window.visit
-        first, stop, nbytes = visit.done - sum(map(len, held)), visit.done, 0  # the held rows, among the window's
-        for chunk, peak_bytes in window.mapped():
+        first, stop = visit.done - sum(map(len, held)), visit.done  # the held rows, among the window's
+        for chunk in window.mapped():
             held.append(widener.widen(chunk))
-            stop, nbytes = stop + len(chunk), nbytes + peak_bytes
+            stop += len(chunk)
             which = slice(*np.searchsorted(visit.ends, [first, stop], "right"))
-            enough = nbytes >= CHUNK_BYTES // 2 or stop - first >= MOST_ROWS // 2 or stop == len(window)
-            if enough and len(ends := visit.ends[which]):
+            if len(ends := visit.ends[which]):
                 last = int(ends[-1])
                 real = np.arange(first, last) < len(window) - visit.repeats if masked else None
                 batches = Batches(slice_chunks(held, 0, last - first), np.append(first, ends) - first, real)
-                held, first, nbytes = slice_chunks(held, last - first, stop - first), last, 0
+                held, first = slice_chunks(held, last - first, stop - first), last
                 yield replace(batches, widths=batcher.widths(batches.chunks, window.picked, visit, which))
         del window  # before the next one is asked for

@@ -35,18 +35,18 @@ class Reader:
         self.context = replace(context, index=source.index())
         self.source_number = source_number
         self._source = source
-        self._second: Reader | None = None
+        self._survey_reader: Reader | None = None
 
-    def second(self, seed: int, epoch: int, source_number: int) -> Reader:
+    def for_survey(self, seed: int, epoch: int, source_number: int) -> Reader:
         """A reader for a survey of the blocks that this one is about to read. Each keeps its own place in the files."""
         context = replace(self.context, seed=seed, epoch=epoch)
-        self._second = self._second or Reader(self._source, self.blocks.threads, context, source_number)
-        return self._second
+        self._survey_reader = self._survey_reader or Reader(self._source, self.blocks.threads, context, source_number)
+        return self._survey_reader
 
     def close(self) -> None:
         self.blocks.close()
-        if self._second is not None:
-            self._second.close()
+        if self._survey_reader is not None:
+            self._survey_reader.close()
 
 
 class Rows(ABC):

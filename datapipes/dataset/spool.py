@@ -10,9 +10,9 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from datapipes.chunk import Chunk
-from datapipes.dataset.chunks import read_chunks
 from datapipes.dataset.recipe import Recipe
 from datapipes.dataset.stage import StreamPass
+from datapipes.dataset.unbatched import read_chunks
 from datapipes.dataset.wrapping import Input
 from datapipes.files.compression import MAGIC, compression_of
 from datapipes.files.file import File, local_file

@@ -83,7 +83,7 @@ class Survey:
         """`reader` is the lane's. The facts of the blocks that this machine lacks are computed, and kept."""
         data = self._file.read(blocks, self.checksums)
         if len(lacking := np.setdiff1d(blocks, list(data))):
-            own_reader = reader.second(self._settings.seed, _EPOCH, self._settings.source_number)
+            own_reader = reader.for_survey(self._settings.seed, _EPOCH, self._settings.source_number)
             data |= self._compute_again(lacking, own_reader)
         return self._file.decode(blocks, [data[block] for block in blocks.tolist()])
 
@@ -115,8 +115,10 @@ class Survey:
         path = self._inner.source.index().path_of_row(row_number)
         return DataError(
             f"{path}: the maps and filters now give other rows or lengths than when they were surveyed. Masks and "
-            "lengths must depend on the row alone: not on chance, on other rows, or on a file that changes. If you "
-            "changed one on purpose, build the pipe again: the old survey has been discarded."
+            "lengths must depend on the row alone: not on chance, on other rows, or on a file that changes. Put a "
+            "random map after the last filter, explode or bucket_by_length: same_each_epoch=True fixes its "
+            "chunk.seeds only on rows that do not repeat. If you changed a function on purpose, build the pipe again: "
+            "the old survey has been discarded."
         )
 
     def _share(self, name: str, work: Callable[[np.ndarray, _Advance], Any], tasks: Sequence[range]) -> list[Any]:

@@ -6,7 +6,7 @@ import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -23,9 +23,11 @@ from datapipes.chunk.chunk import (
 )
 from datapipes.chunk.convert import as_column
 from datapipes.chunk.memory import estimated_bytes
+from datapipes.chunk.nulls import call_on_nulls, null_columns
+from datapipes.chunk.objects import object_columns, with_own_objects
 from datapipes.dataset.explode import Explode, Items
 from datapipes.dataset.measure import Lengths, Measure
-from datapipes.errors import BadRowError, DataError, add_note
+from datapipes.errors import BadRowError, DataError, add_note, listed
 from datapipes.functions.portable import Portable
 from datapipes.index.index import Index
 from datapipes.plan.hashing import Use, key
@@ -41,14 +43,16 @@ class Map:
         return f"vectorized_map({self.function.name})"
 
     def apply(self, chunk: Chunk) -> Chunk:
-        name, result = self.function.name, self.function(chunk)
+        name = self.function.name
+        # A second call could change Python objects twice.
+        result = self.function(chunk) if object_columns(chunk) else call_on_nulls(self.function, chunk)
         if isinstance(result, pa.Table | pa.RecordBatch):
             result = dict(zip(result.column_names, result.columns, strict=True))
         if isinstance(result, Chunk):
             raise TypeError(f"The map {name} returned a Chunk. Return a dict of the new or changed columns.")
         if not isinstance(result, Mapping) and not hasattr(result, "items"):
             raise TypeError(f'The map {name} returned {type(result).__name__}. Return a dict, such as {{"x": values}}.')
-        added = own_columns(result)
+        added = own_columns({n: _unsqueezed(v) for n, v in result.items()} if len(chunk) == 1 else result)
         for column, values in added.items():
             if len(values) != len(chunk):
                 raise ValueError(
@@ -72,9 +76,10 @@ class Filter:
 
     def kept(self, chunk: Chunk) -> np.ndarray:
         """The numbers of the rows that stay."""
-        result = self.function(chunk)
+        result = call_on_nulls(self.function, chunk)
         if isinstance(result, pa.Array | pa.ChunkedArray) and result.type in (pa.bool_(), pa.null()):
             result = result.cast(pa.bool_()).fill_null(False)
+        result = _unsqueezed(result) if len(chunk) == 1 else result
         mask = as_column(result) if hasattr(result, "__len__") and not isinstance(result, Mapping | str) else result
         if not isinstance(mask, np.ndarray) or mask.dtype != bool or mask.shape != (len(chunk),):
             found = f"{mask.dtype} of shape {list(mask.shape)}" if isinstance(mask, np.ndarray) else type(mask).__name__
@@ -83,6 +88,11 @@ class Filter:
                 "Return one boolean a row. Missing numbers and booleans are NaN in a chunk: test with np.isnan or == 1."
             )
         return np.flatnonzero(mask)
+
+
+def _unsqueezed(values: Any) -> Any:
+    """What `squeeze()` leaves of a column with one row, as a column again."""
+    return values.reshape(1) if getattr(values, "ndim", None) == 0 else values
 
 
 Transform = Map | Filter | Measure | Explode
@@ -101,10 +111,11 @@ class MapContext:
 class Taken(NamedTuple):
     chunk: Chunk
     peak_bytes: int  # the most that its rows took on their way through the maps so far
+    shared: np.ndarray | bool = False  # for each row or for all: whether other rows hold its Python objects too
 
     @staticmethod
-    def of(chunk: Chunk) -> Taken:
-        return Taken(chunk, estimated_bytes(chunk))
+    def of(chunk: Chunk, shared: np.ndarray | bool = False) -> Taken:
+        return Taken(chunk, estimated_bytes(chunk), shared)
 
 
 @dataclass
@@ -144,7 +155,10 @@ class Transforms:
         return Transforms(self.each[:stop], self.first_place)
 
     def apply(self, taken: Taken, context: MapContext) -> Applied:
-        applied, place = Applied(taken.chunk, np.arange(len(taken.chunk)), taken.peak_bytes), self.first_place
+        chunk = taken.chunk
+        if np.any(taken.shared) and any(isinstance(each, Map) for each in self.each):
+            chunk = with_own_objects(chunk, taken.shared)  # a map may change them in place
+        applied, place = Applied(chunk, np.arange(len(chunk)), taken.peak_bytes), self.first_place
         for transform in self.each:
             if not len(applied.chunk):
                 break
@@ -180,7 +194,12 @@ def _naming_rows(transform: Transform, chunk: Chunk, index: Index | None) -> Ite
     except BadRowError as error:
         assert index is not None  # the transforms that raise it need one
         raise DataError(f"{index.describe_rows(chunk.row_numbers[[error.row]])}: {error}") from None
+    except StopIteration as error:  # which would end, without a word, whatever loop lies above
+        stopped = RuntimeError(f"{transform} raised StopIteration, as next() does when nothing is left.")
+        raise stopped.with_traceback(error.__traceback__) from None
     except Exception as error:
         origin = "a stream" if index is None else index.describe_rows(chunk.row_numbers)
         add_note(error, f"In {transform}, on {len(chunk):,} row{'s' * (len(chunk) > 1)} from {origin}.")
+        if nulls := null_columns(chunk):
+            add_note(error, f"These rows hold only None in {listed(map(repr, nulls))}, which therefore has no type.")
         raise

@@ -9,10 +9,10 @@ from typing import Any
 from torch.utils.data import IterDataPipe, functional_datapipe
 
 from datapipes.chunk import Chunk
-from datapipes.dataset.chunks import shuffle_chunks
 from datapipes.dataset.recipe import Recipe
 from datapipes.dataset.stage import StreamPass, recipe_of
 from datapipes.dataset.stream import chunks_from
+from datapipes.dataset.unbatched import shuffle_chunks
 from datapipes.errors import whole_number
 from datapipes.pipes.describe import describe
 from datapipes.pipes.stage import Stage, rows_from

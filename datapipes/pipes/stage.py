@@ -8,10 +8,10 @@ from typing import Any
 
 from torch.utils.data import IterDataPipe
 
-from datapipes.dataset.chunks import read_chunks
 from datapipes.dataset.graph import all_stages
 from datapipes.dataset.recipe import Recipe
 from datapipes.dataset.stage import StreamPass, gives_paths, recipe_of
+from datapipes.dataset.unbatched import read_chunks
 from datapipes.loader.sink import Sink
 from datapipes.loader.torch_loaders import refuse_repeats
 from datapipes.pipes.chain import Chain

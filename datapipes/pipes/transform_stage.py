@@ -8,12 +8,12 @@ from typing import Any
 from torch.utils.data import IterDataPipe
 
 from datapipes.chunk import Chunk
-from datapipes.dataset.chunks import transform_chunks
 from datapipes.dataset.graph import stage_name
 from datapipes.dataset.recipe import Recipe
 from datapipes.dataset.stage import StreamPass, recipe_of
 from datapipes.dataset.stream import chunks_from
 from datapipes.dataset.transforms import Transform
+from datapipes.dataset.unbatched import transform_chunks
 from datapipes.pipes.stage import Stage, rows_from
 
 

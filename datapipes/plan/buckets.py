@@ -82,7 +82,7 @@ class Census:
         return Census(np.ones(len(tokens), np.int64), tokens, tokens, lengths, lengths)
 
     @staticmethod
-    def joined(parts: Sequence[Census]) -> Census:
+    def concat(parts: Sequence[Census]) -> Census:
         """Parts that have the same n, entry by entry."""
         fields = (np.concatenate(each, axis=-1) for each in zip(*(vars(part).values() for part in parts), strict=True))
         count = len(parts[0].rows)

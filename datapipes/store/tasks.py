@@ -17,7 +17,7 @@ from datapipes.dataset.chunking import CHUNK_BYTES
 from datapipes.dataset.dataset import STATE_VERSION
 from datapipes.dataset.file_rows import FileRows, rows_key
 from datapipes.dataset.graph import all_stages, own_stages, stage_name
-from datapipes.dataset.in_order import cut_pieces, joined, load_pieces, starting_at, transformed
+from datapipes.dataset.in_order import concat_small, cut_pieces, load_pieces, starting_at, transformed
 from datapipes.dataset.rows import Reader, Rows
 from datapipes.dataset.stage import OwnStage, recipe_of
 from datapipes.dataset.stream import Stream, as_chunks
@@ -106,6 +106,6 @@ def _chunks(
         for piece in pieces:
             start, stop = max(wanted.start - before, 0), min(wanted.stop - before, piece.rows)
             chunks = transformed(starting_at(piece.take, start), stop - start, chain, reader.context)
-            yield from joined(chunks, widener, CHUNK_BYTES // 2)
+            yield from concat_small(chunks, widener, CHUNK_BYTES // 2)
             before += piece.rows
             advance(int(sizes.nbytes[piece.blocks].sum()))

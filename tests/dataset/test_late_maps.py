@@ -3,11 +3,14 @@
 import gzip
 import json
 import math
+import pickle
 import zlib
 from itertools import islice
+from types import SimpleNamespace
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pytest
 import torch
@@ -100,7 +103,7 @@ def test_each_rejected_row_is_checked_by_one_rank(rows):
     assert sorted(flat(decode.calls)) == list(range(ROWS))
 
 
-def test_a_resume_maps_only_the_trial_and_the_rest_and_draws_the_same(rows):
+def test_a_resume_maps_from_the_last_anchor_and_draws_the_same(rows):
     decode = Decode()
     rows = rows.vectorized_map(decode).vectorized_map(lambda chunk: {"audio": chunk.rng.random(len(chunk))})
     first, second = (dp.Loader(rows.chunk_shuffle().distribute_even(10)) for _ in range(2))
@@ -110,7 +113,7 @@ def test_a_resume_maps_only_the_trial_and_the_rest_and_draws_the_same(rows):
     expected = [batch["audio"].tolist() for batch in batches]
     decode.calls.clear()
     assert [batch["audio"].tolist() for batch in second] == expected
-    assert len(flat(decode.calls)) <= 500 + 2 * FITTING
+    assert len(flat(decode.calls)) <= 500 + 17 * FITTING
 
 
 @pytest.mark.parametrize(
@@ -127,13 +130,145 @@ def test_a_stretch_of_missing_values_keeps_its_columns_form(rows, value, gap, fi
     assert filled(last["x"])
 
 
-def test_a_map_that_pads_each_chunk_by_itself_still_works_with_a_warning(rows):
-    def padded(chunk):
-        return {"x": np.arange(chunk["id"].max() // 100) < chunk["id"][:, None] // 100}
+def pad_with_minus_one(chunk):
+    width = chunk["id"] // 100 + 1
+    return {"x": np.where(np.arange(width.max()) < width[:, None], 1, -1)}
 
+
+@pytest.mark.parametrize("sink", [True, False])
+def test_a_map_that_pads_keeps_its_padding_with_a_warning(rows, sink):
+    rows = rows.vectorized_map(pad_with_minus_one)
     with pytest.warns(UserWarning, match="'x' has another width in each chunk"):
-        batches = list(rows.vectorized_map(padded).distribute_even(100))
-    assert all(batch["x"].sum(1).tolist() == (batch["id"] // 100).tolist() for batch in batches)
+        batches = list(rows.distribute_even(70) if sink else rows)
+    assert all(set(batch["x"].flatten().tolist()) <= {1, -1} and "x_length" not in batch for batch in batches)
+    assert flat((batch["x"] == 1).sum(1).tolist() for batch in batches) == [row // 100 + 1 for row in range(ROWS)]
+
+
+@pytest.mark.filterwarnings("ignore:Column 'x' has another width")
+def test_a_batch_refuses_rows_that_a_map_padded_to_different_widths(rows):
+    with pytest.raises(dp.DataError, match=r"'x' changes its kind .* unpadded arrays"):
+        list(rows.vectorized_map(pad_with_minus_one).distribute_even(ROWS))
+
+
+def test_chunks_shrink_as_sorted_rows_grow(rows):
+    made = []
+
+    def decode(chunk):
+        made.append(int((sizes := (chunk["id"] // 10) ** 2).sum()))
+        return {"audio": [np.zeros(size, np.uint8) for size in sizes]}
+
+    list(rows.vectorized_map(decode).vectorized_map(shrink).distribute_even(8))
+    assert sum(made) > 20 * chunking.CHUNK_BYTES and max(made) < 8 * chunking.CHUNK_BYTES
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_chunks_cover_the_rows_and_are_the_same_from_wherever_a_resume_starts(seed):
+    random = np.random.default_rng(seed)
+    count = int(random.integers(1, 6000))
+    weights = np.sort(random.integers(1, 1 << random.integers(1, 23), count))[:: random.choice([-1, 1])]
+    ends = np.flatnonzero(random.random(count) < random.choice([0, 0.001, 0.05, 1])) + 1
+
+    def bounds(done):
+        chunks = chunking.in_chunks(lambda rows: SimpleNamespace(peak_bytes=weights[rows].sum()), count, ends, done)
+        return [(rows[0], rows[-1] + 1) for rows, _ in chunks]
+
+    whole = bounds(0)
+    assert flat(range(*each) for each in whole) == list(range(count))
+    for done in [*random.integers(0, count, 5), whole[len(whole) // 2][0], count]:
+        assert bounds(done) == [each for each in whole if each[1] > done]
+
+
+@pytest.mark.parametrize(
+    ("value", "later"),
+    [
+        (3, lambda chunk: ~np.isnan(chunk["x"])),
+        (1.5, lambda chunk: chunk["x"] > 1),
+        ("ab", lambda chunk: pc.equal(pc.utf8_upper(chunk.arrow("x")), "AB")),
+        ([1, 2], lambda chunk: pc.equal(pc.list_value_length(chunk.arrow("x")), 2)),
+    ],
+    ids=["isnan", "compare", "text", "lists"],
+)
+def test_a_map_may_give_none_on_failure_for_a_filter_to_reject(rows, value, later):
+    rows = rows.vectorized_map(lambda chunk: {"x": [value if row % 97 == 50 else None for row in chunk["id"]]})
+    kept = rows.vectorized_map(lambda chunk: {"ok": later(chunk)}).vectorized_filter(later).distribute_even(4)
+    assert flat(ids_of(kept)) == list(range(50, ROWS, 97))
+
+
+def test_a_fault_beside_a_column_of_none_is_still_raised(rows):
+    rows = rows.vectorized_map(lambda chunk: {"x": [None] * len(chunk)})
+    with pytest.raises(TypeError, match="has no len") as caught:
+        list(rows.vectorized_map(lambda chunk: {"y": len(5)}))
+    assert "only None in 'x'" in caught.value.__notes__[1]
+
+
+def test_an_earlier_none_does_not_round_later_whole_numbers(rows):
+    def large(chunk):
+        return {"x": [None if row == 0 else 2**53 + 1 if row > 1000 else 0 for row in chunk["id"].tolist()]}
+
+    *_, last = rows.vectorized_map(large).distribute_even(10)
+    assert last["x"].tolist() == [2**53 + 1] * 10
+
+
+def test_empty_lists_among_nested_lists_stay_lists(rows):
+    def boxes(chunk):
+        return {"boxes": [[[1, 2, 3, 4]] if row < 2 else [] for row in chunk["id"]]}
+
+    found = flat(batch["boxes"] for batch in rows.vectorized_map(boxes).distribute_even(10))
+    assert found == [[[1, 2, 3, 4]]] * 2 + [[]] * (ROWS - 2) and set(map(type, found)) == {list}
+
+
+def test_arrays_that_are_by_chance_of_one_shape_stay_a_list(rows):
+    def spectrograms(chunk):
+        return {"mel": [np.zeros((8, 5 if row else 3)) for row in chunk["id"]]}
+
+    assert {type(batch["mel"]) for batch in rows.vectorized_map(spectrograms).distribute_even(10)} == {list}
+
+
+def test_squeeze_works_on_a_chunk_of_one_row(rows):
+    rows = rows.vectorized_map(lambda chunk: {"x": torch.tensor(chunk["id"])[:, None].squeeze()})
+    assert rows.rows_at([7])["x"].tolist() == [7]
+    assert rows.vectorized_filter(lambda chunk: (chunk["id"] == 7).squeeze()).count_rows() == 1
+
+
+def test_stop_iteration_in_a_map_is_an_error(rows):
+    with pytest.raises(RuntimeError, match=r"vectorized_map\(.*\) raised StopIteration"):
+        list(rows.vectorized_map(lambda chunk: next(iter(()))).distribute_even(4))
+
+
+def count_calls(chunk):
+    for item in chunk["item"]:
+        item.calls[0] += 1
+    return {"calls": [item.calls[0] for item in chunk["item"]]}
+
+
+def three_each(rows):
+    return rows.vectorized_map(lambda chunk: {"start": [range(3)] * len(chunk)}).explode("start")
+
+
+@pytest.mark.parametrize(
+    ("build", "count"),
+    [
+        (lambda rows: dp.mix([rows], epoch_rows=150).vectorized_map(count_calls).distribute_even(10), 150),
+        (lambda rows: rows.vectorized_map(count_calls).chunk_shuffle().distribute_even(16, uneven="pad"), 64),
+        (lambda rows: three_each(rows).vectorized_map(count_calls).chunk_shuffle().distribute_even(10), 150),
+        (lambda rows: three_each(rows).vectorized_map(count_calls), 150),
+    ],
+    ids=["upsampled", "padded", "exploded", "exploded with no sink"],
+)
+def test_a_map_changes_each_copy_of_an_object_once(tmp_path, build, count):
+    (tmp_path / "a.pkl").write_bytes(pickle.dumps([SimpleNamespace(calls=[0]) for _ in range(50)]))
+    batches = build(dp.shard_files(tmp_path / "a.pkl").batched_parse_pickle(trust=True))
+    assert flat(batch["calls"].tolist() for batch in batches) == [1] * count
+
+
+def test_exploded_images_are_weighed_so_that_a_window_holds_few(rows, monkeypatch):
+    monkeypatch.setattr("datapipes.formats.base.BLOCK_BYTES", 1024)
+    frames = Decode(lambda: [Image.new("L", (256, 256))] * 2)
+    sink = rows.vectorized_map(frames).explode("audio").chunk_shuffle(window_bytes=16 << 20).distribute_even(8)
+    len(sink)
+    frames.calls.clear()
+    next(iter(sink))
+    assert len(flat(frames.calls)) < ROWS / 3
 
 
 @pytest.mark.parametrize("loader", ["bare", "Loader-2"])

@@ -17,7 +17,7 @@ from datapipes.dataset import version_1
 from datapipes.dataset.chunking import CHUNK_BYTES
 from datapipes.dataset.dataset import EpochSpec
 from datapipes.dataset.file_rows import FileRows
-from datapipes.dataset.in_order import JOINED_BYTES, cut_pieces, joined, load_pieces, take_from, transformed
+from datapipes.dataset.in_order import JOINED_BYTES, concat_small, cut_pieces, load_pieces, take_from, transformed
 from datapipes.dataset.indexed import IndexedDataset
 from datapipes.dataset.recipe import Recipe
 from datapipes.dataset.rows import Reader
@@ -57,11 +57,10 @@ def _planned(recipe: Recipe, this_pass: StreamPass, threads: int) -> Generator[C
     widener = Widener(dataset.mixture.sample)
     with closing(dataset.windows(spec, 0, threads)) as windows:
         for window in windows:
-            mapped = (taken.chunk for taken in window.mapped())
             if spec.version == 1:
-                yield from version_1.chunks_of_window(map(widener.widen, mapped), window.picked.picks)
+                yield from version_1.chunks_of_window(map(widener.widen, window.mapped()), window.picked.picks)
             else:
-                yield from joined(mapped, widener, CHUNK_BYTES // 2)
+                yield from concat_small(window.mapped(), widener, CHUNK_BYTES // 2)
 
 
 def _in_file_order(input: Input, context: MapContext, version: int, threads: int) -> Generator[Chunk, None, None]:
@@ -71,7 +70,7 @@ def _in_file_order(input: Input, context: MapContext, version: int, threads: int
     with closing(Reader(input.source, threads, context)) as reader, closing(load_pieces(rows, cut, reader)) as pieces:
         for piece in pieces:
             chunks = transformed(piece.take, piece.rows, input.split(), reader.context)
-            yield from joined(chunks, widener, _most_bytes(version))
+            yield from concat_small(chunks, widener, _most_bytes(version))
 
 
 def transform_chunks(chunks: Iterable[Chunk], transform: Transform, this_pass: StreamPass) -> Iterator[Chunk]:
@@ -80,7 +79,7 @@ def transform_chunks(chunks: Iterable[Chunk], transform: Transform, this_pass: S
     context = MapContext(this_pass.seed or 0, this_pass.epoch)
     for chunk in chunks:
         take = take_from(partial(take_chunk, chunk))
-        yield from joined(transformed(take, len(chunk), chain, context), widener, _most_bytes(this_pass.version))
+        yield from concat_small(transformed(take, len(chunk), chain, context), widener, _most_bytes(this_pass.version))
 
 
 def shuffle_chunks(chunks: Iterable[Chunk], window_bytes: int, seed: int) -> Iterator[Chunk]:
