@@ -18,7 +18,7 @@ MOST_BUFFER_BYTES = (1 << 31) - 1
 
 
 def views_of(data: np.ndarray, buffer: int, starts: np.ndarray, sizes: np.ndarray) -> np.ndarray:
-    """[n] views into the bytes `data`, which `joined` will find as its buffer number `buffer`."""
+    """[n] views into the bytes `data`, which `concat_views` will find as its buffer number `buffer`."""
     if len(data) > MOST_BUFFER_BYTES:
         raise ValueError(f"A row of {len(data):,} bytes is past the limit of 2 GiB. Split it.")
     views = np.zeros((len(sizes), 4), np.int32)
