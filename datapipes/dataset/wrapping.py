@@ -23,6 +23,7 @@ class Input:
     first_place: int = 0  # the maps and filters before a cache, whose seeds the later ones must not share
 
     def places(self) -> int:
+        """A place that lies past those of all these maps and filters."""
         return self.first_place + len(self.transforms)
 
     def split(self) -> list[Transforms]:
