@@ -38,7 +38,7 @@ class Widener:
         if seen is not None and _widths_differ(seen, column):
             warn(
                 f"Column {name!r} has another width in each chunk, as when a map pads. A batch cannot join such "
-                "chunks, and a store gives their rows as ragged, to be padded again. Let the map return a list of "
+                "chunks, and a store refuses them or gives their rows as ragged. Let the map return a list of "
                 "unpadded arrays, or pad to a fixed width."
             )
         elif seen is not None and (_is_formless(column) or not _dtypes_differ(seen, column)):
