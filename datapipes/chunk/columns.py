@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from datapipes.chunk.convert import Column, is_bytes, is_list, is_text, objects, to_numpy
+from datapipes.chunk.convert import Column, is_bytes, is_list, is_text, to_numpy
 from datapipes.chunk.ragged import Ragged, allocate, bytes_of
 from datapipes.errors import DataError, listed
 
@@ -109,7 +109,7 @@ def _concat(parts: Sequence[Column]) -> Column:
     if kind is None:
         return Ragged.concat([part if isinstance(part, Ragged) else Ragged.from_dense(part) for part in parts])
     # Lists that are all empty look like ragged numbers, whatever the other rows hold.
-    parts = [_empty_lists(p, kind) if isinstance(p, Ragged) and not len(p.values) else p for p in parts]
+    parts = [empty_lists(p, kind) if isinstance(p, Ragged) and not len(p.values) else p for p in parts]
     if not all(isinstance(part, pa.Array) for part in parts):
         raise TypeError("text beside numbers")
     return _concat_arrow(parts)
@@ -117,7 +117,7 @@ def _concat(parts: Sequence[Column]) -> Column:
 
 def _as_objects(part: Column) -> np.ndarray:
     if isinstance(part, Ragged) and not len(part.values):  # lists that are all empty
-        return objects([None if row is None else [] for row in part])
+        return to_numpy(empty_lists(part, pa.list_(pa.null())))
     return to_numpy(part)
 
 
@@ -141,5 +141,6 @@ def _concat_encoded(parts: Sequence[pa.Array]) -> pa.DictionaryArray:
     return pa.DictionaryArray.from_arrays(pa.concat_arrays(indices), _concat(dictionaries), safe=False)
 
 
-def _empty_lists(column: Ragged, kind: pa.DataType) -> pa.Array:
+def empty_lists(column: Ragged, kind: pa.DataType) -> pa.Array:
+    """Rows that are all empty or missing, as lists of another type."""
     return pa.array([None if row is None else [] for row in column], kind)

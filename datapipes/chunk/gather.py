@@ -34,8 +34,8 @@ class Gather:
 
 
 def _taker(name: str, parts: Sequence[Column]) -> _TakeRows:
-    if len(parts) > 1 and max(map(ops.size_in_bytes, parts)) <= MOST_BUFFER_BYTES:
-        row_bytes = sum(map(ops.size_in_bytes, parts)) // sum(map(len, parts))
+    if len(parts) > 1 and max(nbytes := list(map(ops.size_in_bytes, parts))) <= MOST_BUFFER_BYTES:
+        row_bytes = sum(nbytes) // sum(map(len, parts))
         arrays = [part for part in parts if isinstance(part, np.ndarray)]
         ragged = [part for part in parts if isinstance(part, Ragged)]
         if row_bytes >= _LEAST_ARRAY_BYTES and len(arrays) == len(parts) and _are_alike_arrays(arrays):

@@ -36,7 +36,7 @@ class Buckets:
         self._sources = sources
         surveys = [rows.survey for rows in sources]
         self._dtype = np.dtype(np.int64 if all(survey.whole_lengths for survey in surveys) else np.float64)
-        histograms = [summed_histograms(own) for own in zip(*(survey.histograms for survey in surveys), strict=True)]
+        histograms = summed_histograms([survey.histograms for survey in surveys])
         self.histograms = [(lengths.astype(self._dtype), rows.astype(np.int64)) for lengths, rows in histograms]
         self._edges = [best_edges(lengths, rows, grid.num_buckets) for lengths, rows in self.histograms]
 

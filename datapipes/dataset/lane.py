@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Generator, Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -51,7 +51,7 @@ def lane_batches(
             if len(ends := visit.ends[which]):
                 last = int(ends[-1])
                 real = np.arange(first, last) < len(window) - visit.repeats if masked else None
-                batches = Batches(slice_chunks(held, 0, last - first), np.append(first, ends) - first, real)
+                chunks, edges = slice_chunks(held, 0, last - first), np.append(first, ends) - first
                 held, first = slice_chunks(held, last - first, stop - first), last
-                yield replace(batches, widths=batcher.widths(batches.chunks, window.picked, visit, which))
+                yield Batches(chunks, edges, real, batcher.widths(chunks, window.picked, visit, which))
         del window  # before the next one is asked for

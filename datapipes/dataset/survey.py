@@ -53,6 +53,8 @@ class _Found:
 
     blocks: np.ndarray
     facts: Facts
+    records: list[bytes]  # [blocks] the facts as their file holds them
+    checksums: np.ndarray  # [blocks] of the records
     nbytes: np.ndarray  # [blocks] of exploded rows
     histograms: list[np.ndarray]
 
@@ -71,7 +73,7 @@ class Survey:
         # For each block: the rows that it gives, their bytes after `explode`, and two hashes of its facts.
         self.rows, self.nbytes, self.hashes, self.checksums = np.concatenate([s["blocks"] for s in summaries], axis=1)
         # For each measured column, [2, n]: its distinct lengths, and their rows.
-        self.histograms = _summed([summary["histograms"] for summary in summaries])
+        self.histograms = summed_histograms([summary["histograms"] for summary in summaries])
         self.whole_lengths = all(summary["whole"] for summary in summaries)
         if not settings.rebuild:
             self._recheck_emptied()
@@ -140,14 +142,14 @@ class Survey:
         by_block, histograms, whole = [], [], True
         with closing(self.reader()) as reader, closing(self._compute(blocks, reader)) as pieces:
             for found in pieces:
-                facts, data = found.facts, self._file.encode(found.facts)
-                self._file.write(found.blocks, data)
-                checksums = np.array(list(map(zlib.crc32, data)))
-                by_block.append(np.array([facts.by_block(facts.counts), found.nbytes, facts.hashes(), checksums]))
+                facts = found.facts
+                self._file.write(found.blocks, found.records)
+                rows = facts.by_block(facts.counts)
+                by_block.append(np.array([rows, found.nbytes, facts.hashes(), found.checksums]))
                 histograms.append(found.histograms)
                 whole &= not (facts.lengths % 1).any()
                 advance(int(self._sizes.nbytes[found.blocks].sum()))
-        return {"blocks": np.concatenate(by_block, axis=1), "histograms": _summed(histograms), "whole": whole}
+        return {"blocks": np.concatenate(by_block, axis=1), "histograms": summed_histograms(histograms), "whole": whole}
 
     def _compute(self, blocks: np.ndarray, reader: Reader) -> Generator[_Found, None, None]:
         with closing(load_pieces(self._inner, cut_pieces(self._sizes, blocks), reader)) as pieces:
@@ -173,19 +175,17 @@ class Survey:
         # Nearly every duration is distinct, and the search for the buckets' edges costs time for each distinct length.
         coarse = np.where(numeric[:, None], rounded_up(facts.lengths, _HISTOGRAM_BITS), facts.lengths)
         histograms = [np.array(np.unique(own, return_counts=True)) for own in coarse]
-        return _Found(
-            piece.blocks, facts, rounded_up(facts.by_block(weights), _WEIGHT_BITS).astype(np.int64), histograms
-        )
+        records, nbytes = self._file.encode(facts), rounded_up(facts.by_block(weights), _WEIGHT_BITS).astype(np.int64)
+        return _Found(piece.blocks, facts, records, np.array(list(map(zlib.crc32, records))), nbytes, histograms)
 
     def _compute_again(self, blocks: np.ndarray, reader: Reader) -> dict[int, bytes]:
         computed: dict[int, bytes] = {}
         with closing(self._compute(blocks, reader)) as pieces:
             for found in pieces:
-                data = self._file.encode(found.facts)
-                if (wrong := np.array(list(map(zlib.crc32, data))) != self.checksums[found.blocks]).any():
+                if (wrong := found.checksums != self.checksums[found.blocks]).any():
                     raise self.outdated(self._inner.first_row_number(found.blocks[wrong][0]))
-                self._file.write(found.blocks, data)
-                computed |= zip(found.blocks.tolist(), data, strict=True)
+                self._file.write(found.blocks, found.records)
+                computed |= zip(found.blocks.tolist(), found.records, strict=True)
         return computed
 
     def _recheck_emptied(self) -> None:
@@ -208,8 +208,3 @@ class Survey:
         return DataError(
             f"vectorized_filter keeps none of the {rows}. Its function returns true for the rows that stay."
         )
-
-
-def _summed(parts: Sequence[Sequence[np.ndarray]]) -> list[np.ndarray]:
-    """Each part has a histogram for each column."""
-    return [summed_histograms(own) for own in zip(*parts, strict=True)]

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from datapipes.chunk.chunk import Chunk, chunk_of, columns_of
-from datapipes.chunk.columns import nulls_like
+from datapipes.chunk.columns import empty_lists, nulls_like
 from datapipes.chunk.convert import EXACT_IN_FLOAT, Column, as_column, is_bytes, is_text, objects, to_numpy
 from datapipes.chunk.ragged import Ragged
 from datapipes.errors import DataError
@@ -196,7 +196,7 @@ def conform(column: Column, kind: Kind) -> Column:
         return objects(column.to_pylist()) if isinstance(column, pa.Array) else to_numpy(column)
     if kind["form"] != "numbers":
         if isinstance(column, Ragged):  # rows that are all empty or null
-            return pa.array([None if row is None else [] for row in column], _arrow_type(kind))
+            return empty_lists(column, _arrow_type(kind))
         needs_cast = kind["form"] == "arrow" or isinstance(column, pa.NullArray)
         return _cast(column, _arrow_type(kind)) if needs_cast else column
     dtype, shape = np.dtype(kind["dtype"]), kind["shape"]

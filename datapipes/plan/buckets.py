@@ -18,8 +18,12 @@ def rounded_up(values: np.ndarray, bits: int) -> np.ndarray:
     return np.ldexp(np.ceil(np.ldexp(fractions, bits)), exponents - bits)
 
 
-def summed_histograms(histograms: Sequence[np.ndarray]) -> np.ndarray:
-    """Each is [2, n]: distinct lengths, and their rows."""
+def summed_histograms(parts: Sequence[Sequence[np.ndarray]]) -> list[np.ndarray]:
+    """Each part has a histogram for each column, as [2, n]: distinct lengths, and their rows."""
+    return [_summed(own) for own in zip(*parts, strict=True)]
+
+
+def _summed(histograms: Sequence[np.ndarray]) -> np.ndarray:
     lengths, rows = np.concatenate(histograms, axis=1)
     distinct, which = np.unique(lengths, return_inverse=True)
     return np.array([distinct, np.bincount(which, rows, len(distinct))])
@@ -108,10 +112,8 @@ class Census:
 def bucket_of_cells(cells: Census, shape: Sequence[int], min_samples: int, merge: bool) -> np.ndarray:
     """[cells] each cell's bucket. A sparse one joins the neighbour where it adds least padding, or is DROPPED."""
     leaders = np.where(cells.rows >= (1 if merge else min_samples), np.arange(len(cells.rows)), DROPPED)
-    rows, max_lengths = (
-        np.where(leaders == DROPPED, 0, cells.rows),
-        cells.max_lengths.copy(),
-    )  # of the bucket that a cell leads
+    # Of the bucket that a cell leads:
+    rows, max_lengths = np.where(leaders == DROPPED, 0, cells.rows), cells.max_lengths.copy()
     places = np.array(np.unravel_index(np.arange(len(rows)), shape))
     while len(live := np.flatnonzero(rows)) > 1 and rows[live].min() < min_samples:
         sparse = live[rows[live].argmin()]
@@ -119,9 +121,8 @@ def bucket_of_cells(cells: Census, shape: Sequence[int], min_samples: int, merge
         distances = np.abs(places[:, own, None] - places[:, None, others]).max(axis=0).min(axis=0)
         near = np.unique(leaders[others[distances == distances.min()]])
         joint = np.maximum(max_lengths[:, near], max_lengths[:, [sparse]])
-        added = (joint - max_lengths[:, near]).sum(0) * rows[near] + (joint - max_lengths[:, [sparse]]).sum(0) * rows[
-            sparse
-        ]
+        added = (joint - max_lengths[:, near]).sum(0) * rows[near]
+        added += (joint - max_lengths[:, [sparse]]).sum(0) * rows[sparse]
         into = near[added.argmin()]
         leaders[own], max_lengths[:, into] = into, joint[:, added.argmin()]
         rows[into], rows[sparse] = rows[into] + rows[sparse], 0
