@@ -86,6 +86,10 @@ class Format(ABC):
     def scan(self, file: File, strict: bool, advance: Callable[[int], None]) -> Scan:
         """Cut a file into blocks. With `strict`, raise at the first bad row. `advance` takes the bytes done."""
 
+    def scan_many(self, files: Sequence[File], strict: bool, advance: Callable[[int], None]) -> list[Scan]:
+        """What `scan` gives for each file. A format may look at tiny files together, to share its fixed costs."""
+        return [self.scan(file, strict, advance) for file in files]
+
     @abstractmethod
     def settle(self, files: Sequence[File], scans: Sequence[Scan], columns: Sequence[str] | None) -> Schema:
         """Decide the columns and their types. Every file given has rows."""

@@ -29,7 +29,7 @@ def scan_files(files: Sequence[File], format: Format, strict: bool) -> list[Scan
     key = format_key(format)
 
     def work(group: Sequence[File], advance: Callable[[int], None]) -> bytes:
-        return cache.pack([vars(format.scan(file, strict, advance)) for file in group])
+        return cache.pack([vars(scan) for scan in format.scan_many(group, strict, advance)])
 
     def shared_name(group: Sequence[File]) -> str:
         return cache.digest(key, [(file.name, file.size, file.sample()) for file in group])
