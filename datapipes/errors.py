@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import importlib
 import numbers
+import re
 import warnings
 from collections.abc import Iterable, Sequence
 from types import ModuleType
+
+_UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")
 
 
 class DataError(ValueError):
@@ -31,11 +34,18 @@ def warn(message: str) -> None:
     warnings.warn(message, UserWarning, stacklevel=2)
 
 
+def printable(name: str) -> str:
+    """A name for a message. Line breaks, control characters and bytes that are not UTF-8 are escaped."""
+    if name.isprintable():
+        return name
+    return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1].replace(r"\udc", r"\x"), name)
+
+
 def listed(names: Iterable[object], most: int = 20) -> str:
     """Names for a message, cut short where there are many."""
     words = [str(name) for name in names]
     more = f" and {len(words) - most:,} more" if len(words) > most else ""
-    return ", ".join(words[:most]) + more
+    return ", ".join(map(printable, words[:most])) + more
 
 
 def whole_number(name: str, value: object, least: int | None = 1) -> int:
@@ -78,6 +88,8 @@ def require(module: str, extra: str, purpose: str) -> ModuleType:
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     """Lines for a report, with the first column on the left and the others on the right."""
-    lines = [[f"{cell:,}" if isinstance(cell, int) else str(cell) for cell in row] for row in (header, *rows)]
+    lines = [
+        [f"{cell:,}" if isinstance(cell, int) else printable(str(cell)) for cell in row] for row in (header, *rows)
+    ]
     first, *widths = (max(map(len, column)) for column in zip(*lines, strict=True))
     return "\n".join("  ".join([name.ljust(first), *map(str.rjust, cells, widths)]).rstrip() for name, *cells in lines)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import os
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,7 @@ from datapipes.files.cache import write_atomically
 from datapipes.files.file import File
 from datapipes.files.remote.storage import is_url
 from datapipes.formats.base import Scan, bad_row
-from datapipes.index.build import format_key, scan_files, settle
+from datapipes.index.build import format_key, in_groups, scan_files, scan_groups, settle
 from datapipes.index.index import Index
 from datapipes.index.portable import portable_index
 from datapipes.index.source import Source
@@ -63,7 +64,7 @@ def _success(index: Index) -> Result:
         "bytes": sum(file.size for file in index.files),
         "rows": int(index.sizes.rows.sum()),
         "skipped": [
-            {"path": index.files[int(number)].path, "rows": len(rows), "first": index.faults[number]}
+            {"path": index.files[int(number)].exact_path, "rows": len(rows), "first": index.faults[number]}
             for number, rows in index.skipped.items()
         ],
         "bad_files": [],
@@ -74,7 +75,7 @@ def _success(index: Index) -> Result:
 
 
 def _failure(files: list[File], bad: dict[str, str]) -> Result:
-    found = [{"path": file.path, "error": bad[file.path]} for file in files if file.path in bad]
+    found = [{"path": file.exact_path, "error": bad[file.path]} for file in files if file.path in bad]
     lines = [explained(each["error"]) for each in found]
     lines.append(f"{counted(len(found), 'bad file')} of {len(files):,}. The index is not complete.")
     return Result({"files": len(files), "bad_files": found}, "\n".join(lines), 1)
@@ -85,12 +86,13 @@ def _bad_files(source: Source, files: list[File]) -> dict[str, str]:
     format = source.format.for_columns(source.columns)
     bad: dict[str, str] = {}
     good: dict[str, tuple[File, Scan]] = {}
+    known: dict[File, Scan] = {}
+    for group in in_groups(files, format):
+        with suppress(DataError, OSError):  # its files are then tried one by one
+            known.update(zip(group, scan_groups([group], format, source.strict), strict=True))
     for file in files:
         try:
-            if format.files_per_task == 1:
-                (scan,) = scan_files([file], format, source.strict)
-            else:  # the cache is not to hold an entry for each row
-                scan = format.scan(file, source.strict, lambda _: None)
+            scan = known.get(file) or format.scan(file, source.strict, lambda _: None)
             if source.strict and scan.fault:
                 raise bad_row(file, scan.fault)
             good[file.path] = file, scan

@@ -43,6 +43,10 @@ class Dataset(ABC):
         """The data and the settings that decide the order of rows, as plain data."""
 
     @abstractmethod
+    def checks(self) -> dict[str, str]:
+        """What is known of the files' contents beyond the identity."""
+
+    @abstractmethod
     def steps(self, spec: EpochSpec) -> int | None:
         """The steps of the last leg, if they can be known."""
 

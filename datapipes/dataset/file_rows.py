@@ -15,6 +15,7 @@ from datapipes.dataset.transforms import Taken, Transform
 from datapipes.files.cache import digest
 from datapipes.functions.fingerprint import fingerprint
 from datapipes.index.build import format_key
+from datapipes.index.checks import checks_of
 from datapipes.index.source import Source
 from datapipes.plan.order import Sizes
 
@@ -24,7 +25,7 @@ _COPY_BITS = 40  # of a row's variant. The others hold the number of its source.
 def rows_key(source: Source, transforms: Sequence[Transform]) -> str:
     """Changes with the files, the way they are parsed, and the transforms. Stored caches rest on it."""
     index = source.index()
-    paths = [file.path for file in index.files] if source.origin or "path" in index.columns else None
+    paths = [file.exact_path for file in index.files] if source.origin or "path" in index.columns else None
     return digest(
         format_key(source.format), index.fingerprint, index.blocks, index.columns, paths, fingerprint(transforms)
     )
@@ -47,7 +48,7 @@ class FileRows(Rows):
         return {"contents": self._index.fingerprint}
 
     def cache_key(self) -> str:
-        return rows_key(self.source, ())
+        return digest(rows_key(self.source, ()), checks_of([self.source]))
 
     def load(self, selection: Selection, reader: Reader) -> Take:
         row_numbers = self._index.row_numbers(selection.blocks)

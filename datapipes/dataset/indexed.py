@@ -17,6 +17,7 @@ from datapipes.dataset.lane import Window, lane_batches
 from datapipes.dataset.mixture import Mixture
 from datapipes.dataset.recipe import Recipe
 from datapipes.dataset.rows import Reader
+from datapipes.index.checks import checks_of
 from datapipes.plan.windows import Visit
 from datapipes.threads import ahead
 
@@ -41,6 +42,9 @@ class IndexedDataset(Dataset):
 
     def identity(self) -> dict[str, Any]:
         return dict(self._identity)
+
+    def checks(self) -> dict[str, str]:
+        return checks_of([each.source for each in self.mixture.inputs])
 
     def steps(self, spec: EpochSpec) -> int:
         return self.batcher.steps(spec)

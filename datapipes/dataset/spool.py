@@ -35,7 +35,7 @@ class _Scanned(Source):
 def parse_item(item: Any, like: Source, this_pass: StreamPass) -> Iterator[Chunk]:
     """The chunks of one path or (name, stream) pair, read with the options of `like`. Types are settled per file."""
     with _as_files(item) as files:
-        for file in files:
+        for file in like.choice.renamed(files):
             chosen = like.choice.for_files([file])
             format = chosen.for_columns(like.columns)
             scan = format.scan(file, like.strict, lambda _: check_cancelled())

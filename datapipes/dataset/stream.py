@@ -18,6 +18,7 @@ from datapipes.dataset.graph import all_stages, inputs_of, own_stages, stage_nam
 from datapipes.dataset.stage import OwnStage, StreamPass, gives_paths, recipe_of
 from datapipes.errors import DataError, warn
 from datapipes.files.cache import digest
+from datapipes.index.checks import checks_of
 from datapipes.plan.dealing import Leg, batch_sizes
 from datapipes.plan.hashing import Use, key
 from datapipes.plan.windows import Shuffle
@@ -86,6 +87,9 @@ class Stream(Dataset):
 
     def identity(self) -> dict[str, Any]:
         return dict(self._identity)
+
+    def checks(self) -> dict[str, str]:
+        return checks_of([stage._source for stage in own_stages(self._pipe) if stage._source])
 
     def steps(self, spec: EpochSpec) -> None:
         return None

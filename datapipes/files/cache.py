@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
+import math
 import os
 import struct
 import uuid
@@ -19,7 +20,7 @@ import numpy as np
 
 from datapipes.errors import warn
 
-_VERSION = "v1"
+_VERSION = "v2"
 
 
 def folder() -> Path:
@@ -60,7 +61,7 @@ def unpack(data: bytes | memoryview) -> Any:
         if "\0array" not in found:
             return found
         kind, shape = found["\0array"]
-        array = np.frombuffer(data, kind, int(np.prod(shape)), position).reshape(shape).copy()
+        array = np.frombuffer(data, kind, math.prod(shape), position).reshape(shape).copy()
         position += array.nbytes
         return array
 

@@ -21,7 +21,8 @@ MAGIC = {".gz": b"\x1f\x8b", ".zst": b"\x28\xb5\x2f\xfd", ".bz2": b"BZh", ".xz":
 
 def compression_of(name: str) -> str:
     """The suffix that says how a file is compressed, or an empty string."""
-    return next((suffix for suffix in MAGIC if name.lower().endswith(suffix)), "")
+    suffix = name[name.rfind(".") :].lower()
+    return suffix if suffix in MAGIC else ""
 
 
 def plain_name(name: str) -> str:

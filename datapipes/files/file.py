@@ -7,28 +7,43 @@ import stat
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, BinaryIO, ClassVar, TypeVar
 
-from datapipes.errors import DataError
+from datapipes.errors import DataError, printable
 
 T = TypeVar("T")
 PASSED_ON = (DataError, ImportError, MemoryError, PermissionError, ConnectionError)  # these name their own cause
 _MOST_BUFFERS = 1024  # for one system call
 _SAMPLE_BYTES = 1 << 14
+_CHECKED_STRETCHES, _STRETCH_BYTES = 512, 64 << 10
 
 
 @dataclass(frozen=True)
 class File:
     """A local file as it was when it was listed. Reading a file that has changed since is an error."""
 
-    path: str  # for messages and the `file` column
+    path: str  # for messages
     location: str  # absolute
     name: str  # the same for a copy of the data in another folder
     size: int
     stamp: str  # changes when the file is rewritten
+    unescaped: str = field(default="", kw_only=True)  # the path as it was given, where `path` had to escape it
 
     remote: ClassVar[bool] = False
+
+    def __post_init__(self) -> None:
+        if (shown := printable(self.path)) != self.path:
+            vars(self).update(path=shown, unescaped=self.path)
+
+    @property
+    def exact_path(self) -> str:
+        return self.unescaped or self.path
+
+    @property
+    def path_as_text(self) -> str:
+        """For a column of text, which must be UTF-8."""
+        return os.fsencode(self.exact_path).decode(errors="backslashreplace")
 
     def read(self, start: int, stop: int) -> bytes:
         descriptor = self._opened(lambda: os.open(self.location, os.O_RDONLY))
@@ -74,6 +89,13 @@ class File:
         head = zlib.crc32(self.read(0, min(_SAMPLE_BYTES, self.size)))
         return head if self.size <= _SAMPLE_BYTES else zlib.crc32(self.read(self.size - _SAMPLE_BYTES, self.size), head)
 
+    def spread_checksum(self) -> int:
+        """Of all bytes up to 32 MiB, and of that many, spread evenly, in a larger file."""
+        step, checksum = max(self.size // _CHECKED_STRETCHES, _STRETCH_BYTES), 0
+        for start in range(0, self.size, step):
+            checksum = zlib.crc32(self.read(start, min(start + _STRETCH_BYTES, self.size)), checksum)
+        return checksum
+
     def changed(self) -> DataError:
         return DataError(
             f"{self.path}: the file was changed or removed after it was indexed. "
@@ -110,7 +132,8 @@ def local_file(path: str, name: str | None = None) -> File:
         status = os.stat(path)
     except FileNotFoundError:
         link = f"is a link to {os.readlink(path)}, which " if os.path.islink(path) else ""
-        raise DataError(f"{path} {link}is missing. Fetch the file, or leave it out of the paths.") from None
+        raise DataError(printable(f"{path} {link}is missing. Fetch the file, or leave it out of the paths.")) from None
     if not stat.S_ISREG(status.st_mode):
-        raise DataError(f"{path} is not a regular file, so it cannot be read more than once. Save its bytes to one.")
+        found = f"{printable(path)} is not a regular file, so it cannot be read more than once"
+        raise DataError(f"{found}. Save its bytes to one.")
     return File(path, os.path.abspath(path), name or os.path.basename(path), status.st_size, str(status.st_mtime_ns))

@@ -5,16 +5,22 @@ from __future__ import annotations
 import glob
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from datapipes.errors import DataError, listed, warn
+from datapipes.errors import DataError, printable, warn
+from datapipes.files.braces import expand_braces
 from datapipes.files.compression import plain_name
 from datapipes.files.file import File, local_file
 from datapipes.files.remote.secrets import Guarded, redacted
-from datapipes.files.remote.storage import Storage, is_url
+from datapipes.files.remote.storage import CONCURRENT_READS, Storage, is_url
 from datapipes.files.remote_listing import list_url
+from datapipes.files.saved_datasets import without_descriptions
+from datapipes.files.suffixes import LATER, Suffixes, fitting
+from datapipes.files.table_formats import warn_of_table_logs
+from datapipes.threads import ordered_map
 
 STORE_SHARD = re.compile(r"part-\d{5,}-\d{4,}-[0-9a-f]{8}\.parquet")
 _DIGITS = re.compile(r"(\d+)")
@@ -49,7 +55,7 @@ class Paths:
     def shown(self) -> list[str]:
         return [repr(redacted(_as_text(path)) if isinstance(path, Guarded) else str(path)) for path in self.given]
 
-    def files(self, suffixes: Sequence[str] = ()) -> list[File]:
+    def files(self, suffixes: Suffixes | None = None) -> list[File]:
         """The files. Where a folder has some with these suffixes, its others are skipped."""
         found: dict[str, File] = {}
         spelt: dict[str, str] = {}
@@ -59,14 +65,33 @@ class Paths:
                     f"{redacted(path)}: two URLs differ only in their query or user name, which may be credentials "
                     "and so do not tell files apart. Give each file a path of its own, or download them."
                 )
-            for file in _expand_url(path, suffixes, self.storage) if is_url(path) else _expand(path, suffixes):
+            for file in self._expand_braces(path, suffixes or {}):
                 found.setdefault(file.location, file)
         if not found:
             raise NoFilesError("shard_files was given no paths. Pass a file, a folder, a glob or a list of them.")
         found = _without_stores(found)
         root = os.path.commonprefix(list(found))  # noqa: RUF071 (commonpath would mangle URLs)
         skip = root.rfind("/") + 1
-        return [replace(found[location], name=location[skip:]) for location in sorted(found, key=natural_key)]
+        files = [found[location] for location in sorted(found, key=natural_key)]
+        return [
+            each if each.name == each.location[skip:] else replace(each, name=each.location[skip:]) for each in files
+        ]
+
+    def _expand_braces(self, pattern: str, suffixes: Suffixes) -> list[File]:
+        """Braces that lead to a missing file may be part of a name."""
+
+        def expand(path: str) -> list[File]:
+            return _expand_url(path, suffixes, self.storage) if is_url(path) else _expand(path, suffixes)
+
+        paths = [pattern] if "{" not in pattern or os.path.exists(pattern) else expand_braces(pattern)
+        if paths == [pattern]:
+            return expand(pattern)
+        try:
+            return [file for own in ordered_map(expand, paths, CONCURRENT_READS * is_url(pattern)) for file in own]
+        except NoFilesError:
+            with suppress(OSError):
+                return expand(pattern)
+            raise
 
 
 def _without_stores(found: dict[str, File]) -> dict[str, File]:
@@ -94,7 +119,7 @@ def _as_text(path: Any) -> str:
     return os.path.expanduser(os.fspath(path).removeprefix("file://"))
 
 
-def _expand(path: str, suffixes: Sequence[str]) -> list[File]:
+def _expand(path: str, suffixes: Suffixes) -> list[File]:
     if os.path.isfile(path):
         return [local_file(path)]
     matches = [path] if os.path.isdir(path) else _matches(path)
@@ -107,19 +132,32 @@ def _expand(path: str, suffixes: Sequence[str]) -> list[File]:
             inside += map(local_file, _walk(match)) if folder else []
     if not files and not inside:
         what = "holds no files" if os.path.isdir(path) else "matches no files" if glob.has_magic(path) else "is missing"
-        raise NoFilesError(f"{path} {what}. Check the path; the working folder is {os.getcwd()}.")
-    return files + fitting(path, inside, suffixes)
+        raise NoFilesError(f"{printable(path)} {what}. Check the path; the working folder is {os.getcwd()}.")
+    return _meant(printable(path), files, inside, suffixes)
 
 
-def _expand_url(url: str, suffixes: Sequence[str], storage: Storage) -> list[File]:
+def _expand_url(url: str, suffixes: Suffixes, storage: Storage) -> list[File]:
     shown = redacted(url)
     named, inside = (
-        [file for file in files if not hidden_below(shown, file.path, False)] for files in list_url(url, storage)
+        [file for file in files if not hidden_below(shown, file.exact_path, False)] for files in list_url(url, storage)
     )
     if not named and not inside:
         what = "matches no files" if glob.has_magic(shown) else "is missing, or holds no files"
         raise NoFilesError(f"{shown} {what}. Check the URL and storage_options=.")
-    return named + fitting(shown, inside, suffixes)
+    return _meant(printable(shown), named, inside, suffixes) if inside or glob.has_magic(shown) else named
+
+
+def _meant(pattern: str, matched: list[File], inside: list[File], suffixes: Suffixes) -> list[File]:
+    """The files that a glob matched, and those that are wanted from the folders that it did."""
+    data = fitting(pattern, without_descriptions(inside) if _reads_arrow(inside, suffixes) else inside, suffixes)
+    warn_of_table_logs(matched + data)
+    return matched + data
+
+
+def _reads_arrow(files: list[File], suffixes: Suffixes) -> bool:
+    """Whether the built-in parser would get the folder's Arrow files."""
+    earlier = tuple(suffix for suffix, priority in suffixes.items() if priority < LATER)
+    return suffixes.get(".arrow") == LATER and not any(plain_name(file.name).endswith(earlier) for file in files)
 
 
 def _matches(pattern: str) -> list[str]:
@@ -134,17 +172,6 @@ def hidden_below(pattern: str, path: str, folder: bool) -> bool:
     """Whether a wildcard matched a hidden name. What the pattern spells out is wanted."""
     spelt, names = set(pattern.split("/")), path.rstrip("/").split("/")
     return any(name not in spelt and is_hidden(name, folder or name is not names[-1]) for name in names)
-
-
-def fitting(folder: str, files: list[File], suffixes: Sequence[str]) -> list[File]:
-    others = {file.path for file in files if not plain_name(file.path).endswith(tuple(suffixes))}
-    if not suffixes or not others or len(others) == len(files):
-        return files
-    warn(
-        f"{folder}: skipping {len(others):,} file(s) that do not end in {listed(suffixes)}: "
-        f"{listed(sorted(others), 3)}. To read them too, name them in a glob or a list."
-    )
-    return [file for file in files if file.path not in others]
 
 
 def _walk(folder: str, above: tuple[str, ...] = ()) -> Iterator[str]:

@@ -13,15 +13,20 @@ import numpy as np
 from datapipes.chunk.chunk import Chunk, take_chunk
 from datapipes.errors import DataError, listed
 from datapipes.files.file import File
+from datapipes.files.listing import Paths
+from datapipes.files.suffixes import with_usual_names
 from datapipes.formats.cursors import Cursors
+from datapipes.formats.suffixes import with_priorities
 
 BLOCK_BYTES = 256 << 10
 START, STOP, ROWS, NBYTES, JOINED = range(5)
 SKIP_HINT = 'Fix the row, or pass on_error="skip" to leave such rows out.'
+_COLUMNS_A_CALL, _MOST_BYTES_A_CALL = 1000, 128 << 20
+_NONE = np.zeros(0, np.int64)
 
 
 def _none() -> np.ndarray:
-    return np.zeros(0, np.int64)
+    return _NONE
 
 
 @dataclass
@@ -34,10 +39,15 @@ class Scan:
     holes: np.ndarray = field(default_factory=_none)  # [2 * holes] start, stop, start, ... of bytes to leave out
     skipped: np.ndarray = field(default_factory=_none)  # the numbers of the bad rows
     fault: str | None = None  # the first bad row: its place, and what was found
+    spread_checksum: int | None = None  # where `checksum` covers only a sample, and the file was local
 
     @property
     def rows(self) -> int:
         return int(self.blocks[:, ROWS].sum())
+
+    def fields_in_use(self) -> dict[str, Any]:
+        """As plain data, from which `Scan(**fields)` makes it again."""
+        return {name: value for name, value in vars(self).items() if value is not None and value is not _NONE}
 
 
 @dataclass
@@ -68,8 +78,17 @@ class Format(ABC):
 
     name: str
     suffixes: tuple[str, ...] = ()
-    files_per_task = 1  # more where a file is one row, so that the cache holds no entry for each
+    files_per_task = 1  # at least. More where a file is one row, so that even large ones share a cache entry
     thread_safe = True  # whether several threads may scan and fetch at once
+    samples_bytes = False  # whether a scan's checksum leaves most of a file out
+    raw_bytes = False  # whether users see the bytes, and so may decompress them by themselves
+
+    def files_in(self, paths: Paths) -> list[File]:
+        return self.renamed(paths.files(with_priorities(self.suffixes, not self.raw_bytes)))
+
+    def renamed(self, files: Sequence[File]) -> list[File]:
+        """With the names that say how to decompress them."""
+        return list(files) if self.raw_bytes else with_usual_names(files)
 
     def for_files(self, files: Sequence[File]) -> Format:
         return self
@@ -133,6 +152,11 @@ class UnlikeIndexError(Exception):
 def check_count(found: int, expected: int) -> None:
     if found != expected:
         raise UnlikeIndexError(f"expected {expected:,} rows, found {found:,}")
+
+
+def bytes_a_call(usual: int, columns: int) -> int:
+    """How much to parse at once. A call has a fixed cost for each column, which a few wide rows would not repay."""
+    return min(usual * max(columns // _COLUMNS_A_CALL, 1), _MOST_BYTES_A_CALL)
 
 
 def block_table(blocks: Any) -> np.ndarray:

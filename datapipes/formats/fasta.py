@@ -42,7 +42,8 @@ class FastaFormat(LineFormat):
     """
 
     name = "fasta"
-    suffixes = (".fasta", ".fa", ".faa", ".fna", ".ffn", ".frn", ".fas", ".fsa", ".mpfa")
+    suffixes = (".fasta", ".fa", ".faa", ".fna", ".ffn", ".frn", ".fas", ".fsa", ".mpfa", ".a2m", ".a3m")
+    scans_together = True
 
     def __init__(self, *, encoding: str = "utf-8") -> None:
         super().__init__(encoding)
@@ -75,6 +76,8 @@ class _Lines:
         text = as_text(np.frombuffer(data, np.uint8), self.edges)
         if b"\xef" in data:  # files that were joined with `cat` have a BOM at each seam
             text = pc.replace_substring(text, "\ufeff", "")
+        if b"\0" in data:  # MMseqs2 ends each alignment with one
+            text = pc.replace_substring_regex(text.view(pa.binary()), r"^\x00", "", max_replacements=1).view(text.type)
         self.text = pc.ascii_trim_whitespace(text)
         values, offsets = bytes_of(self.text)
         filled = np.diff(offsets) > 0

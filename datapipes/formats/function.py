@@ -37,6 +37,7 @@ class FunctionFormat(ParsedFormat):
     """With `split`, a block's START and STOP are bytes, and the file's one hole is its header."""
 
     thread_safe = False
+    raw_bytes = True
 
     def __init__(
         self, name: str, suffixes: tuple[str, ...], parse: Portable, split: Portable | None, /, **options: Any
@@ -154,7 +155,7 @@ class FunctionFormat(ParsedFormat):
 
     def _block(self, file: File, header: int, start: int, stop: int) -> list[Chunk]:
         stream = io.BytesIO((file.read(0, header) if header else b"") + file.read(start, stop))
-        stream.name = file.path
+        stream.name = file.exact_path
         place = f" from byte {start:,} to {stop:,}"
         with file.blamed(self.name + place):
             return list(filter(len, self.parse(stream, file, f",{place}")))

@@ -2,19 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Hashable, Sequence
+from contextlib import suppress
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 from datapipes.chunk.ragged import allocate
+from datapipes.errors import DataError
 from datapipes.files.compression import checked_encoding, compression_of, open_stream
 from datapipes.files.file import File
 from datapipes.formats.base import Format, Part, Scan
 from datapipes.formats.cursors import Cursor, Cursors
 from datapipes.formats.marks import LF
 from datapipes.formats.scanner import Scanner
+from datapipes.formats.together import JointScanner, NotTogetherError
+
+_TINY_BYTES = 32 << 10
 
 
 def join_lines(pieces: Sequence[bytes | Part]) -> np.ndarray:
@@ -37,6 +42,7 @@ class LineFormat(Format):
     """A text format. Subclasses say where rows end, and parse them."""
 
     reads_in_place = False  # whether `decode` hands all that was fetched to `join_lines`
+    scans_together = False  # whether tiny files may go to `scan_together`
 
     def __init__(self, encoding: str) -> None:
         self.encoding = checked_encoding(encoding)
@@ -44,6 +50,38 @@ class LineFormat(Format):
     def scan_rows(self, scanner: Scanner) -> Any:
         """Feed the scanner every piece, and return the facts for `settle`."""
         raise NotImplementedError
+
+    def skip_header(self, scanner: Scanner) -> Hashable:
+        """Move the scanner to the first row. Files for which this gives the same can be scanned together."""
+        return None
+
+    def scan_together(self, joint: JointScanner, header: Any) -> Sequence[Any]:
+        """What `scan_rows` gives for each of the files."""
+        return [self.scan_rows(joint)] * len(joint.members)
+
+    def scan_many(self, files: Sequence[File], strict: bool, advance: Callable[[int], None]) -> list[Scan]:
+        by_header: dict[Hashable, list[Scanner]] = {}
+        for file in files if self.scans_together and len(files) > 1 else ():
+            if file.size < _TINY_BYTES:  # a faulty one is left for `scan`, so that the first fault is the one raised
+                with suppress(DataError), file.blamed(self.name), open_stream(file, self.encoding) as stream:
+                    scanner = Scanner(file, stream, strict, self._sequential(file), advance)
+                    header = self.skip_header(scanner)
+                    if scanner.is_one_block():
+                        by_header.setdefault(header, []).append(scanner)
+        scans = {file: scan for header, own in by_header.items() for file, scan in self._by_halves(own, header)}
+        return [scans.get(file) or self.scan(file, strict, advance) for file in files]
+
+    def _by_halves(self, members: Sequence[Scanner], header: Any) -> list[tuple[File, Scan]]:
+        """The scans of those files that need none of their own."""
+        if len(members) < 2:
+            return []
+        try:
+            joint = JointScanner(members)
+            scans = joint.finish_each(self.scan_together(joint, header))
+        except NotTogetherError:
+            half = len(members) // 2
+            return self._by_halves(members[:half], header) + self._by_halves(members[half:], header)
+        return [(member.file, scan) for member, scan in zip(members, scans, strict=True)]
 
     def scan(self, file: File, strict: bool, advance: Callable[[int], None]) -> Scan:
         with file.blamed(self.name), open_stream(file, self.encoding) as stream:

@@ -13,7 +13,10 @@ from typing import Any
 from datapipes.errors import DataError, listed
 from datapipes.files.compression import plain_name
 from datapipes.files.file import File
+from datapipes.files.listing import Paths
+from datapipes.files.suffixes import usual_name, with_usual_names
 from datapipes.formats.base import Format
+from datapipes.formats.suffixes import with_priorities
 
 
 @dataclass(frozen=True)
@@ -22,6 +25,7 @@ class Entry:
     suffixes: tuple[str, ...]
     make: Callable[..., Format]  # takes the user's options
     doc: str
+    built_in: bool = False
 
     def format(self, options: dict[str, Any]) -> Format:
         parameters = inspect.signature(self.make).parameters
@@ -61,11 +65,22 @@ class BySuffix:
                 entries[suffix] = entry
         return {**vars(self), "_entries": entries, "suffixes": tuple(each for each in self.suffixes if each in entries)}
 
+    def files_in(self, paths: Paths) -> list[File]:
+        each = [with_priorities([suffix], self._entries[suffix].built_in) for suffix in self.suffixes]
+        return self.renamed(paths.files({suffix: priority for own in each for suffix, priority in own.items()}))
+
+    def renamed(self, files: Sequence[File]) -> list[File]:
+        """A parser that is registered for a suffix such as .tgz gets those files as they are."""
+        claimed = any(file.name != usual_name(file.name) and self._entry_for(file.name.lower()) for file in files)
+        return list(files) if claimed else with_usual_names(files)
+
+    def _entry_for(self, name: str) -> Entry | None:
+        return next((self._entries[suffix] for suffix in self.suffixes if name.endswith(suffix)), None)
+
     def for_files(self, files: Sequence[File]) -> Format:
         found: dict[str, tuple[Entry, File]] = {}
         for file in files:
-            name = plain_name(file.name)
-            entry = next((self._entries[suffix] for suffix in self.suffixes if name.endswith(suffix)), None)
+            entry = self._entry_for(plain_name(file.name)) or self._entry_for(plain_name(usual_name(file.name)))
             if entry is None:
                 raise DataError(
                     f"{file.path}: no parser is registered for this suffix. The known ones are "

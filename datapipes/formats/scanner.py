@@ -20,7 +20,7 @@ from datapipes.formats.base import Scan, bad_row, block_table
 from datapipes.formats.marks import CR, LF, Marks, line_ends, marks_of
 
 SCAN_BYTES = 4 << 20
-_HEAD_BYTES = 2 << 20
+_LEAST_HEAD_BYTES, _HEAD_BYTES = 1 << 16, 2 << 20
 MAX_ROW_BYTES = 256 << 20
 NOT_UTF8 = 'the text is not UTF-8. Pass its encoding, such as encoding="latin-1", "cp1252" or "utf-16"'
 _NOT_TEXT = {
@@ -103,7 +103,7 @@ class Scanner:
         self._fault: str | None = None
         self._offset = self._checksum = self.rows_seen = 0
         self.line = 1
-        self.head = self._read(min(max(SCAN_BYTES, 1 << 16), _HEAD_BYTES))  # the bytes not yet handed out
+        self.head = self._read(min(max(SCAN_BYTES, _LEAST_HEAD_BYTES), _HEAD_BYTES))  # the bytes not yet handed out
         for magic, found in _NOT_TEXT.items():
             if self.head.startswith(magic):
                 raise self.error(1, found)
@@ -120,7 +120,8 @@ class Scanner:
 
     def advance(self, count: int) -> None:
         """Skip the start of `head`, which holds no rows."""
-        self.line += len(line_ends(self.head[:count], True))
+        skipped = self.head[:count]
+        self.line += skipped.count(b"\n") + skipped.count(b"\r") - skipped.count(b"\r\n")
         self.head, self._offset = self.head[count:], self._offset + count
 
     def more(self, needed: int) -> bool:
@@ -129,7 +130,7 @@ class Scanner:
             raise self.error(self.line, f"the header does not end in the first {_HEAD_BYTES >> 20} MiB. Shorten it")
         return bool(self.head)
 
-    def pieces(self, row_ends: Callable[[Piece, bool], np.ndarray] | None = None) -> Iterator[Piece]:
+    def pieces(self, row_ends: Callable[[Piece, bool], np.ndarray] | None = None, columns: int = 1) -> Iterator[Piece]:
         """The rest of the file. `row_ends` picks the rows out of a piece whose rows are its lines."""
         data, final = self.head, False
         while True:
@@ -155,7 +156,7 @@ class Scanner:
                 return
             self._offset, self.line = self._offset + used, piece.line_at(used)
             rest = len(data) - used
-            data = self._read(max(SCAN_BYTES, min(rest, MAX_ROW_BYTES // 4)), data[used:])
+            data = self._read(max(base.bytes_a_call(SCAN_BYTES, columns), min(rest, MAX_ROW_BYTES // 4)), data[used:])
             final = len(data) == rest
 
     def reject(self, line: int, found: str) -> None:
@@ -189,13 +190,23 @@ class Scanner:
         holes, skipped = np.concatenate(self._holes), np.concatenate(self._skipped)
         return Scan(blocks, self._checksum, facts, holes, skipped, self._fault)
 
+    def is_one_block(self) -> bool:
+        """Whether `head` is all the rest of the file, and lies in its first block."""
+        return bool(self.head) and self._offset + len(self.head) < min(base.BLOCK_BYTES, _LEAST_HEAD_BYTES)
+
+    def as_one_block(self, rows: int, facts: Any) -> Scan:
+        """What `finish` gives for such a file, if it has this many rows and nothing to leave out."""
+        self.file.check()
+        block = (self._offset, self._offset + len(self.head), rows, len(self.head), False)
+        return Scan(block_table([block] if rows else []), self._checksum, facts)
+
     def _read(self, count: int, rest: bytes = b"") -> bytes:
         """`rest`, which the last read ended with, and up to `count` more bytes."""
         if self._sequential or self.file.remote:
             data = rest + self._stream.read(count)
         else:  # reading the rest again is cheaper than joining it on
             self._stream.seek(-len(rest), os.SEEK_CUR)
-            data = self._stream.read(len(rest) + count)
+            data = self._stream.read(min(len(rest) + count, self.file.size))  # Python allocates all that is asked for
         self._checksum = zlib.crc32(memoryview(data)[len(rest) :], self._checksum)
         self._tell(len(data) - len(rest))
         return data

@@ -15,6 +15,7 @@ from datapipes.formats.cursors import Cursors
 from datapipes.formats.lines import LineFormat, join_lines
 from datapipes.formats.marks import CR, LF, as_text, positions_of
 from datapipes.formats.scanner import NOT_UTF8, Piece, Scanner
+from datapipes.formats.together import JointScanner, NotTogetherError
 
 
 class TextFormat(LineFormat):
@@ -29,6 +30,7 @@ class TextFormat(LineFormat):
 
     name = "text"
     suffixes = (".txt",)
+    scans_together = True
 
     def __init__(self, *, encoding: str = "utf-8") -> None:
         super().__init__(encoding)
@@ -48,6 +50,12 @@ class TextFormat(LineFormat):
                 stray = first_line + row
             scanner.add(piece, np.zeros(len(piece), bool), bad, bad)
         return {"by_cr": by_cr, "stray": stray}
+
+    def scan_together(self, joint: JointScanner, header: Any) -> Sequence[Any]:
+        facts = self.scan_rows(joint)
+        if any(facts.values()):
+            raise NotTogetherError
+        return [facts] * len(joint.members)
 
     def settle(self, files: Sequence[File], scans: Sequence[Scan], columns: Sequence[str] | None) -> Schema:
         wanted = columns or ["text"]

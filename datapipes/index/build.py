@@ -19,17 +19,28 @@ from datapipes.index.portable import scans_from
 from datapipes.ranks.sharing import Task, share
 from datapipes.threads import cores
 
+_FEWEST_GROUPS, _MOST_GROUP_FILES, _GROUP_BYTES = 128, 1024, 8 << 20
+
 
 def format_key(format: Format) -> str:
     return cache.digest(format.name, format.identity(), base.BLOCK_BYTES)
 
 
 def scan_files(files: Sequence[File], format: Format, strict: bool) -> list[Scan]:
-    """Each file's scan. Only new and changed files are read."""
+    """Each file's scan. Only the groups with new or changed files are read."""
+    return scan_groups(in_groups(files, format), format, strict)
+
+
+def scan_groups(groups: Sequence[Sequence[File]], format: Format, strict: bool) -> list[Scan]:
+    """Each group is one task, and one entry in the cache."""
     key = format_key(format)
 
     def work(group: Sequence[File], advance: Callable[[int], None]) -> bytes:
-        return cache.pack([vars(scan) for scan in format.scan_many(group, strict, advance)])
+        scans = format.scan_many(group, strict, advance)
+        for file, scan in zip(group, scans, strict=True):
+            if format.samples_bytes and not file.remote:
+                scan.spread_checksum = file.spread_checksum()
+        return cache.pack([scan.fields_in_use() for scan in scans])
 
     def shared_name(group: Sequence[File]) -> str:
         return cache.digest(key, [(file.name, file.size, file.sample()) for file in group])
@@ -42,16 +53,25 @@ def scan_files(files: Sequence[File], format: Format, strict: bool) -> list[Scan
             partial(work, group),
             sum(file.size for file in group),
         )
-        for group in _groups(files, format.files_per_task)
+        for group in groups
     ]
-    threads = 16 if any(file.remote for file in files) else min(cores(), 16)
+    threads = 16 if any(group[0].remote for group in groups) else min(cores(), 16)
     results = share(tasks, "Indexing", threads if format.thread_safe else 0)
     return [Scan(**scan) for result in results for scan in cache.unpack(result)]
 
 
-def _groups(files: Sequence[File], size: int) -> list[Sequence[File]]:
-    """Names decide where groups end, so that a new file changes only its own group."""
-    starts = [n for n, file in enumerate(files) if not n or zlib.crc32(os.fsencode(file.name)) % size == 0]
+def in_groups(files: Sequence[File], format: Format) -> list[Sequence[File]]:
+    """A few hundred small files stay apart, and more form a few hundred groups.
+
+    A file's name and size decide whether it starts a group, so that a new file changes only its own.
+    """
+    most = min(1 << max((len(files) // _FEWEST_GROUPS).bit_length() - 1, 0), _MOST_GROUP_FILES)
+
+    def starts_group(file: File) -> bool:
+        size = max(min(most, _GROUP_BYTES // (file.size + 1)), format.files_per_task)
+        return zlib.crc32(os.fsencode(file.name)) % size == 0
+
+    starts = [number for number, file in enumerate(files) if not number or starts_group(file)]
     return [files[start:stop] for start, stop in pairwise([*starts, len(files)])]
 
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from datapipes.errors import listed
-from datapipes.files.cache import digest
+from datapipes.files.cache import digest, pack
 from datapipes.files.file import File
 from datapipes.formats.base import JOINED, NBYTES, ROWS, START, STOP, Part, Scan, Schema
 from datapipes.plan.order import Sizes
@@ -36,15 +36,17 @@ class Index:
     faults: dict[str, str]  # likewise
     notices: list[str]
     fingerprint: str  # of the contents: the same for a copy elsewhere
+    spread_checksums: np.ndarray  # [files with rows] -1 where a scan has none
 
     @staticmethod
     def of(files: Sequence[File], scans: Sequence[Scan], schema: Schema) -> Index:
         """`schema` covers the files that have rows."""
         filled = [number for number, scan in enumerate(scans) if len(scan.blocks)]
-        distinct: dict[str, tuple[int, Any]] = {}
+        distinct: dict[bytes, tuple[int, Any]] = {}
         detail_of = np.zeros(len(files), np.int64)
         for number, detail in zip(filled, schema.details, strict=True):
-            detail_of[number] = distinct.setdefault(digest(detail), (len(distinct), detail))[0]
+            detail_of[number] = distinct.setdefault(pack(detail), (len(distinct), detail))[0]
+        spread = [scans[number].spread_checksum for number in filled]
         return Index(
             files,
             np.ascontiguousarray(np.concatenate([scan.blocks for scan in scans]).T),
@@ -57,6 +59,7 @@ class Index:
             {str(number): scan.fault for number, scan in enumerate(scans) if scan.fault},
             schema.notices,
             digest([(files[number].size, scans[number].checksum) for number in filled]),
+            np.array([-1 if checksum is None else checksum for checksum in spread], np.int64),
         )
 
     @cached_property

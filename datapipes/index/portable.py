@@ -15,7 +15,7 @@ from datapipes.files.remote.storage import CONCURRENT_READS
 from datapipes.formats.base import Scan
 from datapipes.threads import ordered_map
 
-_MAGIC, VERSION = b"datapipes-index\n", 1
+_MAGIC, VERSION = b"datapipes-index\n", 2
 _HEAD = struct.Struct("<16sII")  # magic, version, checksum of the rest
 _AGAIN = "Write it again with: datapipes index PATHS --output FILE"
 
@@ -29,7 +29,7 @@ def portable_index(files: Sequence[File], scans: Sequence[Scan], key: str) -> by
             "size": file.size,
             "stamp": file.stamp,
             "sample": sample,
-            "scan": vars(scan),
+            "scan": scan.fields_in_use(),
         }
         for file, sample, scan in zip(files, samples, scans, strict=True)
     ]

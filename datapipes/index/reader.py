@@ -14,7 +14,7 @@ import pyarrow as pa
 from datapipes.chunk.chunk import Chunk, chunk_of, columns_of
 from datapipes.errors import DataError, listed
 from datapipes.files.remote.storage import CONCURRENT_READS
-from datapipes.formats.base import Part, UnlikeIndexError
+from datapipes.formats.base import Part, UnlikeIndexError, bytes_a_call
 from datapipes.formats.cursors import Cursors
 from datapipes.index.source import Source
 from datapipes.plan.order import cut_by_bytes
@@ -56,8 +56,8 @@ class BlockReader:
             return list(chunks)
 
     def _pieces(self, blocks: np.ndarray, wanted: np.ndarray) -> Generator[_Piece, None, None]:
-        last = None
-        for own in cut_by_bytes(blocks, self._index.sizes.nbytes[blocks], PIECE_BYTES):
+        last, piece_bytes = None, bytes_a_call(PIECE_BYTES, len(self._index.columns))
+        for own in cut_by_bytes(blocks, self._index.sizes.nbytes[blocks], piece_bytes):
             parts = self._index.parts(own, self._joined)
             follows = last.fetched if last and last.parts[-1].continues and last.parts[-1].run == parts[0].run else None
             kept, wanted = np.split(wanted, [sum(part.rows for part in parts)])
@@ -100,7 +100,7 @@ class BlockReader:
         row_numbers = self._index.row_numbers(piece.blocks)
         files, rows = self._index.origins(row_numbers if piece.rows is None else row_numbers[piece.rows])
         distinct, which = np.unique(files, return_inverse=True)
-        paths = pa.array([self._index.files[number].path for number in distinct], pa.string())
+        paths = pa.array([self._index.files[number].path_as_text for number in distinct], pa.string())
         return chunk_of(
             {**columns_of(chunk), "file": pa.DictionaryArray.from_arrays(which, paths), "row": rows}, len(rows)
         )

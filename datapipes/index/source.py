@@ -29,7 +29,7 @@ class Source:
 
     def files(self) -> list[File]:
         if self._files is None:
-            self._files = self.paths.files(self.choice.suffixes)
+            self._files = self.choice.files_in(self.paths)
         return self._files
 
     def listing(self) -> list[tuple[str, int]]:

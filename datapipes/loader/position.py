@@ -9,7 +9,7 @@ from typing import Any
 
 from datapipes.dataset.dataset import Dataset, EpochSpec
 from datapipes.errors import warn, whole_number
-from datapipes.loader.state import SavedPosition, check_same, from_state, to_state
+from datapipes.loader.state import SavedPosition, check_same, check_unedited, from_state, to_state
 from datapipes.plan.dealing import Leg
 
 
@@ -55,6 +55,7 @@ class Position:
     def __init__(self) -> None:
         self.data: dict[str, Any] | None = None  # the identity of the data and the settings, once it is known
         self.notes: dict[str, Any] = {}  # the data set's, on the last epoch
+        self._checks: dict[str, str] = {}  # the data set's, or those of a loaded state
         self.chosen = False  # whether the user has named the epoch of the next loop
         self._next = SavedPosition()  # where the next loop starts
         self._progress: Progress | None = None  # of the last loop, unless the user has moved the position since
@@ -70,18 +71,19 @@ class Position:
         return (running.epoch, running.version) if running else self.upcoming()
 
     def state(self) -> dict[str, Any]:
-        return to_state(
-            self._progress.saved() if self._progress else self._next,
-            {**self.data, "notes": self.notes} if self.notes and self.data else self.data,
-        )
+        extras = {name: value for name, value in (("notes", self.notes), ("checks", self._checks)) if value}
+        return to_state(self._progress.saved() if self._progress else self._next, self.data and self.data | extras)
 
     def load(self, state: Any, dataset: Dataset | None = None) -> None:
         """`dataset` is prepared. Without one, the state is held against the data when the next loop starts."""
         saved, data = from_state(state)
-        notes = data.pop("notes", {}) if data else {}
+        notes, checks = (data.pop("notes", {}), data.pop("checks", {})) if data else ({}, {})
         if dataset is not None and data is not None:
             check_same(data, dataset.identity())
+            check_unedited(checks, here := dataset.checks())
+            checks = here
             dataset.adopt(notes)
+        self._checks = checks
         self._next, self.data, self.notes, self._progress, self.chosen = saved, data, notes, None, False
 
     def set_epoch(self, epoch: int) -> None:
@@ -122,7 +124,8 @@ class Position:
         """The epoch of the next loop, on the topology of `leg`. `dataset` is prepared."""
         if self.data is not None:
             check_same(self.data, dataset.identity())
-        self.data, due = dataset.identity(), self._next
+        check_unedited(self._checks, checks := dataset.checks())
+        self.data, self._checks, due = dataset.identity(), checks, self._next
         self.notes = dataset.notes(self.notes if due.legs else None)
         same_topology = bool(due.legs) and replace(due.legs[-1], steps=0) == leg
         spec = EpochSpec(due.epoch, due.legs if same_topology else (*due.legs, leg), rank, self.notes, due.version)

@@ -9,7 +9,8 @@ from dataclasses import astuple, dataclass
 from typing import Any
 
 from datapipes.dataset.dataset import STATE_VERSION
-from datapipes.errors import DataError, listed
+from datapipes.errors import DataError, listed, warn
+from datapipes.index.checks import BYTES, VERSIONS, Checks, differing
 from datapipes.plan.dealing import Leg
 
 FORMAT = "datapipes-loader"
@@ -95,6 +96,17 @@ def check_same(saved: Mapping[str, Any], here: Mapping[str, Any]) -> None:
     raise DataError(
         f"The state was saved with other data or settings: {'; '.join(found)}. Resume with the same ones. {_AFRESH}"
     )
+
+
+def check_unedited(saved: Checks, here: Checks) -> None:
+    """For edits that the identity does not show."""
+    if BYTES in (kinds := differing(saved, here)):
+        check_same({"contents": saved}, {"contents": here})
+    if VERSIONS in kinds:
+        warn(
+            "Remote files were written again after the state was saved. Their sizes and both their ends are as they "
+            f"were. If rows between those have changed places, some now repeat and others go missing. {_AFRESH}"
+        )
 
 
 def _checksum(state: Mapping[str, Any]) -> int:

@@ -38,6 +38,8 @@ class Chain(OwnStage):
             *,
             types: Any = None,
             delimiter: str | None = None,
+            quote: str | None = '"',
+            escape: str | None = None,
             names: Sequence[str] | None = None,
             skip_rows: int = 0,
             decimal: str = ".",

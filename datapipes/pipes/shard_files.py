@@ -51,7 +51,7 @@ class ShardFiles(Stage):
         return None
 
     def _stream(self, this_pass: StreamPass) -> Iterator[str]:
-        return iter([file.path for file in self._paths.files()])
+        return iter([file.exact_path for file in self._paths.files()])
 
 
 def shard_files(
@@ -65,9 +65,9 @@ def shard_files(
     """Start a pipe from files. Also `.shard_files()` on a pipe of paths.
 
     Args:
-        paths: A file, a folder, a glob, or a list of them, local or as fsspec URLs. Folders are searched in depth.
-            Folders and globs skip hidden files and markers such as `_SUCCESS`. Files come once each, in natural
-            sort order.
+        paths: A file, a folder, a glob, a pattern such as "part-{000..127}.tar", or a list of them, local or as
+            fsspec URLs. Folders are searched in depth. Folders and globs skip hidden files and markers such as
+            `_SUCCESS`. Files come once each, in natural sort order.
         storage_options: For the URLs' fsspec file system, such as `endpoint_url`, `key` and `secret` for S3.
         cache_dir: A local folder that keeps a copy of the remote bytes that were read.
         cache_bytes: The most that this copy may take.

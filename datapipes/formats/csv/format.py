@@ -5,7 +5,8 @@ from __future__ import annotations
 import copy
 import re
 from collections.abc import Mapping, Sequence
-from itertools import groupby
+from dataclasses import replace
+from itertools import count, groupby
 from typing import Any
 
 import numpy as np
@@ -16,13 +17,16 @@ from datapipes.errors import DataError, column_names, listed, one_of, whole_numb
 from datapipes.files.file import File
 from datapipes.formats.base import Part, Scan, Schema, find_column, match_columns, union_of_names
 from datapipes.formats.csv.cells import Cell, convert, with_nulls
-from datapipes.formats.csv.header import TITLE_HINT, read_header
-from datapipes.formats.csv.scan import CsvScan
+from datapipes.formats.csv.escapes import escapes_are_text
+from datapipes.formats.csv.header import TITLE_HINT, Header, read_header
+from datapipes.formats.csv.quotes import Dialect
+from datapipes.formats.csv.scan import CsvScan, JointCsvScan
 from datapipes.formats.csv.spaces import without_spaces
 from datapipes.formats.csv.split import Layout, split_rows
 from datapipes.formats.csv.types import arrow_type, settle_type
 from datapipes.formats.lines import LineFormat, join_lines
 from datapipes.formats.scanner import Scanner
+from datapipes.formats.together import JointScanner, NotTogetherError
 
 _NUMBER = re.compile(r"[+-]?\d+([.,]\d+)?([eE][+-]?\d+)?")
 
@@ -33,6 +37,8 @@ class CsvFormat(LineFormat):
     Args:
         types: A type for some columns, such as `{"zip": str, "x": "float32"}`, or one for all. Others are inferred.
         delimiter: By default found in each file, among comma, semicolon, tab and bar.
+        quote: What encloses a cell that holds separators. None for files with no quoting, as many TSV files are.
+        escape: What stands before a quote in a cell, such as a backslash in Spark's files. By default it is doubled.
         names: The column names, for files without a header.
         skip_rows: Lines to skip at the top of each file.
         decimal: "." or ",".
@@ -43,7 +49,7 @@ class CsvFormat(LineFormat):
     """
 
     name = "csv"
-    reads_in_place = True
+    reads_in_place = scans_together = True
     suffixes = (".csv", ".tsv", ".tab")
 
     def __init__(
@@ -51,25 +57,27 @@ class CsvFormat(LineFormat):
         *,
         types: Any = None,
         delimiter: str | None = None,
+        quote: str | None = '"',
+        escape: str | None = None,
         names: Sequence[str] | None = None,
         skip_rows: int = 0,
         decimal: str = ".",
         encoding: str = "utf-8",
     ) -> None:
         super().__init__(encoding)
-        if delimiter is not None and (len(delimiter) != 1 or not delimiter.isascii() or delimiter in '"\r\n'):
-            raise ValueError(f"delimiter must be one ASCII character, and no quote or line break, got {delimiter!r}.")
         by_name = isinstance(types, Mapping)
         self._types = {name: arrow_type(kind) for name, kind in types.items()} if by_name else {}
         self._every_type = None if by_name or types is None else arrow_type(types)
-        self._delimiter = delimiter
+        self._dialect = _checked_dialect(delimiter, quote, escape)
         self._names = None if names is None else column_names("names", names)
         self._skip_rows = whole_number("skip_rows", skip_rows, 0)
         self._decimal = one_of("decimal", decimal, (".", ","))
 
     def identity(self) -> Any:
         types = sorted((name, str(kind)) for name, kind in self._types.items())
-        return types, str(self._every_type), self._delimiter, self._names, self._skip_rows, self._decimal, self.encoding
+        delimiter, quoting = self._dialect.delimiter or None, (self._dialect.quote, self._dialect.escape)
+        options = types, str(self._every_type), delimiter, self._names, self._skip_rows, self._decimal, self.encoding
+        return options if quoting == ('"', None) else (*options, *quoting)
 
     def for_columns(self, columns: Sequence[str] | None) -> CsvFormat:
         if self._every_type is None or columns is None:
@@ -78,32 +86,35 @@ class CsvFormat(LineFormat):
         limited._types, limited._every_type = dict.fromkeys(columns, self._every_type), None
         return limited
 
+    def skip_header(self, scanner: Scanner) -> Header | None:
+        return read_header(scanner, self._dialect, self._names, self._skip_rows)
+
     def scan_rows(self, scanner: Scanner) -> Any:
-        header = read_header(scanner, self._delimiter, self._names, self._skip_rows)
+        header = self.skip_header(scanner)
         if header is None:
             return None
-        tallies = CsvScan(scanner, header, self._declared(header.names), self._decimal).run()
-        names = list(header.names)
-        for place, tally in enumerate(tallies):
-            if not names[place] and any(label != "plain" and found[2].strip() for label, found in tally.items()):
-                if place or not any(names):
-                    found = f"column {place + 1} holds values but has no name. {TITLE_HINT}"
-                    raise scanner.error(header.line, f"{found}. Otherwise name it, or pass names= and skip_rows=1")
-                names[place] = "Unnamed: 0"  # a saved pandas index, under the name that pandas reads it by
-        dialect = {"delimiter": header.delimiter, "spaced": header.spaced}
-        return {"dialect": dialect, "names": names, "line": header.line, "tallies": tallies}
+        found = CsvScan(scanner, header, self._declared(header.names), self._decimal).run()
+        return _facts(scanner, header, header.line, found)
+
+    def scan_together(self, joint: JointScanner, header: Header) -> Sequence[Any]:
+        each = JointCsvScan(joint, header, self._declared(header.names), self._decimal).run_each()
+        if len(header.text.splitlines()) > 1:
+            raise NotTogetherError
+        lines = [member.line - bool(header.text) for member in joint.members]
+        return [_facts(joint, header, line, found) for line, found in zip(lines, each, strict=True)]
 
     def settle(self, files: Sequence[File], scans: Sequence[Scan], columns: Sequence[str] | None) -> Schema:
         facts = [scan.facts for scan in scans]
         wanted = list(columns or filter(None, union_of_names([each["names"] for each in facts])))
         known: dict[tuple[str, ...], list[int]] = {}
-        details, notices = [], self._header_notices(files[0], facts[0])
+        details, notices = [], self._header_notices(files[0], facts[0]) + _quote_notices(files, facts)
+        escapes = {"escapes_are_text": True} if escapes_are_text(files, facts, notices) else {}
         for file, each in zip(files, facts, strict=True):
             names = tuple(each["names"])
             if names not in known:
                 hint = ". If that line is a title, pass skip_rows=. If it is a row, pass names="
                 known[names] = match_columns(wanted, names, f"{file.path}, line {each['line']}", hint)
-            details.append({**each["dialect"], "width": len(names), "places": known[names]})
+            details.append({**each["dialect"], **escapes, "width": len(names), "places": known[names]})
         for name in self._types:
             if all(find_column(name, names) is None for names in known):
                 found = listed(filter(None, facts[0]["names"]))
@@ -143,7 +154,8 @@ class CsvFormat(LineFormat):
             wanted = list(zip(ways.items(), detail["places"], types, strict=True))
             read_as = {place: kind if direct else pa.string() for (_, (_, direct)), place, kind in wanted}
             own, pieces = zip(*group, strict=True)
-            layout = Layout(detail["delimiter"], detail["width"], self._decimal)
+            dialect = replace(self._dialect, delimiter=detail["delimiter"])
+            layout = Layout(dialect, detail["width"], self._decimal, "escapes_are_text" in detail)
             # Text that needs no further work, under any of the names that it is read as.
             texts = read_as.keys() - {
                 place for (_, (_, direct)), place, kind in wanted if not direct or kind != pa.string()
@@ -152,7 +164,7 @@ class CsvFormat(LineFormat):
                 join_lines(pieces), layout, read_as, sum(part.rows for part in own), rows, in_place=texts
             )
             if spaced:
-                found = {place: without_spaces(cells) if place else cells for place, cells in found.items()}
+                found = {p: without_spaces(cells, dialect.quote) if p else cells for p, cells in found.items()}
             finished = {name: self._finish(found[place], kind, *how) for (name, how), place, kind in wanted}
             encoded = {name: cells for name, cells in finished.items() if isinstance(cells, pa.DictionaryArray)}
             converted = convert_columns({name: cells for name, cells in finished.items() if name not in encoded})
@@ -184,3 +196,34 @@ class CsvFormat(LineFormat):
             f"{file.path}, line {facts['line']}: the header ({listed(facts['names'], 6)}) looks like a row. "
             "If the files have no header, pass names=."
         ]
+
+
+def _checked_dialect(delimiter: str | None, quote: str | None, escape: str | None) -> Dialect:
+    given = {"delimiter": delimiter, "quote": quote, "escape": None if escape == quote else escape}  # that is doubling
+    for name, mark in given.items():
+        if mark is not None and (not isinstance(mark, str) or len(mark) != 1 or not mark.isascii() or mark in "\r\n"):
+            raise ValueError(f"{name} must be None or one ASCII character, and no line break, got {mark!r}.")
+    if delimiter is not None and delimiter in (quote, escape):
+        raise ValueError(f"delimiter must be one ASCII character that is no quote or escape, got {delimiter!r}.")
+    return Dialect(delimiter or "", quote, given["escape"])
+
+
+def _facts(scanner: Scanner, header: Header, line: int, found: dict[str, Any]) -> dict[str, Any]:
+    """What `settle` needs of a file whose header stands on `line`."""
+    names = list(header.names)
+    for place, tally in enumerate(found["tallies"]) if "" in names else ():
+        if not names[place] and any(label != "plain" and first[2].strip() for label, first in tally.items()):
+            if place or not any(names):
+                fault = f"column {place + 1} holds values but has no name. {TITLE_HINT}"
+                raise scanner.error(line, f"{fault}. Otherwise name it, or pass names= and skip_rows=1")
+            # A saved pandas index, under the name that pandas reads it by. Each saving may have added one.
+            spellings = (f"Unnamed: 0.{number}".removesuffix(".0") for number in count())
+            names[place] = next(name for name in spellings if name not in names)
+    dialect = {"delimiter": header.dialect.delimiter, "spaced": header.spaced}
+    return {"dialect": dialect, "names": names, "line": line, **found}
+
+
+def _quote_notices(files: Sequence[File], facts: Sequence[Any]) -> list[str]:
+    found = [(file, each["stray_quotes"]) for file, each in zip(files, facts, strict=True) if "stray_quotes" in each]
+    others = f" Other files have such quotes too: {listed((file.path for file, _ in found[1:]), 3)}." * (len(found) > 1)
+    return [f"{file.path}, {finding}.{others}" for file, finding in found[:1]]

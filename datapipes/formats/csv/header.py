@@ -7,15 +7,18 @@ import io
 import re
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from itertools import pairwise
 
 import numpy as np
 
 from datapipes.errors import listed
 from datapipes.files.compression import plain_name
-from datapipes.formats.csv.quotes import Quotes
+from datapipes.formats.csv.escapes import strictly_escaped
+from datapipes.formats.csv.quotes import Dialect, Quotes
 from datapipes.formats.csv.spaces import is_spaced
+from datapipes.formats.csv.stray_quotes import cure_for
 from datapipes.formats.marks import line_ends
 from datapipes.formats.scanner import NOT_UTF8, Scanner
 
@@ -29,15 +32,19 @@ _SAMPLE_BYTES = 1 << 16
 
 @dataclass(frozen=True)
 class Header:
-    delimiter: str
-    names: list[str]  # empty strings where the file names none
-    line: int
+    dialect: Dialect
+    names: tuple[str, ...]  # empty strings where the file names none
+    line: int = field(compare=False)
     text: bytes  # empty where the names came from the user
     spaced: bool = False  # whether a space follows each separator
 
 
-def read_header(scanner: Scanner, delimiter: str | None, names: Sequence[str] | None, skip_rows: int) -> Header | None:
-    """Move the scanner to the first row. Returns None for a file with nothing in it."""
+def read_header(scanner: Scanner, asked: Dialect, names: Sequence[str] | None, skip_rows: int) -> Header | None:
+    """Move the scanner to the first row. Returns None for a file with nothing in it.
+
+    The delimiter is found if that of `asked` is empty.
+    """
+    delimiter = asked.delimiter
     if declared := _EXCEL_SEPARATOR.match(scanner.head):
         delimiter = delimiter or declared[1].decode()
         scanner.advance(declared.end())
@@ -48,28 +55,63 @@ def read_header(scanner: Scanner, delimiter: str | None, names: Sequence[str] | 
     if not scanner.more(_end_of(_LINE, scanner.head, 0) if names is None else 0):
         return None
     sample = scanner.head[: 3 * _end_of(_LINE, scanner.head, 0) + _SAMPLE_BYTES]
-    delimiter = delimiter or _find_delimiter(scanner, sample, names)
+    dialect = replace(asked, delimiter=delimiter or _find_delimiter(scanner, sample, asked, names))
     if names is not None:
-        return Header(delimiter, list(names), scanner.line, b"")
-    quotes, breaks = Quotes(sample, delimiter), line_ends(sample, True)
-    ends = quotes.row_ends(breaks)
-    text = sample[: ends[0]] if len(ends) else sample
-    if Quotes(text, delimiter).unclosed(breaks, True) is not None:
-        raise scanner.error(scanner.line, "a quote opens in the header and never closes. Close it")
+        return Header(dialect, tuple(names), scanner.line, b"")
+    text = _first_row(sample, dialect)
     row_start = _end_of(_EMPTY_LINES, sample, len(text))
-    spaced = is_spaced(text, sample[row_start : _end_of(_LINE, sample, row_start)], delimiter)
+    spaced = is_spaced(text, sample[row_start : _end_of(_LINE, sample, row_start)], dialect)
     try:
-        cells = next(csv.reader(io.StringIO(text.decode(), newline=""), delimiter=delimiter, skipinitialspace=spaced))
-    except UnicodeDecodeError:
-        raise scanner.error(scanner.line, NOT_UTF8) from None
-    header = Header(delimiter, [cell.strip() for cell in cells], scanner.line, text.rstrip(b"\r\n"), spaced)
-    for name, count in Counter(filter(None, header.names)).items():
-        if count > 1:
-            places = [place + 1 for place, each in enumerate(header.names) if each == name]
-            found = f"columns {listed(places)} are all named {name!r}"
-            raise scanner.error(header.line, f"{found}. Rename them, or pass names= and skip_rows=1")
+        header = Header(dialect, _names_in(text, dialect, spaced), scanner.line, text.rstrip(b"\r\n"), spaced)
+    except ValueError as error:
+        raise scanner.error(scanner.line, NOT_UTF8 if isinstance(error, UnicodeError) else str(error)) from None
     scanner.advance(len(text))
     return header
+
+
+def _first_row(sample: bytes, dialect: Dialect) -> bytes:
+    line = sample[: _end_of(_LINE, sample, 0)]
+    if _is_whole_row(line, dialect):
+        return line
+    ends = Quotes(sample, dialect).row_ends(line_ends(sample, True))
+    return sample[: ends[0]] if len(ends) else sample
+
+
+# The files of a data set mostly have one header, which is then looked into once.
+@lru_cache(8)
+def _is_whole_row(line: bytes, dialect: Dialect) -> bool:
+    return bool(Quotes(line, dialect).outside(np.array([len(line.removesuffix(b"\n").removesuffix(b"\r"))]))[0])
+
+
+@lru_cache(8)
+def _names_in(text: bytes, dialect: Dialect, spaced: bool) -> tuple[str, ...]:
+    """Raises `ValueError` with what is wrong."""
+    if Quotes(text, dialect).unclosed(line_ends(text, True), True) is not None:
+        raise ValueError(f"a quote opens in the header and never closes. Close it. {cure_for(text, dialect)}")
+    rows = csv.reader(
+        io.StringIO(strictly_escaped(np.frombuffer(text, np.uint8), dialect).tobytes().decode(), newline=""),
+        delimiter=dialect.delimiter,
+        quotechar=dialect.quote,
+        escapechar=dialect.escape,
+        quoting=csv.QUOTE_MINIMAL if dialect.quote else csv.QUOTE_NONE,
+        skipinitialspace=spaced,
+    )
+    names = tuple(cell.strip() for cell in next(rows))
+    for name, count in Counter(filter(None, names)).items():
+        if count > 1:
+            places = listed(place + 1 for place, each in enumerate(names) if each == name)
+            raise ValueError(f"columns {places} are all named {name!r}. Rename them, or pass names= and skip_rows=1")
+    return names
+
+
+@lru_cache(8)
+def _only_delimiter(line: bytes, asked: Dialect) -> str | None:
+    """The delimiter, if the first line leaves just one."""
+    dialects = [replace(asked, delimiter=each) for each in DELIMITERS]
+    if not all(_is_whole_row(line, each) for each in dialects):
+        return None
+    splitting = [each.delimiter for each in dialects if Quotes(line, each).cells_per_row(np.array([0, len(line)])) > 1]
+    return splitting[0] if len(splitting) == 1 else None
 
 
 def _end_of(pattern: re.Pattern[bytes], data: bytes, start: int) -> int:
@@ -77,9 +119,9 @@ def _end_of(pattern: re.Pattern[bytes], data: bytes, start: int) -> int:
     return found.end() if found else start
 
 
-def _cells_per_row(sample: bytes, delimiter: str) -> np.ndarray:
+def _cells_per_row(sample: bytes, dialect: Dialect) -> np.ndarray:
     """The number of cells in the first rows that are not blank."""
-    quotes = Quotes(sample, delimiter)
+    quotes = Quotes(sample, dialect)
     edges = np.concatenate([[0], quotes.row_ends(line_ends(sample, True))])
     if len(sample) < _SAMPLE_BYTES or len(edges) == 1:
         edges = np.append(edges, len(sample))
@@ -88,15 +130,13 @@ def _cells_per_row(sample: bytes, delimiter: str) -> np.ndarray:
     return quotes.cells_per_row(edges)[filled]
 
 
-def _find_delimiter(scanner: Scanner, sample: bytes, names: Sequence[str] | None) -> str:
+def _find_delimiter(scanner: Scanner, sample: bytes, asked: Dialect, names: Sequence[str] | None) -> str:
     usual = "\t" if plain_name(scanner.file.name).endswith((".tsv", ".tab")) else ","
-    first_line = sample[: _end_of(_LINE, sample, 0)]
-    seen = [each for each in DELIMITERS if each.encode() in first_line]
     if names is not None and len(names) == 1:
         return usual
-    if len(seen) == 1 and b'"' not in first_line:
-        return seen[0]
-    counts = {each: _cells_per_row(sample, each) for each in DELIMITERS}
+    if only := _only_delimiter(sample[: _end_of(_LINE, sample, 0)], asked):
+        return only
+    counts = {each: _cells_per_row(sample, replace(asked, delimiter=each)) for each in DELIMITERS}
     splitting = [each for each, cells in counts.items() if cells[0] > 1]
     if names is not None:
         splitting = [each for each in splitting if counts[each][0] == len(names)] or splitting

@@ -2,9 +2,33 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from datapipes.formats.marks import CR, LF, positions_of
+
+_NONE = np.zeros(0, np.int64)
+
+
+@dataclass(frozen=True)
+class Dialect:
+    """How cells are set apart."""
+
+    delimiter: str
+    quote: str | None = '"'
+    escape: str | None = None
+
+    @property
+    def escapable(self) -> bytes:
+        """Besides the escape itself. Before any other byte, the escape is plain text."""
+        return (self.quote or f"{self.delimiter}\r\n").encode()
+
+
+def runs_of(positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The start and the length of each run of neighbouring positions."""
+    firsts = np.flatnonzero(np.diff(positions, prepend=-2) > 1)
+    return positions[firsts], np.diff(firsts, append=len(positions))
 
 
 class Quotes:
@@ -12,46 +36,71 @@ class Quotes:
 
     A run of an even number of quotes changes nothing. An odd run opens a cell if it stands at the cell's start,
     closes an open one anywhere, and is plain text otherwise. So it either flips the state or leaves it closed.
+    Where quoting is off, an escaped separator or line end is a quoted stretch of its own.
     """
 
-    def __init__(self, data: bytes, delimiter: str) -> None:
+    def __init__(self, data: bytes, dialect: Dialect) -> None:
         self._array = array = np.frombuffer(data, np.uint8)
-        self._delimiter = ord(delimiter)
-        self.opens = self.closes = np.zeros(0, np.int64)  # the last of `opens` has no close if the data ends inside
-        if b'"' not in data:
-            return
-        quotes = positions_of(array, b'"')
-        runs = np.flatnonzero(np.diff(quotes, prepend=-2) > 1)
-        lengths = np.diff(runs, append=len(quotes))
+        self._dialect = dialect
+        self.opens = self.closes = _NONE  # the last of `opens` has no close if the data ends inside
+        self.bare = _NONE  # odd runs in the middle of an unquoted cell
+        self._even_runs = self.escape_runs = _NONE, _NONE  # starts, lengths
+        self.escaped = _NONE
+        if dialect.escape and dialect.escape.encode() in data:
+            starts, lengths = self.escape_runs = runs_of(positions_of(array, dialect.escape.encode()))
+            after = (starts + lengths)[(lengths % 2 == 1) & (starts + lengths < len(array))]
+            self.escaped = after[np.isin(array[after], list(dialect.escapable))]
+        if dialect.quote is None:
+            self.opens, self.closes = self.escaped - 1, self.escaped + 1
+        elif dialect.quote.encode() in data:
+            quotes = positions_of(array, dialect.quote.encode())
+            self._pair(np.setdiff1d(quotes, self.escaped, assume_unique=True) if len(self.escaped) else quotes)
+
+    def _pair(self, quotes: np.ndarray) -> None:
+        starts, lengths = runs_of(quotes)
         odd = (lengths & 1).astype(bool)
-        starts, lengths = quotes[runs[odd]], lengths[odd]
-        flips = self._separates(starts - 1) | (starts == 0)
+        self._even_runs = starts[~odd], lengths[~odd]
+        starts, lengths = starts[odd], lengths[odd]
+        flips = self._starts_cell(starts)
         count = np.cumsum(flips)
-        inside = ((count - np.maximum.accumulate(np.where(flips, 0, count))) & 1).astype(bool)
-        self.opens = starts[inside]
-        self.closes = (starts + lengths)[1:][inside[:-1]]
+        inside = ((count - np.maximum.accumulate(np.where(flips, 0, count))) & 1).astype(bool)  # after each run
+        closing = np.append(False, inside)[:-1]
+        self.opens, self.closes, self.bare = starts[inside], (starts + lengths)[closing], starts[~(flips | closing)]
 
     def outside(self, positions: np.ndarray) -> np.ndarray:
-        """[n] true where a position, which holds no quote, is outside all quoted cells."""
+        """[n] true where a position, which neither opens nor closes one, is outside all quoted cells."""
         return np.searchsorted(self.opens, positions, "right") == np.searchsorted(self.closes, positions, "right")
 
     def row_ends(self, breaks: np.ndarray) -> np.ndarray:
         return breaks[self.outside(breaks - 1)] if len(self.opens) else breaks
 
     def cells_per_row(self, edges: np.ndarray) -> np.ndarray:
-        separators = np.flatnonzero(self._array == self._delimiter)
+        separators = np.flatnonzero(self._array == ord(self._dialect.delimiter))
         return np.diff(np.searchsorted(separators[self.outside(separators)], edges)) + 1
 
     def unclosed(self, breaks: np.ndarray, final: bool) -> int | None:
         """Where a quote opens that never closes, or that only a quote in the middle of a later line closes."""
-        opens = self.opens[: len(self.closes)]
-        last = len(self._array) - 1
-        ragged = np.flatnonzero((self.closes <= last) & ~self._separates(np.minimum(self.closes, last)))
-        lines = np.searchsorted(breaks, [opens[ragged], self.closes[ragged]], "right")
+        if self._dialect.quote is None or not len(self.opens):
+            return None
+        early = np.flatnonzero(~self._ends_cell(self.closes))
+        lines = np.searchsorted(breaks, [self.opens[early], self.closes[early]], "right")
         if (lines[0] != lines[1]).any():
-            return int(opens[ragged][lines[0] != lines[1]][0])
+            return int(self.opens[early][lines[0] != lines[1]][0])
         return int(self.opens[-1]) if final and len(self.opens) > len(self.closes) else None
+
+    def text_after_close(self) -> np.ndarray:
+        """Where a cell goes on after its closing quote."""
+        starts, lengths = self._even_runs
+        whole = np.flatnonzero(self._starts_cell(starts))  # such a run opens a cell and closes it again
+        closes = np.concatenate([self.closes, (starts + lengths)[whole[self.outside(starts[whole])]]])
+        return np.sort(closes[~self._ends_cell(closes)])
+
+    def _starts_cell(self, positions: np.ndarray) -> np.ndarray:
+        return self._separates(positions - 1) | (positions == 0)
+
+    def _ends_cell(self, positions: np.ndarray) -> np.ndarray:
+        return self._separates(np.minimum(positions, len(self._array) - 1)) | (positions == len(self._array))
 
     def _separates(self, positions: np.ndarray) -> np.ndarray:
         found = self._array[positions]
-        return (found == self._delimiter) | (found == LF) | (found == CR)
+        return (found == ord(self._dialect.delimiter)) | (found == LF) | (found == CR)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from itertools import islice
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -11,13 +12,16 @@ import pyarrow as pa
 from datapipes.errors import listed
 from datapipes.formats.base import UnlikeIndexError
 from datapipes.formats.csv.cells import classify_together, misfits
+from datapipes.formats.csv.escapes import unquoted_escapes
 from datapipes.formats.csv.header import TITLE_HINT, Header
 from datapipes.formats.csv.quotes import Quotes
 from datapipes.formats.csv.spaces import SPLIT_QUOTE, split_quotes, without_spaces
 from datapipes.formats.csv.split import Layout, split_rows
-from datapipes.formats.csv.types import Tally, count_cells
+from datapipes.formats.csv.stray_quotes import NO_QUOTING, StrayQuotes, cure_for
+from datapipes.formats.csv.types import Tally, count_cells, count_cells_by_file
 from datapipes.formats.marks import CR, LF
 from datapipes.formats.scanner import NOT_UTF8, Piece, Scanner
+from datapipes.formats.together import JointScanner, NotTogetherError
 
 _MANY_COLUMNS = 16
 
@@ -29,22 +33,31 @@ class CsvScan:
         self._scanner, self._header, self._declared, self._decimal = scanner, header, declared, decimal
         self._tallies: list[Tally] = [{"plain": True} for _ in header.names]
         self._faults: list[tuple[int, str]] = []  # of the piece at hand: (row, what was found)
+        self._dialect = header.dialect
 
-    def run(self) -> list[Tally]:
-        for piece in self._scanner.pieces(self._row_ends):
+    def run(self) -> dict[str, Any]:
+        """The tallies. Also the first sign of stray quotes, and the first lines with unquoted escapes, if any."""
+        strays = StrayQuotes(self._dialect, len(self._header.names), self._header.spaced)
+        escapes: dict[str, int] = {}
+        for piece in self._scanner.pieces(self._row_ends, len(self._header.names)):
             self._scan(piece)
-        return self._tallies
+            strays.see(piece, self._quotes)
+            if self._dialect.escape and self._dialect.quote:
+                firsts = unquoted_escapes(self._quotes, int(piece.edges[-1]))
+                escapes = {kind: piece.line_at(position) for kind, position in firsts.items()} | escapes
+        signs = {"stray_quotes": strays.finding(), "escapes": escapes}
+        return {"tallies": self._tallies} | {name: found for name, found in signs.items() if found}
 
     def _row_ends(self, piece: Piece, final: bool) -> np.ndarray:
-        self._quotes = Quotes(piece.data, self._header.delimiter)
-        opening = self._quotes.unclosed(piece.breaks, final) if len(self._quotes.opens) else None
-        if opening is not None:
+        self._quotes = Quotes(piece.data, self._dialect)
+        if (opening := self._quotes.unclosed(piece.breaks, final)) is not None:
             found = "a quote opens here and never closes, so the rows after it cannot be told apart"
-            raise self._scanner.error(piece.line_at(opening), f'{found}. Close it, and write "" for a quote in a cell')
+            cure = f"Close it, and write {2 * str(self._dialect.quote)} for a quote in a cell"
+            raise self._scanner.error(piece.line_at(opening), f"{found}. {cure}. {cure_for(piece.data, self._dialect)}")
         return self._quotes.row_ends(piece.breaks)
 
     def _scan(self, piece: Piece) -> None:
-        empty = piece.made_of(b" \t\r\n" + self._header.delimiter.encode())
+        empty = piece.made_of(b" \t\r\n" + self._dialect.delimiter.encode())
         holes = empty.copy()
         if empty.any():  # Arrow skips blank lines itself
             first = piece.array[piece.edges[:-1]]
@@ -63,35 +76,31 @@ class CsvScan:
         rows = np.flatnonzero(~(empty | bad))
         for place in list(columns)[1:] if self._header.spaced else ():
             split = np.zeros(len(piece), bool)
-            split[rows] = split_quotes(columns[place])
+            split[rows] = split_quotes(columns[place], self._dialect.quote)
             self._mark(bad, split, lambda _: SPLIT_QUOTE)
-            columns[place] = without_spaces(columns[place])
+            columns[place] = without_spaces(columns[place], self._dialect.quote)
         if columns:
             self._check_types(columns, rows, bad)
         if self._faults:
             row, found = min(self._faults)
             self._scanner.reject(piece.line_of(row), found)
         good = ~bad[rows]
-        rows = rows[good]
-        known = classify_together(columns, self._decimal) if len(columns) > _MANY_COLUMNS and good.all() else {}
-        for place, column in columns.items() if len(rows) else ():
-            column = column if len(rows) == len(good) else column.filter(good)
-            if place not in self._declared or self._declared[place] != pa.string():
-                count_cells(
-                    self._tallies[place],
-                    column,
-                    self._decimal,
-                    lambda cell: piece.line_of(rows[cell]),
-                    known.get(place),
-                )
+        if good.any():
+            typed = {place: cells for place, cells in columns.items() if self._declared.get(place) != pa.string()}
+            self._count(piece, typed if good.all() else {p: c.filter(good) for p, c in typed.items()}, rows[good])
         self._scanner.add(piece, empty, bad, holes | bad)
+
+    def _count(self, piece: Piece, columns: dict[int, pa.Array], rows: np.ndarray) -> None:
+        known = classify_together(columns, self._decimal) if len(columns) > _MANY_COLUMNS else {}
+        for place, cells in columns.items():
+            count_cells(self._tallies[place], cells, self._decimal, lambda n: piece.line_of(rows[n]), known.get(place))
 
     def _split(self, piece: Piece, holes: np.ndarray, absent: np.ndarray) -> dict[int, pa.Array]:
         rows, width = len(piece) - np.count_nonzero(absent), len(self._header.names)
         if not rows:
             return {}
         types = dict.fromkeys(range(width), pa.string())
-        layout = Layout(self._header.delimiter, width, ".")
+        layout = Layout(self._dialect, width, ".")
         marks = None if holes.any() else piece.marks
         return split_rows(
             piece.without(holes), layout, types, int(rows), check_utf8=not piece.data.isascii(), scanned=marks
@@ -123,10 +132,14 @@ class CsvScan:
         found = f"expected {len(names)} cell{'s' * (len(names) > 1)} ({listed(names, 8)}), found {cells}"
         if cells < len(names):
             found += f": column {names[cells]!r} is missing"
-        elif f'{self._header.delimiter} "'.encode() in row:
+        elif f'{self._dialect.delimiter} "'.encode() in row:
             return f"{found}. If a quoted cell has a space before it, remove that space"
+        if self._dialect.quote and self._dialect.quote.encode() in row:
+            cure = cure_for(row, self._dialect)
+            if cure != NO_QUOTING or row.splitlines()[0].count(self._dialect.delimiter.encode()) == len(names) - 1:
+                return f"{found}. {cure}"
         if not self._scanner.rows_seen and first_rows.mean() > 0.5:
-            found += f". {TITLE_HINT}. If {self._header.delimiter!r} is not the separator, pass delimiter="
+            found += f". {TITLE_HINT}. If {self._dialect.delimiter!r} is not the separator, pass delimiter="
         return found
 
     def _check_types(self, columns: dict[int, pa.Array], rows: np.ndarray, bad: np.ndarray) -> None:
@@ -141,3 +154,20 @@ class CsvScan:
                 elif pa.types.is_floating(kind) and "," in value:
                     found += '. For decimal commas, pass decimal=","'
                 self._faults.append((int(rows[cells[0]]), found))
+
+
+class JointCsvScan(CsvScan):
+    """The same pass over tiny files that have one header, with tallies for each file."""
+
+    _scanner: JointScanner
+
+    def run_each(self) -> list[dict[str, Any]]:
+        self._each = [[{"plain": True} for _ in self._header.names] for _ in self._scanner.members]
+        if self.run().keys() != {"tallies"}:
+            raise NotTogetherError
+        return [{"tallies": tallies} for tallies in self._each]
+
+    def _count(self, piece: Piece, columns: dict[int, pa.Array], rows: np.ndarray) -> None:
+        files, lines = self._scanner.places(piece, rows)
+        for place, cells in columns.items():
+            count_cells_by_file([tallies[place] for tallies in self._each], cells, self._decimal, files, lines)

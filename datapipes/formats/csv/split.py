@@ -13,6 +13,8 @@ import pyarrow.csv
 from datapipes.chunk.ragged import bytes_of
 from datapipes.formats.base import check_count
 from datapipes.formats.csv.cells import FALSE, MISSING, TRUE, with_nulls
+from datapipes.formats.csv.escapes import strictly_escaped
+from datapipes.formats.csv.quotes import Dialect
 from datapipes.formats.marks import BYTES_A_MARK, CR, LF, QUOTE, SAMPLE_BYTES, TOP_MARK, Marks, marks_of, positions_of
 
 _MOST_CUT_COLUMNS = 32
@@ -21,9 +23,10 @@ _BRIEF_BYTES = 64
 
 @dataclass(frozen=True)
 class Layout:
-    delimiter: str
+    dialect: Dialect
     width: int
     decimal: str
+    escapes_are_text: bool = False  # outside quotes
 
 
 def split_rows(
@@ -43,8 +46,10 @@ def split_rows(
     A scan passes the marks that it has found. It gets only the start of long words, which tells what they are.
     A text column `in_place` that makes up most of `data` is not copied: it comes as a dictionary array into that.
     """
-    cuts = layout.width <= _MOST_CUT_COLUMNS and layout.decimal == "."
-    marks = _marks(data, layout.delimiter.encode(), scanned) if cuts else None
+    dialect = layout.dialect
+    usual = layout.decimal == "." and dialect.quote in ('"', None) and dialect.escape is None
+    cuts = usual and layout.width <= _MOST_CUT_COLUMNS
+    marks = _marks(data, dialect.delimiter.encode(), scanned) if cuts else None
     cells = _cut_cells(data, marks, layout, scanned is not None and not check_utf8) if marks else None
     if cells is not None:
         array, per_row = cells
@@ -58,6 +63,7 @@ def split_rows(
             else:
                 found[place] = _typed(array.take(own), kind, check_utf8)
         return found
+    data = strictly_escaped(data, dialect, layout.escapes_are_text)
     if data[:3].tobytes() == codecs.BOM_UTF8:  # Arrow would drop it, but here it is part of a cell
         data = np.insert(data, 0, LF)
     table = _read_with_arrow(data, layout, types, check_utf8)
@@ -84,10 +90,10 @@ def _cut_cells(data: np.ndarray, marks: Marks, layout: Layout, brief: bool) -> t
     """
     count = marks.places.searchsorted(len(data))
     places, values = marks.places[:count], marks.values[:count].tobytes()
-    if QUOTE in values:
+    if QUOTE in values and layout.dialect.quote:
         return None
     line_end = b"\r\n" if CR in values else b"\n"
-    pattern = layout.delimiter.encode() * (layout.width - 1) + line_end
+    pattern = layout.dialect.delimiter.encode() * (layout.width - 1) + line_end
     if values.translate(None, pattern):  # spaces and the like
         separates = np.isin(marks.values[:count], list(pattern))
         places, values = places[separates], marks.values[:count][separates].tobytes()
@@ -122,7 +128,12 @@ def _read_with_arrow(data: np.ndarray, layout: Layout, types: dict[int, pa.DataT
         pa.BufferReader(pa.py_buffer(data)),
         # One block: Arrow's own cutting can lose a byte of a quoted line break.
         pyarrow.csv.ReadOptions(use_threads=False, block_size=len(data) + 1, column_names=names),
-        pyarrow.csv.ParseOptions(delimiter=layout.delimiter, newlines_in_values=True),
+        pyarrow.csv.ParseOptions(
+            delimiter=layout.dialect.delimiter,
+            quote_char=layout.dialect.quote or False,
+            escape_char=layout.dialect.escape or False,
+            newlines_in_values=True,
+        ),
         pyarrow.csv.ConvertOptions(
             include_columns=[names[place] for place in types],
             column_types={names[place]: kind for place, kind in types.items()},

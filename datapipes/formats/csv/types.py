@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from datapipes.errors import DataError
 from datapipes.formats.csv.cells import Cell, classify
 
 # For one column of one file: {"plain": bool, "<CELL>": [count, first line, first value], ...}
 Tally = dict[str, Any]
+_LABELS = [kind.name for kind in Cell]
 
 
 def arrow_type(declared: Any) -> pa.DataType:
@@ -48,6 +50,19 @@ def count_cells(tally: Tally, cells: pa.Array, decimal: str, line_of: Callable[[
             tally[Cell(kind).name][0] += count
 
 
+def count_cells_by_file(
+    tallies: Sequence[Tally], cells: pa.Array, decimal: str, files: np.ndarray, lines: np.ndarray
+) -> None:
+    """Fill a new tally for each file. `files` and `lines` say where each cell stands."""
+    kinds, plain = classify(cells, decimal)
+    whole = np.asarray(pc.ascii_is_decimal(pc.ascii_ltrim(cells, "-")))
+    kinds[whole & (kinds == Cell.FLOAT)] = Cell.INT  # a fraction in one file says nothing of the others
+    _, firsts, counts = np.unique(files * len(Cell) + kinds, return_index=True, return_counts=True)
+    found = (files[firsts].tolist(), kinds[firsts].tolist(), counts.tolist(), lines[firsts].tolist())
+    for file, kind, count, line, value in zip(*found, cells.take(firsts).to_pylist(), strict=True):
+        tallies[file].update({"plain": plain, _LABELS[kind]: [count, line, value[:60]]})
+
+
 def settle_type(name: str, tallies: Iterable[tuple[str, Tally]], decimal: str, notices: list[str]) -> tuple[str, bool]:
     """A column's type, and whether Arrow's CSV reader can produce it directly."""
     counts = dict.fromkeys(Cell, 0)
@@ -57,9 +72,9 @@ def settle_type(name: str, tallies: Iterable[tuple[str, Tally]], decimal: str, n
         plain &= tally["plain"]
         for label in sorted(tally.keys() - {"plain"}, key=lambda label: tally[label][1]):
             count, line, value = tally[label]
-            counts[Cell[label]] += count
-            if Cell[label] not in firsts:
-                firsts[Cell[label]] = f"{path}, line {line:,}: column {name!r} holds {value!r}"
+            counts[kind := Cell[label]] += count
+            if kind not in firsts:
+                firsts[kind] = f"{path}, line {line:,}: column {name!r} holds {value!r}"
     numbers = counts[Cell.INT] + counts[Cell.HUGE] + counts[Cell.FLOAT]
     as_text = f"types={{{name!r}: str}}"
     if counts[Cell.OTHER_DECIMAL] and not (counts[Cell.WORD] or counts[Cell.CODE] or counts[Cell.BOOL]):

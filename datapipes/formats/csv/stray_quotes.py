@@ -1,0 +1,80 @@
+"""Notice quotes that were meant as text. Read as quoting, they vanish, or join rows into one."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from datapipes.formats.csv.quotes import Dialect, Quotes
+from datapipes.formats.marks import positions_of
+from datapipes.formats.scanner import Piece
+
+NO_QUOTING = "If the file has no quoting, pass quote=None"
+_BACKSLASHES = 'If a backslash escapes quotes, as in Spark\'s files, pass escape="\\\\"'
+
+
+def cure_for(text: bytes, dialect: Dialect) -> str:
+    """The option that would read the quotes in this text in another way."""
+    escaped = dialect.escape is None and f"\\{dialect.quote}".encode() in text
+    return f"{_BACKSLASHES}. {NO_QUOTING}" if escaped else NO_QUOTING
+
+
+class StrayQuotes:
+    """Watches the pieces of one file.
+
+    Text after a closing quote is never valid. Other signs count only while the file would also fit with no quoting:
+    a cell that spans lines, or quoted cells beside one that a writer of quotes would have quoted too.
+    """
+
+    def __init__(self, dialect: Dialect, width: int, spaced: bool) -> None:
+        self._dialect, self._width, self._spaced = dialect, width, spaced
+        self._invalid: str | None = None
+        self._spanning: str | None = None
+        self._quoted_line: int | None = None
+        self._bare_line: int | None = None
+        self._needs_quoting = width == 1 and dialect.delimiter != "\t"  # any line fits one column
+
+    def see(self, piece: Piece, quotes: Quotes) -> None:
+        stop = int(piece.edges[-1])
+        if self._invalid or self._dialect.quote is None:
+            return
+        for position in quotes.text_after_close()[:1]:
+            if position < stop:
+                row = piece.row(int(np.searchsorted(piece.edges, position, "right")) - 1)
+                found = "text follows a closing quote, which is not valid CSV, so the quotes are dropped"
+                self._invalid = f"line {piece.line_at(position):,}: {found}. {cure_for(row, self._dialect)}"
+        if not self._needs_quoting:
+            self._see_signs(piece, quotes, stop)
+
+    def finding(self) -> str | None:
+        """The place, the cause and the cure."""
+        if self._invalid or self._needs_quoting:
+            return self._invalid
+        if self._spanning is None and self._quoted_line and self._bare_line and not self._spaced:
+            return (
+                f"line {self._quoted_line:,}: the quotes around a cell are dropped, but line {self._bare_line:,} has "
+                f"a quote in an unquoted cell. {NO_QUOTING}"
+            )
+        return self._spanning
+
+    def _see_signs(self, piece: Piece, quotes: Quotes, stop: int) -> None:
+        if len(quotes.bare) and quotes.bare[0] < stop:
+            self._bare_line = self._bare_line or piece.line_at(quotes.bare[0])
+        count = int(np.searchsorted(quotes.closes, stop, "right"))
+        if not count:
+            return
+        self._quoted_line = self._quoted_line or piece.line_at(quotes.opens[0])
+        firsts, lasts = np.searchsorted(piece.breaks, [quotes.opens[:count], quotes.closes[:count] - 1], "right")
+        spanning = np.flatnonzero(firsts < lasts)
+        if self._spanning is None and len(spanning):
+            first, last = (piece.first_line + int(lines[spanning[0]]) for lines in (firsts, lasts))
+            found = f"a quote opens here and closes on line {last:,}, so these lines are read as one row"
+            self._spanning = f"line {first:,}: {found}, though each has the cells of a whole row. {NO_QUOTING}"
+        if self._spanning or self._bare_line:
+            self._needs_quoting = self._some_line_misfits(piece, firsts, lasts)
+
+    def _some_line_misfits(self, piece: Piece, firsts: np.ndarray, lasts: np.ndarray) -> bool:
+        """Among the lines from each first to its last: whether one has too few or too many separators."""
+        edges = np.concatenate([[0], piece.breaks, [len(piece.data)]])
+        cells = np.diff(np.searchsorted(positions_of(piece.array, self._dialect.delimiter.encode()), edges)) + 1
+        misfits = np.flatnonzero((cells != self._width) & (np.diff(edges) > len(b"\r\n")))
+        return bool((np.searchsorted(misfits, firsts) < np.searchsorted(misfits, lasts, "right")).any())

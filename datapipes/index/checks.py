@@ -1,0 +1,35 @@
+"""Notice an edit in the middle of a file whose checksum covers only a sample, as that of Parquet, NumPy and HDF5 does.
+
+Checks are kept beside the fingerprint, because they are not always known: not in what earlier releases stored, and not
+for every copy of the data. A check's name says what it covers, and two checks of one name must be equal.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from datapipes.files.cache import digest
+from datapipes.index.source import Source
+
+Checks = Mapping[str, str]
+BYTES, VERSIONS = "bytes", "versions"
+
+
+def checks_of(sources: Sequence[Source]) -> dict[str, str]:
+    """Local files count by their bytes. Remote ones would have to be downloaded, and count by their versions."""
+    indexes = [source.index() for source in sources if source.format.samples_bytes]
+    checksums = np.concatenate([np.zeros(0, np.int64), *(index.spread_checksums for index in indexes)])
+    remote = [file for index in indexes if index.remote for file in index.files if file.remote]
+    checks = {}
+    if (known := checksums >= 0).any():
+        checks[f"{BYTES} {digest(known)[:8]}"] = digest(checksums)
+    if remote:
+        checks[f"{VERSIONS} {digest([file.location for file in remote])[:8]}"] = digest([file.stamp for file in remote])
+    return checks
+
+
+def differing(first: Checks, second: Checks) -> set[str]:
+    """Which of BYTES and VERSIONS are known to differ."""
+    return {name.split()[0] for name in first.keys() & second.keys() if first[name] != second[name]}
