@@ -132,7 +132,8 @@ class Scanner:
 
     def pieces(self, row_ends: Callable[[Piece, bool], np.ndarray] | None = None, columns: int = 1) -> Iterator[Piece]:
         """The rest of the file. `row_ends` picks the rows out of a piece whose rows are its lines."""
-        data, final = self.head, False
+        size, final = base.bytes_a_call(SCAN_BYTES, columns), False
+        data = self._read(size, self.head) if size > SCAN_BYTES else self.head
         while True:
             marks = marks_of(np.frombuffer(data, np.uint8))
             plain = marks is not None and CR not in marks.values.tobytes()
@@ -156,7 +157,7 @@ class Scanner:
                 return
             self._offset, self.line = self._offset + used, piece.line_at(used)
             rest = len(data) - used
-            data = self._read(max(base.bytes_a_call(SCAN_BYTES, columns), min(rest, MAX_ROW_BYTES // 4)), data[used:])
+            data = self._read(max(size, min(rest, MAX_ROW_BYTES // 4)), data[used:])
             final = len(data) == rest
 
     def reject(self, line: int, found: str) -> None:
