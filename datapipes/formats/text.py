@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from datapipes.chunk.chunk import Chunk, chunk_of
@@ -36,25 +37,20 @@ class TextFormat(LineFormat):
     def identity(self) -> Any:
         return self.encoding
 
+    def seekable(self, file: File) -> bool:
+        return not self._sequential(file)
+
     def scan_rows(self, scanner: Scanner) -> Any:
-        # A stray CR must not split a line, or parallel corpora would drift apart. It ends lines only where no LF does.
-        head = scanner.head.rstrip(b"\r\n")
-        by_cr, stray = b"\n" not in head and b"\r" in head, None
-        for piece in scanner.pieces(None if by_cr else _line_feeds):
-            bad, first_line = piece.undecodable(), scanner.rows_seen + 1
-            if bad.any():
-                scanner.reject(first_line + int(bad.argmax()), NOT_UTF8)
-            if not by_cr and stray is None and (row := _row_with_stray_cr(piece)) is not None:
-                stray = first_line + row
+        lines = Lines(scanner)
+        for piece, bad in lines:
             scanner.add(piece, np.zeros(len(piece), bool), bad, bad)
-        return {"by_cr": by_cr, "stray": stray}
+        return {"by_cr": lines.by_cr, "stray": lines.stray}
 
     def settle(self, files: Sequence[File], scans: Sequence[Scan], columns: Sequence[str] | None) -> Schema:
         wanted = columns or ["text"]
         match_columns(wanted, ["text"], files[0].path)
         notices = [
-            f"{file.path}, line {scan.facts['stray']:,}: a carriage return stands inside the line, and is kept as "
-            "text. If it should end a row, save the file with one kind of line end."
+            stray_notice(file, scan.facts["stray"])
             for file, scan in zip(files, scans, strict=True)
             if scan.facts["stray"]
         ]
@@ -66,12 +62,48 @@ class TextFormat(LineFormat):
         return data.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if part.detail else data
 
     def decode(self, parts: Sequence[Part], fetched: Sequence[bytes], columns: dict[str, Any]) -> Chunk:
-        array = join_lines(fetched)
-        edges = np.concatenate([[0], positions_of(array, b"\n") + 1])
-        lines = pc.ascii_rtrim(as_text(array, edges), "\r\n")
-        if (array[edges[:-1]] == 0xEF).any():  # files that were joined with `cat` have a BOM at each seam
-            lines = pc.utf8_ltrim(lines, "\ufeff")
+        lines = split_lines(fetched)
         return chunk_of(dict.fromkeys(columns, lines), len(lines))
+
+
+class Lines:
+    """One pass over the lines of a file that is being scanned."""
+
+    def __init__(self, scanner: Scanner) -> None:
+        # A stray CR must not split a line, or parallel corpora would drift apart. It ends lines only where no LF does.
+        head = scanner.head.rstrip(b"\r\n")
+        self.by_cr = b"\n" not in head and b"\r" in head
+        self.stray: int | None = None  # the first line so far with a CR inside
+        self._scanner = scanner
+
+    def __iter__(self) -> Iterator[tuple[Piece, np.ndarray]]:
+        """Pieces whose rows are lines, each with [rows] true where a line is bad."""
+        first_line = 1
+        for piece in self._scanner.pieces(None if self.by_cr else _line_feeds):
+            bad = piece.undecodable()
+            if bad.any():
+                self._scanner.reject(first_line + int(bad.argmax()), NOT_UTF8)
+            if not self.by_cr and self.stray is None and (row := _row_with_stray_cr(piece)) is not None:
+                self.stray = first_line + row
+            first_line += len(piece)
+            yield piece, bad
+
+
+def split_lines(fetched: Sequence[bytes]) -> pa.Array:
+    """The text of each line in what `TextFormat.fetch` gave."""
+    array = join_lines(fetched)
+    edges = np.concatenate([[0], positions_of(array, b"\n") + 1])
+    lines = pc.ascii_rtrim(as_text(array, edges), "\r\n")
+    if (array[edges[:-1]] == 0xEF).any():  # files that were joined with `cat` have a BOM at each seam
+        lines = pc.utf8_ltrim(lines, "\ufeff")
+    return lines
+
+
+def stray_notice(file: File, line: int) -> str:
+    return (
+        f"{file.path}, line {line:,}: a carriage return stands inside the line, and is kept as text. "
+        "If it should end a row, save the file with one kind of line end."
+    )
 
 
 def _line_feeds(piece: Piece, final: bool) -> np.ndarray:

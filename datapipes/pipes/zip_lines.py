@@ -1,0 +1,117 @@
+"""`zip_lines`"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from torch.utils.data import IterDataPipe
+
+from datapipes.dataset.recipe import Recipe
+from datapipes.dataset.wrapping import Input
+from datapipes.errors import listed, one_of
+from datapipes.files.file import File
+from datapipes.files.listing import NoFilesError, Paths, guarded
+from datapipes.files.remote.pages import CACHE_BYTES
+from datapipes.files.remote.storage import Storage
+from datapipes.files.zipped import sides_of, zip_files
+from datapipes.formats.zipped import ZipFormat
+from datapipes.index.source import Source
+from datapipes.pipes.chain import PathLike
+from datapipes.pipes.describe import describe
+from datapipes.pipes.stage import Stage
+
+
+@dataclass(eq=False)
+class ZipSource(Source):
+    """Each of its files stands for one file of every side."""
+
+    sides: Mapping[str, Paths] = field(kw_only=True)
+
+    def files(self) -> list[File]:
+        if self._files is None:
+            self._files = zip_files({name: self._files_of(name) for name in self.sides})
+        return self._files
+
+    def listing(self) -> list[tuple[str, int]]:
+        return [
+            (f"{side.name} ({name})", side.size)
+            for file in self.files()
+            for name, side in zip(self.sides, sides_of(file), strict=True)
+        ]
+
+    def _files_of(self, name: str) -> list[File]:
+        try:
+            return self.sides[name].files(self.choice.suffixes)
+        except NoFilesError as error:  # a misspelt option ends here too
+            raise NoFilesError(f"The side {name}= of zip_lines: {error}") from None
+
+
+class ZipLines(Stage):
+    _state_name = "zip_lines"
+    _source: ZipSource
+
+    def __init__(self, source: ZipSource, encoding: str) -> None:
+        self._source, self._encoding = source, encoding
+
+    def __repr__(self) -> str:
+        source, sides = self._source, []
+        for name, paths in source.sides.items():
+            shown = paths.shown()
+            sides.append(f"{name}={shown[0]}" if len(shown) == 1 else f"{name}=[{listed(shown, 3)}]")
+        encoding = None if self._encoding == "utf-8" else self._encoding
+        on_error = None if source.strict else "skip"
+        return describe(None, "zip_lines", *sides, encoding=encoding, on_error=on_error, origin=source.origin or None)
+
+    def _recipe(self) -> Recipe:
+        return Recipe((Input(self._source),))
+
+
+def zip_lines(
+    *,
+    encoding: str = "utf-8",
+    on_error: str = "raise",
+    origin: bool = False,
+    storage_options: Mapping[str, Any] | None = None,
+    cache_dir: PathLike | None = None,
+    cache_bytes: int = CACHE_BYTES,
+    **sides: PathLike | Iterable[PathLike],
+) -> Stage:
+    """Start a pipe from line-aligned text files. Row n holds line n of every side, in a column for each keyword.
+
+    Args:
+        **sides: Two or more, each a file, a folder, a glob, a URL or a list of them. The sides' files are paired in
+            sorted order, and partners must have the same number of lines.
+        encoding: That of all files.
+        on_error: "raise", or "skip" to leave a bad line out on every side and report it.
+        origin: Add the columns `file`, which is the first side's, and `row`.
+        storage_options: As for `shard_files`, like `cache_dir` and `cache_bytes`.
+
+    Example:
+        >>> pipe = dp.zip_lines(src="train.de", tgt="train.en").chunk_shuffle().distribute_even(batch_size=64)
+    """
+    if len(sides) < 2:
+        raise TypeError(
+            f'zip_lines needs two or more sides, as in zip_lines(src="train.de", tgt="train.en"), got {len(sides)}. '
+            "For one, use shard_files(paths).batched_parse_text()."
+        )
+    if origin and (taken := sorted(sides.keys() & {"file", "row"})):
+        raise ValueError(f"origin=True adds a column {taken[0]!r}, but a side has that name. Give the side another.")
+    strict = one_of("on_error", on_error, ("raise", "skip")) == "raise"
+    storage = Storage(storage_options, cache_dir, cache_bytes)
+    paths = {name: Paths(_checked(name, side), storage) for name, side in sides.items()}
+    return ZipLines(ZipSource(Paths(()), ZipFormat(list(sides), encoding), None, strict, origin, sides=paths), encoding)
+
+
+def _checked(name: str, side: Any) -> tuple[Any, ...]:
+    several = isinstance(side, Iterable) and not isinstance(side, str | IterDataPipe)
+    paths = list(side) if several else [side]
+    if not paths or not all(isinstance(path, str | os.PathLike) for path in paths):
+        found = next((type(path).__name__ for path in paths if not isinstance(path, str | os.PathLike)), "no paths")
+        raise TypeError(
+            f"zip_lines takes {name}= for a side, which must be a file, a folder, a glob, a URL or a list of them, "
+            f"got {found}."
+        )
+    return tuple(map(guarded, paths))
