@@ -11,6 +11,7 @@ import os
 import random
 import tempfile
 import time
+from collections import Counter
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -18,7 +19,6 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 import torch
 import torch.distributed as dist
 import torch.nn.functional as F
@@ -30,9 +30,9 @@ SIDES = ("source", "target")
 PAD, START, UNKNOWN, FIRST_WORD = range(4)
 
 
-def make_pipes(file: Path, vocabularies: dict[str, pa.Array], args: argparse.Namespace) -> tuple[Any, Any]:
+def make_pipes(pairs: Any, vocabularies: dict[str, pa.Array], args: argparse.Namespace) -> tuple[Any, Any]:
     """The same rows with buckets and without, in about as many steps."""
-    rows = dp.shard_files(file).batched_parse_parquet().vectorized_map(partial(encode, vocabularies)).chunk_shuffle()
+    rows = pairs.vectorized_map(partial(encode, vocabularies)).chunk_shuffle()
     bucketed = rows.bucket_by_length(
         SIDES, num_buckets=args.num_buckets, max_tokens=args.max_tokens, min_samples=args.min_samples
     ).distribute_even()
@@ -58,9 +58,14 @@ def encode(vocabularies: dict[str, pa.Array], chunk: dp.Chunk) -> dict[str, pa.A
     return columns
 
 
-def commonest_words(text: pa.Array, count: int) -> pa.Array:
-    counts = pa.Table.from_struct_array(split(text)[0].value_counts())
-    return counts.sort_by([("counts", "descending"), ("values", "ascending")])["values"][:count].combine_chunks()
+def commonest_words(pairs: Any, count: int) -> dict[str, pa.Array]:
+    """Each side's vocabulary, from one pass over the chunks."""
+    counts = {side: Counter() for side in SIDES}
+    for chunk in pairs:
+        for side in SIDES:
+            words, times = split(chunk.arrow(side))[0].value_counts().flatten()
+            counts[side].update(dict(zip(words.to_pylist(), times.to_pylist(), strict=True)))
+    return {side: pa.array([word for word, _ in counts[side].most_common(count)], pa.string()) for side in SIDES}
 
 
 class Translator(nn.Module):
@@ -110,29 +115,21 @@ def train(pipe: Any, ids: int, device: torch.device, args: argparse.Namespace) -
     )
 
 
-def read_pairs(source: Path, target: Path) -> pa.Table:
-    sides = []
-    for path in (source, target):
-        # Only "\n" ends a line: any other break inside a sentence would shift all later pairs.
-        with open(path, encoding="utf-8-sig", newline="\n") as file:
-            sides.append(pa.array([line.rstrip("\r\n") for line in file], pa.large_string()))
-    if len(sides[0]) != len(sides[1]):
-        raise SystemExit(f"{source} has {len(sides[0]):,} lines and {target} {len(sides[1]):,}. Give one line a pair.")
-    return pa.table(sides, names=SIDES)
-
-
-def sample_pairs() -> pa.Table:
+def write_sample(folder: Path) -> list[Path]:
     """A made-up language that shouts each word, and says some twice."""
     rng = random.Random(0)
     words = [first + second for first in "bdgkmnps" for second in "aeiou"]
     sources = [rng.choices(words, k=min(int(rng.lognormvariate(2.3, 0.6)) + 1, 50)) for _ in range(2000)]
     targets = [[word.upper() for word in row for _ in range(1 + word.endswith("a"))] for row in sources]
-    return pa.table([list(map(" ".join, side)) for side in (sources, targets)], names=SIDES)
+    files = [folder / f"{side}.txt" for side in SIDES]
+    for file, rows in zip(files, (sources, targets), strict=True):
+        file.write_text("".join(" ".join(row) + "\n" for row in rows))
+    return files
 
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("files", nargs="*", type=Path, help="the source and the target file, in UTF-8")
+    parser.add_argument("files", nargs="*", help="the source and the target: each a UTF-8 file, a glob or a URL")
     parser.add_argument("--max-tokens", type=int, default=2048, help="per batch and rank, with padding")
     parser.add_argument("--num-buckets", type=int, default=16, help="per side")
     parser.add_argument("--min-samples", type=int, default=32, help="buckets with fewer rows are merged")
@@ -162,14 +159,13 @@ def main() -> None:
     if on_gpu:
         torch.cuda.set_device(device)
 
-    pairs = read_pairs(*args.files) if args.files else sample_pairs()
-    vocabularies = {side: commonest_words(pairs[side].combine_chunks(), args.words) for side in SIDES}
-    ids = FIRST_WORD + max(map(len, vocabularies.values()))
-    # Each rank writes its own table. Equal files are the same data, wherever they lie.
+    # Each rank writes its own sample. Equal files are the same data, wherever they lie.
     with tempfile.TemporaryDirectory() as folder:
-        file = Path(folder) / "pairs.parquet"
-        pq.write_table(pairs, file, row_group_size=10_000)
-        bucketed, plain = make_pipes(file, vocabularies, args)
+        source, target = args.files or write_sample(Path(folder))
+        pairs = dp.zip_lines(source=source, target=target)
+        vocabularies = commonest_words(pairs, args.words)
+        ids = FIRST_WORD + max(map(len, vocabularies.values()))
+        bucketed, plain = make_pipes(pairs, vocabularies, args)
         say(bucketed.bucket_stats())
         say(f"with buckets:    {train(bucketed, ids, device, args)}")
         say(f"without buckets: {train(plain, ids, device, args)}")
