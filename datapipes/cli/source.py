@@ -25,7 +25,7 @@ from datapipes.store.remote_folder import folder_at
 
 
 def add_source_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("paths", nargs="+", metavar="PATHS", help="files, folders, globs or URLs, or one store")
+    parser.add_argument("paths", nargs="+", metavar="PATHS", help="files, folders, globs or URLs, or stores")
     add = parser.add_argument_group("reading").add_argument
     add("--format", metavar="NAME", help=f"{listed(ENTRIES)}, or one from --import (default: by suffix)")
     add("--columns", type=_names, metavar="A,B", help="the columns to read (default: all)")
@@ -75,12 +75,14 @@ def pipe_of(args: argparse.Namespace) -> Any:
     options |= {"trust": True} if args.trust else {}
     for module in args.modules:
         _load(module)
-    if args.format is None and (store := next((path for path in args.paths if _is_store(path, Storage(remote))), None)):
-        if len(args.paths) > 1:
-            raise UsageError(f"{store} is a store. Give it as the only path.")
+    stores = [path for path in args.paths if _is_store(path, Storage(remote))] if args.format is None else []
+    if stores:
+        store = stores[0]
+        if other := next((path for path in args.paths if path not in stores), None):
+            raise UsageError(f"{store} is a store, and {other} is not. Give it as the only path, or with other stores.")
         if options or args.on_error != "raise":
             raise UsageError(f"{store} is a store, which has no parser. Leave out --option, --trust and --on-error.")
-        return open_store(store, args.columns, storage_options=remote)
+        return open_store(stores, args.columns, storage_options=remote)
     if args.format is not None and args.format not in ENTRIES:
         raise UsageError(f"There is no format {args.format!r}. Pick one of {listed(ENTRIES)}, or --import your own.")
     stage = "batched_parse" if args.format is None else f"batched_parse_{args.format}"

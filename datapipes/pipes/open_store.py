@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import os
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
+
+from torch.utils.data import IterDataPipe
 
 from datapipes.dataset.recipe import Recipe
 from datapipes.dataset.wrapping import Input
-from datapipes.errors import column_names
+from datapipes.errors import column_names, listed
 from datapipes.files.listing import Paths
 from datapipes.files.remote.pages import CACHE_BYTES
 from datapipes.files.remote.storage import Storage
 from datapipes.pipes.chain import PathLike
 from datapipes.pipes.describe import describe
 from datapipes.pipes.stage import Stage
+from datapipes.store.folder import Folder
 from datapipes.store.reader import StoreFormat, StoreSource
-from datapipes.store.remote_folder import folder_at
+from datapipes.store.remote_folder import RemoteFolder, folder_at
 
 
 class OpenStore(Stage):
@@ -26,15 +30,16 @@ class OpenStore(Stage):
         self._source = source
 
     def __repr__(self) -> str:
-        columns = self._source.columns
-        return describe(None, "open_store", repr(self._source.folder.shown), columns=columns and list(columns))
+        columns, shown = self._source.columns, [repr(folder.shown) for folder in self._source.folders]
+        path = shown[0] if len(shown) == 1 else f"[{listed(shown, 3)}]"
+        return describe(None, "open_store", path, columns=columns and list(columns))
 
     def _recipe(self) -> Recipe:
         return Recipe((Input(self._source),))
 
 
 def open_store(
-    path: PathLike,
+    path: PathLike | Iterable[PathLike],
     columns: str | Sequence[str] | None = None,
     *,
     origin: bool = False,
@@ -45,7 +50,7 @@ def open_store(
     """Start a pipe from a store that `write_store` made. It needs no index pass, and checks what it reads.
 
     Args:
-        path: The store's folder or fsspec URL.
+        path: The store's folder or fsspec URL. A list of them gives the rows of all, in that order.
         columns: The columns to read. By default all.
         origin: Add the columns `file` and `row`.
         storage_options: As for `shard_files`, like `cache_dir` and `cache_bytes`.
@@ -56,12 +61,24 @@ def open_store(
     names = None if columns is None else column_names("columns", columns)
     if names == ():
         raise ValueError("columns is empty. Name at least one, or pass None for all.")
-    return OpenStore(
-        StoreSource(
-            Paths(()),
-            StoreFormat(),
-            names,
-            origin=origin,
-            folder=folder_at(path, Storage(storage_options, cache_dir, cache_bytes)),
-        )
-    )
+    first, *others = _folders(path, Storage(storage_options, cache_dir, cache_bytes))
+    return OpenStore(StoreSource(Paths(()), StoreFormat(), names, origin=origin, folder=first, others=others))
+
+
+def _folders(path: Any, storage: Storage) -> list[Folder]:
+    several = isinstance(path, Iterable) and not isinstance(path, str | os.PathLike | IterDataPipe)
+    found: dict[str, Folder] = {}
+    for each in path if several else [path]:
+        if not isinstance(each, str | os.PathLike):
+            raise TypeError(f"open_store takes a store's folder or URL, or a list of them, got {type(each).__name__}.")
+        folder = folder_at(each, storage)
+        place = folder.shown if isinstance(folder, RemoteFolder) else os.path.realpath(folder.root)
+        if place in found:
+            raise ValueError(
+                f"open_store was given one store twice, as {found[place].shown} and {folder.shown}. Name it once. "
+                "To repeat its rows, use dp.mix with weights."
+            )
+        found[place] = folder
+    if not found:
+        raise ValueError("open_store was given no stores. Pass a store's folder or URL, or a list of them.")
+    return list(found.values())

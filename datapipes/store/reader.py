@@ -15,9 +15,9 @@ from datapipes.chunk.chunk import Chunk, chunk_of, concat_chunks
 from datapipes.chunk.gather import Gather
 from datapipes.errors import DataError
 from datapipes.files.file import File
-from datapipes.formats.base import Format, Part, Scan, Schema, block_table, match_columns
+from datapipes.formats.base import Format, Part, Scan, Schema, block_table
 from datapipes.formats.cursors import Cursors
-from datapipes.formats.kinds import conform
+from datapipes.formats.kinds import conform, settle_kinds
 from datapipes.formats.parquet.footer import Footer
 from datapipes.formats.parquet.groups import decode_groups, fetch_ranges
 from datapipes.index.index import Index
@@ -74,47 +74,61 @@ class StoreFormat(Format):
 
 @dataclass(eq=False)
 class StoreSource(Source):
-    """`find` gives the manifest, and may write the store first."""
+    """The rows of `folder`, then those of `others`. `find` gives the first one's manifest, and may write that store."""
 
     folder: Folder = field(kw_only=True)
+    others: Sequence[Folder] = field(default=(), kw_only=True)
     find: Callable[[], dict[str, Any]] | None = field(default=None, kw_only=True)
-    _manifest: dict[str, Any] | None = field(default=None, kw_only=True, repr=False)
+    _manifests: list[dict[str, Any]] = field(default_factory=list, kw_only=True, repr=False)
+
+    @property
+    def folders(self) -> list[Folder]:
+        return [self.folder, *self.others]
 
     def files(self) -> list[File]:
         if self._files is None:
-            self._manifest = (self.find or self.folder.required_manifest)()
-            self._files = self.folder.files(shard["file"] for shard in self._manifest["shards"])
+            first = (self.find or self.folder.required_manifest)()
+            self._manifests = [first, *(folder.required_manifest() for folder in self.others)]
+            self._files = [
+                file
+                for folder, manifest in zip(self.folders, self._manifests, strict=True)
+                for file in folder.files(shard["file"] for shard in manifest["shards"])
+            ]
         return self._files
 
     def listing(self) -> list[tuple[str, int]]:
         return []  # ranks that each have a store of their own compare the contents
 
     def _load(self) -> Index:
-        files, manifest = self.files(), self._manifest
-        assert manifest is not None
-        shards, kinds, self._manifest = manifest["shards"], dict(manifest["columns"]), None
-        stored = [
-            list(kinds)[place] for place in match_columns(self.columns or list(kinds), list(kinds), self.folder.shown)
+        files = self.files()
+        manifests, self._manifests = self._manifests, []
+        stores = [File(folder.shown, "", "", 0, "") for folder in self.folders]  # for messages
+        schema = settle_kinds(stores, [dict(manifest["columns"]) for manifest in manifests], self.columns)
+        shards = [
+            (shard, spelt)
+            for manifest, spelt in zip(manifests, schema.details, strict=True)
+            for shard in manifest["shards"]
         ]
-        details, scans = [], []
-        for file, shard in zip(files, shards, strict=True):
-            if file.size != shard["bytes"]:
-                raise _damaged(file, f"it has {file.size:,} bytes, and the manifest says {shard['bytes']:,}")
-            own = {column["name"]: (place, column) for place, column in enumerate(shard["columns"])}
-            found = [[name, own[name][0], own[name][1]["form"]] for name in stored]
-            details.append(
-                {"footer": shard["footer"], "checksums": shard["checksums"], "width": len(own), "columns": found}
-            )
-            # Windows follow the bytes of the columns asked for.
-            wanted, total = (sum(own[name][1]["raw"] + 1 for name in names) for names in (stored, own))
-            blocks = [
-                (n, n + 1, rows, max(size * wanted // total, 1), 0) for n, (rows, size) in enumerate(shard["groups"])
-            ]
-            scans.append(Scan(block_table(blocks), zlib.crc32(shard["checksums"].encode())))
+        details, scans = zip(*(_indexed(file, *shard) for file, shard in zip(files, shards, strict=True)), strict=True)
         # Only a column whose form differs between shards needs to be given its settled kind.
-        forms = [{repr({**detail["columns"][n][2], "as": ""}) for detail in details} for n in range(len(stored))]
-        settled = [kinds[name] if len(each) > 1 else None for name, each in zip(stored, forms, strict=True)]
-        return Index.of(files, scans, Schema(dict(zip(self.columns or stored, settled, strict=True)), details))
+        columns = {}
+        for place, (name, kind) in enumerate(schema.columns.items()):
+            forms = {repr({**detail["columns"][place][2], "as": ""}) for detail in details}
+            columns[name] = kind if len(forms) > 1 else None
+        return Index.of(files, scans, Schema(columns, list(details)))
+
+
+def _indexed(file: File, shard: dict[str, Any], names: Sequence[str]) -> tuple[dict[str, Any], Scan]:
+    """A shard's detail and scan, for the columns that its store spells so."""
+    if file.size != shard["bytes"]:
+        raise _damaged(file, f"it has {file.size:,} bytes, and the manifest says {shard['bytes']:,}")
+    own = {column["name"]: (place, column) for place, column in enumerate(shard["columns"])}
+    found = [[name, own[name][0], own[name][1]["form"]] for name in names]
+    detail = {"footer": shard["footer"], "checksums": shard["checksums"], "width": len(own), "columns": found}
+    # Windows follow the bytes of the columns asked for.
+    wanted, total = (sum(own[name][1]["raw"] + 1 for name in each) for each in (names, own))
+    blocks = [(n, n + 1, rows, max(size * wanted // total, 1), 0) for n, (rows, size) in enumerate(shard["groups"])]
+    return detail, Scan(block_table(blocks), zlib.crc32(shard["checksums"].encode()))
 
 
 @lru_cache(64)
