@@ -11,7 +11,6 @@ import pytest
 import datapipes as dp
 from datapipes.files.cache import pack
 from datapipes.files.file import File
-from datapipes.formats.base import BLOCK_BYTES
 from tests.formats.cases import rows_of
 from tests.formats.reading import COMPRESSORS, columns_of, write
 from tests.loader.loaders import open_loader
@@ -19,19 +18,26 @@ from tests.pipes.ranks import play
 from tests.support import sequence_of, torchrun
 from tests.warm import warm_spawn
 
-pytestmark = [pytest.mark.filterwarnings("ignore:.*are not seekable"), pytest.mark.usefixtures("small_reads")]
+pytestmark = pytest.mark.filterwarnings("ignore:.*are not seekable")
 
 SRC = [f"{n} ü {sequence_of(n)}" for n in range(300)]
 TGT = [f"{n} {sequence_of(n + 1) * (n % 4)}" if n % 11 else "" for n in range(300)]
 PAIRS = list(zip(SRC, TGT, strict=True))
 
 
-@pytest.fixture
-def small_reads(tiny_blocks, tmp_path, monkeypatch):
+@pytest.fixture(autouse=True)
+def small_reads(request, tmp_path, monkeypatch):
     """A scan takes each side in several pieces, which end at different lines."""
-    monkeypatch.setattr("datapipes.formats.scanner.SCAN_BYTES", 700)
-    monkeypatch.setattr("datapipes.formats.scanner._HEAD_BYTES", 700)
     monkeypatch.chdir(tmp_path)
+    if "real_sizes" not in request.fixturenames:
+        request.getfixturevalue("tiny_blocks")
+        monkeypatch.setattr("datapipes.formats.scanner.SCAN_BYTES", 700)
+        monkeypatch.setattr("datapipes.formats.scanner._HEAD_BYTES", 700)
+
+
+@pytest.fixture
+def real_sizes():
+    """Turns `small_reads` off, which a spawned worker would not see."""
 
 
 def text(lines, end="\n"):
@@ -179,7 +185,7 @@ def test_many_compressed_sides_are_each_read_once(tmp_path, monkeypatch):
 
 
 def test_small_files_get_the_same_scans_together_as_alone(tmp_path):
-    saved = [b"a\nb\n", b"\xef\xbb\xbfa\r\nb", b"a\rb\r", b"a\rb\n\n", b"\xff\nb\n", b"a" * 200 + b"\nb\n"]
+    saved = [b"a\nb\n", b"\xef\xbb\xbfa\r\nb", b"a\rb\r", b"a\rb\nc\n", b"\xff\nb\n", b"a" * 200 + b"\nb\n"]
     for number, (src, tgt) in enumerate([(b"", b""), *product(saved, saved)]):
         write(tmp_path / "src" / str(number), src)
         write(tmp_path / "tgt" / f"{number}.gz", gzip.compress(tgt))
@@ -262,8 +268,7 @@ def test_filters_buckets_mixes_and_stores_keep_the_pairs(sides):
 
 
 @pytest.mark.parametrize(("name", "context"), [("Loader-2", "spawn"), ("DataLoader2-ours-2", "fork")])
-def test_workers_read_it(sides, monkeypatch, name, context):
-    monkeypatch.setattr("datapipes.formats.base.BLOCK_BYTES", BLOCK_BYTES)  # as in a spawned worker
+def test_workers_read_it(sides, real_sizes, name, context):
     with warm_spawn(), open_loader(name, shuffled(**sides).distribute_even(7), context) as loader:
         assert sorted(pairs_of(loader)) == sorted(PAIRS)
 
@@ -320,9 +325,7 @@ def test_repr_reads_as_the_call_and_hides_credentials():
     assert repr(pipe) == "zip_lines(src=['a', 'b'], tgt='s3://bucket/*.en', on_error='skip')"
 
 
-def test_a_real_corpus_gives_its_lines(real_data, monkeypatch):
-    monkeypatch.setattr("datapipes.formats.base.BLOCK_BYTES", BLOCK_BYTES)
-    monkeypatch.setattr("datapipes.formats.scanner.SCAN_BYTES", 1 << 18)
+def test_a_real_corpus_gives_its_lines(real_data, real_sizes):
     sides = {side: real_data / "translation" / f"{side}-train.txt" for side in ("src", "tgt")}
     expected = {side: path.read_bytes().decode().split("\n")[:-1] for side, path in sides.items()}
     assert columns_of(dp.zip_lines(**sides)) == expected
