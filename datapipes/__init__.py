@@ -13,6 +13,7 @@ from datapipes.pipes.open_store import open_store
 from datapipes.pipes.register_parser import register_parser
 from datapipes.pipes.shard_files import shard_files
 from datapipes.pipes.write_store import write_store
+from datapipes.pipes.zip_lines import zip_lines
 
 __all__ = [
     "Chunk",
@@ -25,4 +26,5 @@ __all__ = [
     "register_parser",
     "shard_files",
     "write_store",
+    "zip_lines",
 ]

@@ -29,6 +29,7 @@ EXPORTS = {
     "register_parser": "(name, suffixes=(), *, split=None)",
     "shard_files": f"(paths, *, {REMOTE}, index=None)",
     "write_store": "(pipe, path, *, level=None, rows_per_shard=None, overwrite=False, storage_options=None)",
+    "zip_lines": f"(*, encoding='utf-8', on_error='raise', origin=False, {REMOTE}, **sides)",
 }
 PARSER_OPTIONS = {
     "csv": "types=None, delimiter=None, names=None, skip_rows=0, decimal='.', encoding='utf-8', ",

@@ -46,7 +46,7 @@ def run(args: argparse.Namespace) -> Result:
             [[number, *map(_short, row.values())] for number, row in enumerate(facts["sample"])],
         ),
     ]
-    if isinstance(source, StoreSource):
+    if isinstance(source, StoreSource) and not source.others:
         report = report_on(source.folder, source.folder.required_manifest())
         facts["store"] = asdict(report)
         parts.append(store_text(report))

@@ -42,7 +42,13 @@ class Cursors:
 
     def __init__(self) -> None:
         self._open: dict[Hashable, Cursor] = {}
+        self._sides: dict[int, Cursors] = {}
         self._lock = threading.Lock()
+
+    def of_side(self, side: int) -> Cursors:
+        """For files that are read side by side. However many they are, they must not close each other's cursors."""
+        with self._lock:
+            return self._sides.setdefault(side, Cursors())
 
     def read(self, run: Hashable, start: int, stop: int, keep: bool, open_cursor: Callable[[], Cursor]) -> list[Any]:
         with self._lock:
@@ -67,6 +73,7 @@ class Cursors:
 
     def close(self) -> None:
         with self._lock:
-            cursors, self._open = list(self._open.values()), {}
+            cursors: list[Cursor | Cursors] = [*self._open.values(), *self._sides.values()]
+            self._open = {}
         for cursor in cursors:
             cursor.close()

@@ -110,6 +110,13 @@ CASES = {
         lambda data: [{"text": line} for line in data.decode().splitlines()],
         shows_a_cut=False,
     ),
+    "zip_lines": Case(
+        "zip_lines",
+        ".txt",
+        lines(lambda row: f"{row['id']} é {row['sequence']}"),
+        lambda data: [{"src": line, "tgt": line} for line in data.decode().splitlines()],
+        shows_a_cut=False,
+    ),
     "fasta": Case(
         "fasta",
         ".fasta",
@@ -169,7 +176,9 @@ def written(case, folder, compression=""):
     return rows
 
 
-def parsed(case, folder):
+def parsed(case, folder, **options):
+    if case.format == "zip_lines":
+        return dp.zip_lines(src=folder, tgt=folder, **options)
     return dp.shard_files(folder).batched_parse(**case.options)
 
 

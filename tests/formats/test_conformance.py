@@ -1,5 +1,6 @@
 """Every format keeps every promise."""
 
+from functools import partial
 from itertools import islice
 
 import pytest
@@ -32,7 +33,7 @@ def test_every_built_in_format_has_a_case():
 
 def test_values_come_in_file_order_with_their_origin(case, tmp_path):
     expected = written(case, tmp_path)
-    stage = getattr(dp.shard_files(tmp_path), f"batched_parse_{case.format}")
+    stage = getattr(dp.shard_files(tmp_path), f"batched_parse_{case.format}", partial(parsed, case, tmp_path))
     found = rows_of(stage(origin=True, **case.options).distribute_even(7, pad_value=None))
     assert [(row.pop("file"), row.pop("row")) for row in found] == [
         (str(tmp_path / f"part-{number}{case.suffix}"), row) for number, n in enumerate(case.counts) for row in range(n)
