@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from functools import lru_cache
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -14,7 +17,10 @@ from datapipes.chunk.chunk import Chunk, column_of
 from datapipes.chunk.columns import describe
 from datapipes.chunk.convert import is_bytes, is_text
 from datapipes.chunk.ragged import Ragged, allocate, bytes_of
+from datapipes.errors import warn
 from datapipes.plan.spans import edges_of
+
+UNKNOWN = "<unk>"
 
 
 @dataclass(frozen=True)
@@ -25,6 +31,8 @@ class EncodeChars:
     alphabet: str
     into: str
     dtype: np.dtype
+    # The id of each letter, and last that of any other. None where they count from 1.
+    ids: tuple[int, ...] | None = field(default=None, kw_only=True)
 
     def __call__(self, chunk: Chunk) -> dict[str, Any]:
         text = column_of(chunk, self.column)
@@ -39,48 +47,51 @@ class EncodeChars:
         if text.null_count:
             missing, text = text.is_null().to_numpy(zero_copy_only=False), text.fill_null("")
         data, offsets = bytes_of(text)
-        table = _table(self.alphabet)
+        table = _table(self)
         if is_text(text.type) and data.max(initial=0) > 127:
             points = np.frombuffer(str(data.data, "utf-8").encode("utf-32-le"), np.uint32)
             ids, offsets = table.take(points, mode="clip"), edges_of(pc.utf8_length(text).to_numpy())
         else:
-            ids = _look_up_bytes(data, self.alphabet) if table.itemsize == 1 and len(data) else table[data]
+            ids = _look_up_bytes(data, self) if table.dtype == np.uint8 and len(data) else table[data]
         return {self.into: Ragged(ids, offsets, self.dtype, None, missing)}
 
 
 @lru_cache(maxsize=16)
-def _table(alphabet: str) -> np.ndarray:
+def _table(encode: EncodeChars) -> np.ndarray:
     """The id of each code point. The last entry stands for all larger ones."""
-    points = [ord(letter) for letter in alphabet]
-    unknown = len(alphabet) + 1
-    table = np.full(max(256, max(points) + 2), unknown, np.min_scalar_type(unknown))
-    table[points] = np.arange(1, unknown)
+    points = [ord(letter) for letter in encode.alphabet]
+    ids = encode.ids or _counted(encode.alphabet)
+    narrow = np.min_scalar_type(max(ids)) if min(ids) >= 0 and max(ids) < 1 << 16 else encode.dtype
+    table = np.full(max(256, max(points) + 2), ids[-1], narrow)
+    table[points] = ids[:-1]
     return table
 
 
 @lru_cache(maxsize=16)
-def _pair_table(alphabet: str) -> pa.Array:
-    return pa.array(_table(alphabet)[np.arange(1 << 16, dtype=np.uint16).view(np.uint8)].view(np.uint16))
+def _pair_table(encode: EncodeChars) -> pa.Array:
+    return pa.array(_table(encode)[np.arange(1 << 16, dtype=np.uint16).view(np.uint8)].view(np.uint16))
 
 
-def _look_up_bytes(data: np.ndarray, alphabet: str) -> np.ndarray:
+def _look_up_bytes(data: np.ndarray, encode: EncodeChars) -> np.ndarray:
     """Two letters a look-up. Unlike `bytes.translate`, this lets other threads run."""
     even = data
     if len(data) % 2:
         even = allocate((len(data) + 1,), data.dtype)
         even[:-1] = data
     pairs = pa.Array.from_buffers(pa.uint16(), len(even) // 2, [None, pa.py_buffer(even)])
-    return np.frombuffer(_pair_table(alphabet).take(pairs).buffers()[1], np.uint8, len(data))
+    return np.frombuffer(_pair_table(encode).take(pairs).buffers()[1], np.uint8, len(data))
 
 
-def encode_chars(column: str, alphabet: str, *, into: str | None = None, dtype: Any = "int32") -> EncodeChars:
+def encode_chars(
+    column: str, alphabet: str | Mapping[str, int], *, into: str | None = None, dtype: Any = "int32"
+) -> EncodeChars:
     """A map function that turns each letter of a text column into an id.
-
-    Letters become ids from 1, any other letter is `len(alphabet) + 1`, and 0 is left for padding.
 
     Args:
         column: The text column.
-        alphabet: The letters, in the order of their ids. Case matters.
+        alphabet: The letters in the order of their ids, which start at 1. Any other letter is `len(alphabet) + 1`, and
+            0 is left for padding. Or a dict of ids, as a pretrained model has. Its keys of several letters match no
+            text, and any other letter has the id of "<unk>", or else the largest id plus 1. Case matters.
         into: The name of the result. By default it replaces `column`.
         dtype: The integer type of the ids in a batch.
 
@@ -89,11 +100,58 @@ def encode_chars(column: str, alphabet: str, *, into: str | None = None, dtype: 
         >>> encode(dp.Chunk({"sequence": ["GATN"]}))["tokens"][0].tolist()
         [3, 1, 4, 5]
     """
-    letters = "".join(alphabet)
-    unordered = isinstance(alphabet, set | frozenset)  # each process would give other ids
-    if unordered or set(map(len, alphabet)) != {1} or len(set(letters)) != len(letters):
-        raise ValueError(f"alphabet must hold single letters, each once and in order, got {alphabet!r}.")
+    vocabulary = _as_mapping(alphabet)
+    if vocabulary is not None and _holds_ids(vocabulary):
+        letters, ids = _letters_and_ids(vocabulary)
+    else:
+        letters = _letters_in_order(alphabet)
+        ids = _counted(letters)
+        if vocabulary is not None:
+            warn(
+                f"The values of the alphabet {alphabet!r:.80} are not ids, so encode_chars numbers its letters from 1. "
+                "Give each letter a whole number in a plain dict, or pass the letters alone, as a string."
+            )
     kind = np.dtype(str(dtype).removeprefix("torch.") if type(dtype).__module__ == "torch" else dtype)
-    if kind.kind not in "iu" or np.iinfo(kind).max <= len(letters):
-        raise ValueError(f"dtype must be an integer type that holds the id {len(letters) + 1}, got {kind}.")
-    return EncodeChars(column, letters, into or column, kind)
+    for needed in (max(ids), min(ids)):
+        if kind.kind not in "iu" or not np.iinfo(kind).min <= needed <= np.iinfo(kind).max:
+            raise ValueError(f"dtype must be an integer type that holds the id {needed}, got {kind}.")
+    return EncodeChars(column, letters, into or column, kind, ids=None if ids == _counted(letters) else ids)
+
+
+def _as_mapping(alphabet: Any) -> Mapping[Any, Any] | None:
+    """A pandas Series of numbers maps its index to them. One of text is a list of letters."""
+    is_series = hasattr(alphabet, "iloc") and alphabet.ndim == 1
+    if is_series and alphabet.index.is_unique and not any(isinstance(value, str) for value in alphabet):
+        return dict(alphabet.items())
+    return alphabet if isinstance(alphabet, Mapping) else None
+
+
+def _holds_ids(vocabulary: Mapping[Any, Any]) -> bool:
+    """Not so for counts, for weights, and for `dict.fromkeys(letters, 0)`."""
+    values = [value.item() if getattr(value, "shape", None) == () else value for value in vocabulary.values()]
+    whole = all(isinstance(value, Real) and not isinstance(value, bool) and value % 1 == 0 for value in values)
+    return whole and not isinstance(vocabulary, Counter) and (len(set(values)) > 1 or len(values) == 1)
+
+
+def _letters_and_ids(vocabulary: Mapping[Any, Any]) -> tuple[str, tuple[int, ...]]:
+    """Sorted, since a tokenizer's vocabulary comes in another order in each process, and cache keys rest on it."""
+    ids = {token: int(value) for token, value in vocabulary.items()}
+    if not all(isinstance(token, str) for token in ids) or 1 not in map(len, ids):
+        raise ValueError(f'alphabet must map single letters to ids, as in {{"A": 5}}, got {vocabulary!r:.200}.')
+    letters = "".join(sorted((token for token in ids if len(token) == 1), key=lambda letter: (ids[letter], letter)))
+    return letters, (*(ids[letter] for letter in letters), ids.get(UNKNOWN, max(ids.values()) + 1))
+
+
+def _letters_in_order(alphabet: Any) -> str:
+    unordered = isinstance(alphabet, set | frozenset)  # each process would give other ids
+    single = all(isinstance(letter, str) and len(letter) == 1 for letter in alphabet)
+    if unordered or not single or not 0 < len(alphabet) == len(set(alphabet)):
+        raise ValueError(
+            "alphabet must hold single letters, each once and in order, or map letters to whole numbers, "
+            f"got {alphabet!r:.200}."
+        )
+    return "".join(alphabet)
+
+
+def _counted(letters: str) -> tuple[int, ...]:
+    return tuple(range(1, len(letters) + 2))

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from torch.utils.data import IterDataPipe
 
-from datapipes.chunk.encode import EncodeChars
+from datapipes.chunk.encode import UNKNOWN, EncodeChars
 from datapipes.dataset.graph import stage_name
 
 _LONGEST_VALUE = 200
@@ -40,7 +40,9 @@ def written(value: Any) -> str:
     if isinstance(value, EncodeChars):
         into = None if value.into == value.column else value.into
         dtype = None if value.dtype == "int32" else str(value.dtype)
-        return describe(None, "encode_chars", repr(value.column), repr(value.alphabet), into=into, dtype=dtype)
+        vocabulary = value.ids and dict(zip([*value.alphabet, UNKNOWN], value.ids, strict=True))
+        alphabet = written(vocabulary) if vocabulary else repr(value.alphabet)
+        return describe(None, "encode_chars", repr(value.column), alphabet, into=into, dtype=dtype)
     if callable(value):
         return str(getattr(value, "__name__", type(value).__name__))
     if isinstance(value, dict):

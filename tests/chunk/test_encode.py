@@ -1,13 +1,18 @@
 """`encode_chars` against a loop over letters."""
 
 import random
+from collections import Counter
+from types import MappingProxyType
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pytest
 import torch
+from torch.utils.data.datapipes.iter import IterableWrapper
 
 import datapipes as dp
+from tests.support import write_shards
 
 WIDE = "".join(map(chr, range(40, 440)))
 
@@ -65,3 +70,70 @@ def test_a_type_that_cannot_hold_the_ids_is_refused(alphabet, dtype):
 def test_a_column_of_numbers_is_refused_with_a_cure():
     with pytest.raises(TypeError, match=r"'text' holds int64.*types="):
         encoded([101], "01")
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("form", [dict, MappingProxyType, pd.Series])
+@pytest.mark.parametrize(
+    ("ids", "unknown"),
+    [
+        ({"L": 4, "A": 5}, 6),
+        ({"A": 2, "L": 1}, 3),
+        ({"<cls>": 0, "<unk>": 3, "L": 4, "A": 5, "LA": 6}, 3),
+        ({"L": 0, "A": 1, "a": 1, "<mask>": 300}, 301),
+        ({"L": np.int8(-100), "A": 5.0}, 6),
+        ({"é": 70_000, "A": 1}, 70_001),
+    ],
+)
+def test_a_mapping_gives_its_own_ids(form, ids, unknown):
+    for texts in (["LAaX", "", "<cls>"], ["Lé中A"]):
+        assert encoded(texts, form(ids)) == [[ids.get(letter, unknown) for letter in text] for text in texts]
+
+
+@pytest.mark.parametrize(("ids", "dtype"), [({"L": -3, "A": 5}, "int8"), ({"L": 2**40, "A": 5}, "int64")])
+def test_unusual_ids_reach_the_batch(ids, dtype):
+    rows = IterableWrapper([{"s": "LA"}, {"s": "A"}]).vectorized_map(dp.encode_chars("s", ids, dtype=dtype))
+    (batch,) = rows.distribute_even(2, pad_value=-1)
+    np.testing.assert_array_equal(batch["s"].numpy(), np.array([[ids["L"], 5], [5, -1]], dtype), strict=True)
+
+
+@pytest.mark.parametrize(
+    "alphabet",
+    [dict.fromkeys("LA"), dict.fromkeys("LA", 0), {"L": 0.5, "A": 2}, {"L": "Leu", "A": "Ala"}, Counter("LAAA")],
+)
+def test_a_mapping_without_ids_gives_its_order_with_a_warning(alphabet):
+    with pytest.warns(UserWarning, match="are not ids"):
+        assert encoded(["LAX"], alphabet) == [[1, 2, 3]]
+
+
+def test_a_series_of_letters_gives_its_order():
+    assert encoded(["LAX"], pd.Series(["L", "A"], [7, 9])) == [[1, 2, 3]]
+
+
+@pytest.mark.parametrize(
+    ("ids", "cause"),
+    [
+        ({"A": 255}, "holds the id 256"),
+        ({"A": -1, "C": 2}, "holds the id -1"),
+        ({4: "L"}, "alphabet must"),
+        ({"Ala": 1, "Leu": 2}, "alphabet must"),
+        ({}, "alphabet must"),
+    ],
+)
+def test_a_mapping_that_cannot_be_followed_is_refused(ids, cause):
+    with pytest.raises(ValueError, match=cause):
+        dp.encode_chars("text", ids, dtype="uint8")
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_cache_is_written_again_for_other_ids_and_not_for_another_order(tmp_path):
+    rows = dp.shard_files(write_shards(tmp_path / "csv", [30])).batched_parse_csv()
+
+    def cached(ids):
+        pipe = rows.vectorized_map(dp.encode_chars("sequence", ids)).cache_chunks(tmp_path / "cache")
+        return {int(id) for chunk in pipe for row in chunk["sequence"] for id in row}
+
+    assert cached({"L": 4, "A": 5}) == cached({"A": 5, "L": 4}) == {4, 5, 6}
+    with pytest.warns(UserWarning, match="written again"):
+        assert cached({"L": 4, "A": 7}) == {4, 7, 8}
+    assert "{'L': 4, 'A': 7, '<unk>': 8}" in repr(rows.vectorized_map(dp.encode_chars("sequence", {"L": 4, "A": 7})))
