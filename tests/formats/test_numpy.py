@@ -147,3 +147,41 @@ def test_a_file_rewritten_during_a_run_is_an_error(tmp_path, order):
     write(tmp_path / "a.npy", npy(CUBE[:3]))
     with pytest.raises(dp.DataError, match="changed"):
         list(pipe)
+
+
+def holding(folder, content):
+    """The bytes of an .npy file in every wrapping."""
+    paths = [write(folder / f"a.npy{suffix}", pack(content)) for suffix, pack in {"": bytes, **COMPRESSORS}.items()]
+    for method in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+        paths.append(folder / f"{method}.npz")
+        with zipfile.ZipFile(paths[-1], "w", method) as archive:
+            archive.writestr("array.npy", content)
+    return paths
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    ("array", "rest"),
+    [(CUBE, b"\n"), (np.asfortranarray(CUBE), b"\r\n"), (CUBE, b"\0end"), (np.arange(9, dtype="u1"), b"\r\n")],
+)
+def test_a_line_end_after_the_data_is_ignored(tmp_path, tiny_blocks, array, rest):
+    for path in holding(tmp_path, npy(array) + rest):
+        assert columns_of(parse(path)) == {"array": np.load(tmp_path / "a.npy").tolist()}
+
+
+@pytest.mark.parametrize(("array", "rest"), [(CUBE, b"#" * 70_000), (np.arange(3), bytes(8))], ids=["text", "one row"])
+def test_bytes_after_the_data_that_may_be_rows_get_a_warning(tmp_path, array, rest):
+    for path in holding(tmp_path, npy(array) + rest):
+        with pytest.warns(UserWarning, match=rf"{path.name}.* \({len(rest):,} bytes\).* not read"):
+            assert columns_of(parse(path)) == {"array": array.tolist()}
+
+
+def test_further_arrays_and_the_rows_under_an_empty_header_are_refused(tmp_path):
+    ends_a_read = np.zeros((1 << 20) - 3, "u1")  # so that the second array's magic string spans two reads
+    for content, cause in [
+        (npy(CUBE) + b"\n" + npy(CUBE), "several arrays"),
+        (npy(ends_a_read) + npy(CUBE), "several arrays"),
+        (npy(CUBE[:0]) + CUBE.tobytes(), "rows were appended"),
+    ]:
+        for path in holding(tmp_path, content):
+            assert cause in refusal(path)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import zlib
 from collections.abc import Callable, Generator, Sequence
 from contextlib import ExitStack, closing
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,7 @@ from datapipes.formats.base import ColumnFormat, Part, Scan, Schema, block_table
 from datapipes.formats.cursors import Cursor, Cursors
 from datapipes.formats.kinds import NULL, Kind, conform, kind_of, settle_kinds
 from datapipes.formats.numpy.columns import column_of, named_fields
-from datapipes.formats.numpy.headers import Array, find_arrays, place_of
+from datapipes.formats.numpy.headers import Array, Contents, find_arrays, place_of
 from datapipes.formats.numpy.rows import read_rows, stream_rows
 
 MOST_LOADED_BYTES = 256 << 20
@@ -41,7 +42,7 @@ class NumpyFormat(ColumnFormat):
         return self._columns
 
     def scan(self, file: File, strict: bool, advance: Callable[[int], None]) -> Scan:
-        arrays, left_out, checksum = find_arrays(file, advance) if file.size else ([], [], 0)
+        arrays, left_out, checksum, unread = find_arrays(file, advance) if file.size else Contents([], [], 0, {})
         every = [(name, array, fields) for array in arrays for name, fields in named_fields(array)]
         names = [name for name, _, _ in every]
         if self._columns:
@@ -56,12 +57,14 @@ class NumpyFormat(ColumnFormat):
         used = {array.member: array for _, array, _ in wanted}
         if not _rows(file, list(used.values())):
             return Scan(block_table([]), 0)
-        facts = {
+        facts: dict[str, Any] = {
             "kinds": dict.fromkeys(names if self._columns else (), NULL)
             | {name: _kind(file, name, array, fields) for name, array, fields in wanted},
             "sources": {name: [list(array), fields] for name, array, fields in wanted},
             "left_out": [] if self._columns else left_out,
         }
+        if unread := {member: count for member, count in unread.items() if member in used}:
+            facts["unread"] = unread
         blocks = _blocks(list(used.values()))
         # The blocks depend on the columns asked for, and a saved state holds only for the same blocks.
         return Scan(blocks, zlib.crc32(blocks.astype("<i8").tobytes(), checksum), facts)
@@ -80,7 +83,7 @@ class NumpyFormat(ColumnFormat):
             f"{next(iter(first_in.values()), '')}: these members have no rows, and are left out: {listed(first_in)}. "
             "Pass columns= to choose the arrays yourself."
         )
-        return Schema(schema.columns, details, [notice] if first_in else [])
+        return Schema(schema.columns, details, [notice] * bool(first_in) + _unread_notices(files, facts))
 
     def fetch(self, part: Part, columns: dict[str, Any], cursors: Cursors) -> list[Chunk]:
         file, sources = part.file, [(Array(*array), fields) for array, fields in part.detail]
@@ -112,6 +115,19 @@ class NumpyFormat(ColumnFormat):
         return concat_chunks([chunk for chunks in fetched for chunk in chunks] or [Chunk({})])
 
 
+def _unread_notices(files: Sequence[File], facts: Sequence[dict[str, Any]]) -> list[str]:
+    places = [
+        f"{file.path}{f', member {member}' * bool(member)} ({count:,} bytes)"
+        for file, each in zip(files, facts, strict=True)
+        for member, count in each.get("unread", {}).items()
+    ]
+    notice = (
+        f"{listed(places, 3)}: these bytes follow the array that the header describes, and are not read, as in "
+        "np.load. If they are appended rows, correct the header's shape. Otherwise save the array again with np.save."
+    )
+    return [notice] if places else []
+
+
 def _rows(file: File, arrays: Sequence[Array]) -> int:
     """The length that the arrays share, once they have proved fit to be read."""
     for array in arrays:
@@ -141,9 +157,14 @@ def _rows(file: File, arrays: Sequence[Array]) -> int:
 
 def _kind(file: File, name: str, array: Array, fields: Sequence[str]) -> Kind:
     try:
-        return kind_of(column_of(np.zeros((0, *array.shape[1:]), array.dtype), fields))
+        return _kind_of_rows(array.dtype, tuple(array.shape[1:]), tuple(fields))
     except TypeError as error:
         raise DataError(f"{file.path}: column {name!r} cannot be read ({error}). Save it as another type.") from None
+
+
+@lru_cache(256)
+def _kind_of_rows(dtype: np.dtype, shape: tuple[int, ...], fields: tuple[str, ...]) -> Kind:
+    return kind_of(column_of(np.zeros((0, *shape), dtype), fields))
 
 
 def _conformed(file: File, rows: np.ndarray, fields: Sequence[str], kind: Kind) -> Any:
@@ -169,8 +190,9 @@ def _rows_a_block(arrays: Sequence[Array]) -> int:
 def _blocks(arrays: Sequence[Array]) -> np.ndarray:
     """START and STOP count rows. With a compressed array among them, the blocks are one run."""
     rows, step = arrays[0].shape[0], _rows_a_block(arrays)
+    row_bytes, streamed = max(sum(array.row_bytes for array in arrays), 1), any(array.streamed for array in arrays)
+    if rows <= step:  # spares a tiny file the fixed cost of the calls below
+        return block_table([0, rows, rows, rows * row_bytes, False])
     starts = np.arange(0, rows, step)
     counts = np.minimum(rows - starts, step)
-    nbytes = counts * max(sum(array.row_bytes for array in arrays), 1)
-    joined = (starts > 0) & any(array.streamed for array in arrays)
-    return block_table(np.column_stack([starts, starts + counts, counts, nbytes, joined]))
+    return block_table(np.column_stack([starts, starts + counts, counts, counts * row_bytes, (starts > 0) & streamed]))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import io
 import math
+import re
 import struct
 import threading
 import zipfile
@@ -21,6 +22,9 @@ from datapipes.files.compression import compression_of, open_stream
 from datapipes.files.file import File
 
 _MOST_HEADER_BYTES = 1 << 20
+_SEARCHED_BYTES = 1 << 16  # of those after an array's data, for the start of another array
+_FEW_BYTES = 64
+_LINE_END = re.compile(rb"(\r\n|\r|\n){0,2}")
 _ZIP_HEADER = struct.Struct("<26xHH")  # ends with the lengths of the two fields that come before a member's bytes
 _PARSING = threading.Lock()  # Python 3.11's ast module can fail when two threads use it at once
 
@@ -48,14 +52,20 @@ class Array(NamedTuple):
         return self.dtype.itemsize * math.prod(self.shape)
 
 
+class Contents(NamedTuple):
+    arrays: list[Array]
+    others: list[str]  # the names of the members that are no arrays
+    checksum: int
+    unread: dict[str, int]  # by member: the bytes after its data, where they may be data too
+
+
 @lru_cache(256)
 def _dtype(descr: str) -> np.dtype:
     with _PARSING:
         return npy.descr_to_dtype(ast.literal_eval(descr))
 
 
-def find_arrays(file: File, advance: Callable[[int], None]) -> tuple[list[Array], list[str], int]:
-    """A file's arrays, the names of its members that are no arrays, and its checksum."""
+def find_arrays(file: File, advance: Callable[[int], None]) -> Contents:
     compressed = compression_of(file.name)
     with file.blamed("NumPy arrays"), open_stream(file) as stream:
         magic = stream.read(len(npy.MAGIC_PREFIX))
@@ -70,15 +80,19 @@ def find_arrays(file: File, advance: Callable[[int], None]) -> tuple[list[Array]
             )
         else:
             array = _header(stream, "", bool(compressed))
-            size, checksum = _measure(stream, advance) if compressed else (file.size - array.offset, _sample(file))
-            _check_size(file, array, size)
-            found = [array], [], checksum
+            if compressed:
+                size, checksum, rest = _measure(stream, array, advance)
+            else:
+                size, checksum = file.size - array.offset, _sample(file)
+                rest = _rest(stream, array, size)
+            _check_size(file, array, size, rest)
+            found = Contents([array], [], checksum, _unread(array, size, rest))
     file.check()
     return found
 
 
-def _members(file: File, stream: IO[bytes]) -> tuple[list[Array], list[str], int]:
-    arrays, others = [], []
+def _members(file: File, stream: IO[bytes]) -> Contents:
+    arrays, others, unread = [], [], {}
     with zipfile.ZipFile(stream) as archive:
         members = [member for member in archive.infolist() if not member.is_dir()]
         for member in members:
@@ -87,13 +101,17 @@ def _members(file: File, stream: IO[bytes]) -> tuple[list[Array], list[str], int
                     others.append(member.filename)
                     continue
                 array = _header(opened, member.filename, member.compress_type != zipfile.ZIP_STORED)
-            _check_size(file, array, member.file_size - array.offset)
+                size = member.file_size - array.offset
+                rest = _rest(opened, array, size)
+            _check_size(file, array, size, rest)
+            unread.update(_unread(array, size, rest))
             if not array.streamed:
                 stream.seek(member.header_offset)
                 before = _ZIP_HEADER.size + sum(_ZIP_HEADER.unpack(stream.read(_ZIP_HEADER.size)))
                 array = array._replace(offset=member.header_offset + before + array.offset)
             arrays.append(array)
-    return arrays, others, zlib.crc32(ascii([(member.filename, member.CRC) for member in members]).encode())
+    checksum = zlib.crc32(ascii([(member.filename, member.CRC) for member in members]).encode())
+    return Contents(arrays, others, checksum, unread)
 
 
 def _header(stream: IO[bytes], member: str, streamed: bool) -> Array:
@@ -106,20 +124,35 @@ def _header(stream: IO[bytes], member: str, streamed: bool) -> Array:
     text = stream.read(min(length, _MOST_HEADER_BYTES))
     if version == b"\3":  # the same as 2 but in UTF-8, for which NumPy has no public reader
         text = text.decode().encode("ascii", "backslashreplace")
+    descr, shape, fortran = _parsed(text)
+    return Array(member, descr, list(shape), fortran and len(shape) > 1, npy.MAGIC_LEN + width + length, streamed)
+
+
+@lru_cache(256)  # small files often share a header, and parsing it costs more than reading them
+def _parsed(text: bytes) -> tuple[str, tuple[int, ...], bool]:
     header = io.BytesIO(len(text).to_bytes(4, "little") + text)
     with _PARSING:
         shape, fortran, dtype = npy.read_array_header_2_0(header, _MOST_HEADER_BYTES)
-    offset = npy.MAGIC_LEN + width + length
-    return Array(member, repr(npy.dtype_to_descr(dtype)), list(shape), fortran and len(shape) > 1, offset, streamed)
+    return repr(npy.dtype_to_descr(dtype)), shape, fortran
 
 
-def _measure(stream: IO[bytes], advance: Callable[[int], None]) -> tuple[int, int]:
-    """The length and checksum of the rest. Only reading it shows that a compressed file is whole."""
-    size = checksum = 0
+def _rest(stream: IO[bytes], array: Array, size: int) -> bytes:
+    """The first bytes after an array's data. `size` bytes follow its header."""
+    if size <= array.nbytes or array.dtype.hasobject:
+        return b""
+    stream.seek(array.offset + array.nbytes)
+    return stream.read(_SEARCHED_BYTES)
+
+
+def _measure(stream: IO[bytes], array: Array, advance: Callable[[int], None]) -> tuple[int, int, bytes]:
+    """The length and checksum of all after the header, and `_rest`. Only reading shows that a stream is whole."""
+    size, checksum, rest = 0, 0, b""
     while data := stream.read(1 << 20):
+        start = max(array.nbytes - size, 0)
+        rest += data[start : start + _SEARCHED_BYTES - len(rest)]
         size, checksum = size + len(data), zlib.crc32(data, checksum)
         advance(len(data))
-    return size, checksum
+    return size, checksum, rest
 
 
 def _sample(file: File) -> int:
@@ -127,16 +160,28 @@ def _sample(file: File) -> int:
     return zlib.crc32(file.read(file.size // 2, min(file.size // 2 + (1 << 16), file.size)), file.sample())
 
 
-def _check_size(file: File, array: Array, size: int) -> None:
-    if size == array.nbytes or array.dtype.hasobject:
+def _check_size(file: File, array: Array, size: int, rest: bytes) -> None:
+    if array.dtype.hasobject:
         return
-    cause = "It is cut off. Fetch it again"
-    if size > array.nbytes:
-        cause = "If several arrays were saved into it, save each to its own file, or all with np.savez"
+    if size < array.nbytes:
+        cause = "It is cut off. Fetch it again"
+    elif npy.MAGIC_PREFIX in rest:
+        cause = "It holds several arrays. Save each to its own file, or all with np.savez"
+    elif array.shape[:1] == [0] and _unread(array, size, rest):
+        cause = "If rows were appended, write their number into the header"
+    else:
+        return
     raise DataError(
         f"{place_of(file, array)}: the header's shape {tuple(array.shape)} takes {array.nbytes:,} bytes, "
         f"but {size:,} follow it. {cause}."
     )
+
+
+def _unread(array: Array, size: int, rest: bytes) -> dict[str, int]:
+    """np.load ignores all that follows the data. A line end is no loss, nor are a few bytes that make no row."""
+    count = size - array.nbytes
+    harmless = _LINE_END.fullmatch(rest) or count < min(array.row_bytes, _FEW_BYTES)
+    return {} if harmless else {array.member: count}
 
 
 def place_of(file: File, array: Array) -> str:
