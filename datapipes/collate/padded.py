@@ -4,24 +4,26 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import torch
+from torch.utils.data import get_worker_info
 
 from datapipes.chunk import columns as ops
 from datapipes.chunk.convert import Column
 from datapipes.chunk.ragged import Ragged, allocate
 from datapipes.collate.collator import Collator, Widths, name_taken
-from datapipes.collate.group import ByRow, GroupColumn, Spans
+from datapipes.collate.group import Batch, BatchGroup, ByRow, GroupColumn, Spans
 from datapipes.collate.padding import Padder
-from datapipes.errors import listed
+from datapipes.errors import listed, warn
 
 
 @dataclass(frozen=True)
 class PadCollator(Collator):
     pad_value: Any  # one value, one for each column, or None for lists of tensors
+    _warned: set[str] = field(default_factory=set, init=False, repr=False, compare=False)
 
     def gather(
         self, parts: Mapping[str, Sequence[Column]], edges: np.ndarray, widths: Widths
@@ -46,6 +48,22 @@ class PadCollator(Collator):
             columns[name] = _Padded(values, width.tolist(), padder.dtype)
             columns[f"{name}_length"] = ByRow(padder.lengths)
         return columns
+
+    def split(self, group: BatchGroup) -> list[Batch]:
+        if isinstance(self.pad_value, Mapping):  # here and not in `gather`, so that the training process warns
+            self._warn_of_zeros([name for name, column in group.columns.items() if isinstance(column, _Padded)])
+        return group.split()
+
+    def _warn_of_zeros(self, padded: list[str]) -> None:
+        unnamed = [name for name in padded if name not in self.pad_value and name not in self._warned]
+        worker = get_worker_info()  # a DataLoader's workers split their own groups, and the first speaks for all
+        if unnamed and (worker is None or worker.id == 0):
+            self._warned.update(unnamed)
+            warn(
+                f"pad_value has no entry for {listed(map(repr, unnamed))}, so 0 is used, which a model or a loss may "
+                f"take for data. Name each ragged column, as in pad_value={ {**self.pad_value, unnamed[0]: 0} }. "
+                "For labels, cross_entropy ignores -100."
+            )
 
 
 def _paddable(parts: Sequence[Column]) -> list[Ragged]:
