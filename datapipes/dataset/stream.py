@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sized
 from itertools import groupby, islice, repeat
 from typing import Any
 
@@ -25,13 +25,38 @@ from datapipes.plan.windows import Shuffle
 ROWS_PER_CHUNK = 1024
 
 
-def as_chunks(items: Iterable[Any], rows_per_chunk: int = ROWS_PER_CHUNK) -> Iterator[Chunk]:
+def as_chunks(pipe: IterDataPipe[Any]) -> Iterator[Chunk]:
     """Pass chunks on, and gather single rows into chunks."""
-    for are_chunks, group in groupby(items, lambda item: isinstance(item, Chunk)):
+    checked = False
+    for are_chunks, group in groupby(pipe, lambda item: isinstance(item, Chunk)):
         if are_chunks:
             yield from filter(len, group)
-        while rows := list(islice(group, rows_per_chunk)):
+        while rows := list(islice(group, ROWS_PER_CHUNK)):
+            if not checked:
+                _warn_of_chunks_as_rows(pipe, rows)
+                checked = True
             yield chunk_from_rows(rows)
+
+
+def _warn_of_chunks_as_rows(pipe: IterDataPipe[Any], rows: list[Any]) -> None:
+    """A dict of columns looks just like a row of lists. But true rows outnumber the chunks that they were made of."""
+    values = rows[0].values() if isinstance(rows[0], Mapping) else rows[:1]
+    all_sequences = all(isinstance(value, Sized) and not isinstance(value, str | bytes) for value in values)
+    if all_sequences and len(rows) <= _chunks_given(pipe):
+        warn(
+            f"The stage {stage_name(pipe)} gives one {type(rows[0]).__name__} for a whole chunk, and each counts as a "
+            "single row. To keep the rows, return dp.Chunk(columns) with a dict of the columns, or use vectorized_map."
+        )
+
+
+def _chunks_given(stage: Any, later: tuple[int, ...] = ()) -> int:
+    """So far in this pass, by the last of our stages. `all_stages` would pickle what a running stage holds."""
+    if not isinstance(stage, IterDataPipe) or id(stage) in later:  # stages may refer to each other
+        return 0
+    if isinstance(stage, OwnStage):
+        return 0 if gives_paths(stage) else stage._number_of_samples_yielded
+    held = (each for value in vars(stage).values() for each in (value if isinstance(value, tuple) else [value]))
+    return sum(_chunks_given(each, (*later, id(stage))) for each in held)
 
 
 def numbered(chunks: Iterable[Chunk]) -> Iterator[Chunk]:
