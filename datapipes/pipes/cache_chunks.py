@@ -75,4 +75,5 @@ class _Filler:
     def fill(self) -> dict[str, Any]:
         recipe = recipe_of(self.pipe)
         input = recipe.inputs[0] if recipe is not None and not recipe.mix else None
-        return storing.cache(self.pipe, input, self.folder, self.version)
+        with self.folder.blamed():
+            return storing.cache(self.pipe, input, self.folder, self.version)

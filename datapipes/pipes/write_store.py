@@ -47,9 +47,9 @@ def write_store(
         raise ValueError(f"level must be at most {HIGHEST_LEVEL}, got {level}.")
     rows = None if rows_per_shard is None else whole_number("rows_per_shard", rows_per_shard)
     folder = folder_at(path, Storage(storage_options))
-    return report_on(
-        folder, storing.write(storable(pipe, "write_store"), folder, level and int(level), rows, overwrite)
-    )
+    with folder.blamed():
+        manifest = storing.write(storable(pipe, "write_store"), folder, level and int(level), rows, overwrite)
+    return report_on(folder, manifest)
 
 
 def storable(pipe: Any, name: str) -> IterDataPipe[Any]:

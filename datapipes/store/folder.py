@@ -10,6 +10,7 @@ import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import filelock
@@ -30,6 +31,23 @@ class Folder:
         if not self.shown or "://" in self.shown:
             raise ValueError(f"A store needs the path of a folder of its own, got {os.fspath(path)!r}.")
         self._fs, self.root = fsspec.filesystem("file", auto_mkdir=True), os.path.abspath(self.shown)
+
+    @contextmanager
+    def blamed(self) -> Iterator[None]:
+        """Word what the system raises about this folder, or one above it. An error about other files passes."""
+        try:
+            yield
+        except OSError as error:
+            if not isinstance(error.filename, str | Path) or error.errno is None:
+                raise
+            path, root = Path(error.filename), Path(self.root)
+            if not (path.is_relative_to(root) or root.is_relative_to(path)):
+                raise
+            raise OSError(
+                error.errno,
+                f"The store {self.shown} cannot be written ({error.strerror}: {path}). "
+                "Pass the path of a folder that you can write to. Once written, a store can be read from any folder.",
+            ) from error
 
     def names(self, inside: str = "") -> list[str]:
         try:
@@ -100,6 +118,7 @@ class Folder:
     @contextmanager
     def locked(self, scratch: str, name: str, wait: bool) -> Iterator[bool]:
         """Yields False if another process has the lock and `wait` is off. A killed one lets go of it."""
+        os.makedirs(self.root, exist_ok=True)  # or the loop would never end where no folder can be made
         lock = filelock.FileLock(f"{self.root}/{scratch}/{name}.lock")
         while True:
             try:

@@ -30,6 +30,11 @@ class RemoteFolder(Folder):
     def __init__(self, url: str, storage: Storage) -> None:
         self.shown, self._url, self._storage = redacted(url).rstrip("/"), Guarded(url), storage
 
+    @contextmanager
+    def blamed(self) -> Iterator[None]:
+        """`Storage` words its own errors."""
+        yield
+
     def files(self, names: Iterable[str]) -> list[File]:
         listing = self._listing("")
 
