@@ -15,6 +15,7 @@ from torch.utils.data import IterDataPipe
 from datapipes.dataset.dataset import EpochSpec
 from datapipes.errors import whole_number
 from datapipes.loader.after_sink import split_pipe, through
+from datapipes.loader.arguments import explains_arguments
 from datapipes.loader.pinning import pinner
 from datapipes.loader.position import Position
 from datapipes.loader.read_ahead import read_ahead
@@ -39,6 +40,7 @@ class Loader:
 
     batch_sampler = None  # Lightning reads this from any loader that has a `sampler`
 
+    @explains_arguments("dp.Loader")
     def __init__(
         self,
         pipe: IterDataPipe[Any],

@@ -11,6 +11,7 @@ from torch.utils.data import IterDataPipe
 from datapipes.dataset.graph import all_stages, stage_name
 from datapipes.errors import whole_number
 from datapipes.loader.after_sink import split_pipe
+from datapipes.loader.arguments import explains_arguments
 from datapipes.loader.loader import Loader
 from datapipes.loader.position import Position
 
@@ -31,6 +32,7 @@ class ReadingService:
         >>> saved = loader.reading_service.state_dict()
     """
 
+    @explains_arguments("dp.ReadingService")
     def __init__(
         self,
         num_workers: int = 0,

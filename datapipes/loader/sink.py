@@ -6,7 +6,7 @@ import os
 from collections.abc import Generator, Iterator
 from contextlib import closing
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from torch.utils.data import IterDataPipe
 from torch.utils.data.datapipes.iter.sharding import SHARDING_PRIORITIES
@@ -49,6 +49,12 @@ class Sink(IterDataPipe[Batch]):
         """The steps of an epoch, which are the same on every rank."""
         ranks = self._torch.ranks if self._torch.worker() and self._torch.ranks else self._engine.ranks()
         return self._engine.steps(self._position, ranks)
+
+    def __getitem__(self, index: Any) -> NoReturn:
+        raise NotImplementedError(
+            f"A pipe takes no index, got {index!r:.80}. For a batch, call next(iter(pipe)). "
+            "For rows by number, call .rows_at([5]) on the pipe before distribute_even."
+        )
 
     def __iter__(self) -> Iterator[Batch]:
         engine, worker = self._engine, self._torch.worker()

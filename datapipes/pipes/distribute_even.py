@@ -12,6 +12,7 @@ from datapipes.collate.padded import PadCollator
 from datapipes.dataset.graph import has_batcher
 from datapipes.dataset.stage import recipe_of
 from datapipes.errors import one_of, whole_number
+from datapipes.loader.arguments import explains_arguments
 from datapipes.loader.engine import SinkSettings
 from datapipes.loader.sink import Sink
 from datapipes.pipes.describe import chain_of, describe
@@ -27,7 +28,8 @@ class DistributeEven(Sink):
         batch_size: Rows in a batch, per rank. None after `bucket_by_length`.
         uneven: How an epoch ends. "exact" makes the last batches smaller. "drop" leaves out the rows that do not fill
             a step. "pad" tops up with repeats and adds `row_mask`, which on some ranks can end all false.
-        pad_value: What ragged columns are padded with: one number, or a dict by column. None gives lists of tensors.
+        pad_value: What ragged columns are padded with: one number, or a dict that names each of them. None gives
+            lists of tensors.
         rank: With `world_size`, overrides the process group and torchrun's variables, and turns off the check that
             ranks agree.
         world_size: The number of ranks that share the rows.
@@ -37,6 +39,7 @@ class DistributeEven(Sink):
         ...     batch["tokens"], batch["tokens_length"], batch["label"]
     """
 
+    @explains_arguments("distribute_even")
     def __init__(
         self,
         source_datapipe: IterDataPipe[Any],

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
+from typing import Any, NoReturn
 
 from torch.utils.data import IterDataPipe
 
@@ -28,6 +28,27 @@ class Stage(Chain):
         self._next_pass = replace(this_pass, epoch=this_pass.epoch + 1)
         recipe = self._recipe()
         return self._stream(this_pass) if recipe is None else read_chunks(recipe, this_pass, reading_threads(0))
+
+    def __len__(self) -> NoReturn:
+        """A TypeError, which `list` and torch take to mean that there is no length."""
+        if gives_paths(self):
+            raise TypeError("A pipe of paths has no len(). For the number of files, call len(list(pipe)).")
+        raise TypeError(
+            "A pipe with no sink has no len(). For its rows, call .count_rows(). "
+            "For its steps, call len() after .distribute_even(batch_size)."
+        )
+
+    def __bool__(self) -> bool:
+        """Or Python would ask `__len__`."""
+        return True
+
+    def __getitem__(self, index: Any) -> NoReturn:
+        if gives_paths(self):
+            raise NotImplementedError("A pipe of paths takes no index. Call list(pipe) for the paths.")
+        raise NotImplementedError(
+            f"A pipe takes no index, got {index!r:.80}. For rows by number, call .rows_at([5]) or "
+            ".rows_at(range(10)), which gives a chunk of their columns."
+        )
 
     def __str__(self) -> str:
         return repr(self)
