@@ -1,6 +1,15 @@
 """A new user's likely mistakes. Each one works, or says what to do. Wrong stage orders are tested with the stages."""
 
+import errno
+import os
+import tempfile
+import warnings
+from pathlib import Path
+
+import pandas as pd
+import pyarrow as pa
 import pytest
+from torch.utils.data.datapipes.iter import IterableWrapper
 
 import datapipes as dp
 from tests.support import ids_of, run, write_shards
@@ -71,3 +80,156 @@ def test_the_example_names_the_extra_where_torchdata_has_no_dataloader2():
 def test_slicing_a_chunk_points_to_the_filter():
     with pytest.raises(TypeError, match="vectorized_filter"):
         dp.Chunk({"x": [1, 2]})[:1]
+
+
+def warnings_about(words, action):
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        action()
+    return [str(each.message) for each in caught if words in str(each.message)]
+
+
+def token_rows(chunk):
+    return [{"input_ids": [7] * length, "labels": [8] * length} for length in chunk.lengths("sequence").tolist()]
+
+
+@pytest.fixture
+def tokens(files):
+    encoded = files.batched_parse_csv().vectorized_map(dp.encode_chars("sequence", "AC", into="input_ids"))
+    return encoded.vectorized_map(dp.encode_chars("sequence", "AC", into="labels"))
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_a_ragged_column_that_pad_value_leaves_out_is_named_once(tokens, workers):
+    with dp.Loader(tokens.distribute_even(8, pad_value={"input_ids": 1}), workers) as loader:
+        (message,) = warnings_about("pad_value", lambda: [*loader, *loader])
+    assert "no entry for 'labels'" in message
+    assert "pad_value={'input_ids': 1, 'labels': 0}" in message
+
+
+@pytest.mark.parametrize("pad_value", [1, None, {"input_ids": 1, "labels": 0}, {"input_ids": 1, "labels": None}])
+def test_a_pad_value_for_all_ragged_columns_gets_no_warning(tokens, pad_value):
+    assert not warnings_about("pad_value", lambda: list(tokens.distribute_even(8, pad_value=pad_value)))
+
+
+def as_dict(chunk):
+    return {"id": chunk["id"], "sequence": chunk["sequence"].tolist()}
+
+
+def as_table(chunk):
+    return pa.table(as_dict(chunk))
+
+
+def as_frame(chunk):
+    return pd.DataFrame(as_dict(chunk))
+
+
+def as_chunk(chunk):
+    return dp.Chunk(as_dict(chunk))
+
+
+READERS = {
+    "cache": lambda pipe, path: list(pipe.cache_chunks(path)),
+    "store": dp.write_store,
+    "sink": lambda pipe, path: list(pipe.shuffle().distribute_even(1)),
+    "map": lambda pipe, path: list(pipe.concat(pipe).vectorized_map(lambda chunk: {})),
+    "shuffle": lambda pipe, path: list(pipe.chunk_shuffle()),
+}
+
+
+@pytest.mark.parametrize(
+    ("convert", "reader"), [*((as_dict, name) for name in READERS), (as_table, "sink"), (as_frame, "shuffle")]
+)
+def test_a_chunk_that_becomes_one_row_is_sent_to_dp_chunk(files, tmp_path, convert, reader):
+    pipe = files.batched_parse_csv().map(convert)
+    assert len(warnings_about("dp.Chunk", lambda: READERS[reader](pipe, tmp_path / "out"))) == 1
+
+
+@pytest.mark.parametrize("reader", READERS)
+def test_chunks_and_true_rows_of_lists_get_no_such_warning(files, tmp_path, reader):
+    rows = files.batched_parse_csv()
+    pipes = [rows.map(as_chunk), rows.map(token_rows).unbatch(), IterableWrapper(token_rows(next(iter(rows))))]
+    for number, pipe in enumerate(pipes):
+        assert not warnings_about("dp.Chunk", lambda: READERS[reader](pipe, tmp_path / str(number)))  # noqa: B023
+
+
+def test_len_and_an_index_name_what_to_call(files):
+    rows = files.batched_parse_csv()
+    for pipe in (rows, rows.chunk_shuffle(), rows.map(as_chunk)):
+        with pytest.raises(TypeError, match=r"count_rows.*distribute_even"):
+            len(pipe)
+    with pytest.raises(TypeError, match=r"len\(list\(pipe\)\)"):
+        len(files)
+    assert files and rows
+    assert (len(list(files)), sum(map(len, list(rows)))) == (2, 50)
+    for pipe, index in [(rows, 5), (rows, slice(3)), (rows.distribute_even(8), 0)]:
+        with pytest.raises(NotImplementedError, match="rows_at"):
+            pipe[index]
+
+
+@pytest.mark.parametrize(
+    ("name", "advice"),
+    [("drop_last", 'uneven="drop"'), ("shuffle", "chunk_shuffle"), ("collate_fn", r"\.map\(fn\)"), ("odd", "It takes")],
+)
+def test_the_arguments_of_a_dataloader_lead_to_ours(files, name, advice):
+    rows = files.batched_parse_csv()
+    for make in (rows.distribute_even, lambda **given: dp.Loader(rows.distribute_even(8), **given), dp.ReadingService):
+        with pytest.raises(TypeError, match=f"no option '{name}'.*{advice}"):
+            make(**{name: True})
+
+
+def test_an_argument_in_the_wrong_place_is_sent_to_the_right_one(files):
+    rows = files.batched_parse_csv()
+    with pytest.raises(TypeError, match=r"dp\.Loader\(pipe, num_workers="):
+        rows.distribute_even(8, num_workers=2)
+    with pytest.raises(TypeError, match=r"(?s)distribute_even\(batch_size=.*Did you mean num_workers"):
+        dp.Loader(rows, batch_size=8, workers=2)
+
+
+@pytest.mark.parametrize("reader", ["cache", "store"])
+def test_a_store_below_a_file_names_the_path_and_the_cure(files, tmp_path, reader):
+    (tmp_path / "file").touch()
+    with pytest.raises(NotADirectoryError, match=r"file/out cannot be written \(Not a directory.*you can write to"):
+        READERS[reader](files.batched_parse_csv(), tmp_path / "file" / "out")
+
+
+def test_a_map_that_may_not_open_its_own_file_is_not_blamed_on_the_store(files, tmp_path):
+    def denied(chunk):
+        raise PermissionError(errno.EACCES, "Permission denied", str(tmp_path / "vocabulary"))
+
+    with pytest.raises(PermissionError) as caught:
+        dp.write_store(files.batched_parse_csv().vectorized_map(denied), tmp_path / "out")
+    assert caught.value.filename == str(tmp_path / "vocabulary")
+
+
+READ_ONLY = """
+import os, sys
+import datapipes as dp
+
+os.chdir(sys.argv[1])
+rows = dp.shard_files("csv").batched_parse_csv()
+rows.cache_chunks("whole").count_rows()
+for folder in (".", "whole"):
+    os.chmod(folder, 0o555)
+if os.geteuid() == 0:  # who ignores permissions
+    os.seteuid(65534)
+print(sum(map(len, rows.cache_chunks("whole"))))
+for write in (
+    lambda: list(rows.cache_chunks("new")),
+    lambda: list(rows.cache_chunks("whole", version=2)),
+    lambda: dp.write_store(rows, "new"),
+):
+    try:
+        write()
+    except PermissionError as error:
+        print(error)
+"""
+
+
+def test_a_read_only_folder_gives_its_cache_and_takes_no_new_one():
+    with tempfile.TemporaryDirectory() as folder:  # only its owner may enter tmp_path
+        write_shards(Path(folder) / "csv", [30, 20])
+        count, *errors = run("-c", READ_ONLY, folder).stdout.splitlines()
+    assert count == "50"
+    for name, error in zip(["new", "whole", "new"], errors, strict=True):
+        assert f"The store {name} cannot be written ({os.strerror(errno.EACCES)}" in error
