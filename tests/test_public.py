@@ -69,7 +69,8 @@ MEMBERS = {
     dp.ReadingService: f"{RESUME}; initialize(datapipe); checkpoint(); restore(datapipe, serialized_state); "
     "initialize_iteration(seed_generator, iter_reset_fn=None); finalize_iteration(); finalize()",
     DistributeEven: "__len__(); __iter__(); set_epoch(epoch); map(fn, input_col=None, output_col=None); "
-    "set_seed(seed); apply_sharding(num_of_instances, instance_id, sharding_group=None); is_replicable()",
+    "__getitem__(index); set_seed(seed); apply_sharding(num_of_instances, instance_id, sharding_group=None); "
+    "is_replicable()",
 }
 PROTOCOLS = {"__len__", "__getitem__", "__contains__", "__iter__", "__enter__", "__exit__"}
 REPORTS = {
