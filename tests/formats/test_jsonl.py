@@ -51,7 +51,7 @@ def test_rows_match_pythons_json_with_either_parser(pipe, monkeypatch, seed):
     if seed % 2:  # a key that Arrow cannot read sends every block to Python
         text = text.replace('"id":', '"\\ud800": 1, "id":')
     else:
-        monkeypatch.setattr(reading, "parse_line", None)
+        monkeypatch.setattr(reading, "spelt_value", None)
     found = columns_of(pipe(text, columns=["id", *makers]))
     assert found == {key: [row.get(key) for row in rows] for key in ["id", *makers]}
 
@@ -76,7 +76,8 @@ def test_late_keys_and_late_floats_give_one_dtype(pipe, monkeypatch):
 
 
 def test_lists_are_padded_and_objects_gain_late_keys(pipe):
-    (batch,) = pipe('{"t": [], "o": {"a": 1}}', '{"t": [1, 2], "o": {"b": "2020-01-01"}}').distribute_even(2)
+    with pytest.warns(UserWarning, match="None is filled in"):
+        (batch,) = pipe('{"t": [], "o": {"a": 1}}', '{"t": [1, 2], "o": {"b": "2020-01-01"}}').distribute_even(2)
     assert (batch["t"].tolist(), batch["t_length"].tolist()) == ([[0, 0], [1, 2]], [0, 2])
     assert batch["o"] == [{"a": 1, "b": None}, {"a": None, "b": "2020-01-01"}]
 
@@ -105,7 +106,7 @@ def test_whole_numbers_are_never_rounded_unasked(pipe, other):
 
 
 def test_pythons_nan_and_infinity_are_floats(pipe):
-    found = columns_of(pipe(dumps({"a": a, "o": {"b": a}} for a in (math.nan, -math.inf, 1))))
+    found = columns_of(pipe(dumps({"a": a, "o": {"b": a}} for a in (math.nan, -math.inf, 1.0))))
     assert math.isnan(found["a"][0]) and math.isnan(found["o"][0]["b"]) and found["a"][1:] == [-math.inf, 1]
 
 
@@ -129,7 +130,9 @@ def test_an_object_over_two_lines_cannot_hide_behind_two_on_one(pipe):
 @pytest.mark.parametrize("on_error", ["raise", "skip"])
 def test_plain_json_is_told_apart(pipe, on_error):
     for indent in (None, 2):
-        refused(pipe(json.dumps([{"a": 1}], indent=indent), on_error=on_error), "one JSON array")
+        refused(
+            pipe(json.dumps([{"a": 1}], indent=indent), on_error=on_error), r"one JSON array.*batched_parse_json\(\)"
+        )
     refused(pipe(json.dumps({"a": [{}]}, indent=2), on_error=on_error), "pretty-printed")
 
 
@@ -141,7 +144,7 @@ def test_columns_not_asked_for_cause_no_refusal(pipe):
 
 def test_keys_that_never_repeat_are_refused_only_as_a_column(pipe):
     text = dumps({"a": n, "counts": {f"k{n}": 1}} for n in range(10_001))
-    refused(pipe(text), "10,000 different keys.*'counts': str")
+    refused(pipe(text), 'line 9,999: .*10,000 different keys.*"counts": "json"')
     assert columns_of(pipe(text, columns=["a"])) == {"a": list(range(10_001))}
 
 

@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from itertools import groupby
 from typing import Any
 
 import pyarrow as pa
 
-from datapipes.chunk.chunk import Chunk, concat_chunks
+from datapipes.chunk.chunk import Chunk, chunk_of, concat_chunks, convert_columns
 from datapipes.errors import DataError, listed
 from datapipes.files.file import File
-from datapipes.formats.base import ColumnFormat, Part, Scan, Schema, find_column, match_columns
+from datapipes.formats.base import ColumnFormat, Part, Scan, Schema, match_columns
 from datapipes.formats.csv.types import arrow_type
-from datapipes.formats.jsonl.read import read_columns, with_leaves
-from datapipes.formats.jsonl.scan import JsonlScan
-from datapipes.formats.jsonl.types import settle_type
+from datapipes.formats.jsonl.layout import LINES, Layout
+from datapipes.formats.jsonl.read import JSON, ColumnType, read_columns, read_objects, with_leaves
+from datapipes.formats.jsonl.scan import JsonScan
+from datapipes.formats.jsonl.types import Inference
 from datapipes.formats.lines import LineFormat
 from datapipes.formats.scanner import Scanner
 
@@ -26,6 +27,7 @@ class JsonlFormat(LineFormat, ColumnFormat):
 
     Args:
         types: A type for some columns, such as `{"id": str, "x": "float32"}`, or one for all. Others are inferred.
+            `"json"` gives the Python objects that were written.
         encoding: The files' encoding.
 
     Example:
@@ -33,7 +35,7 @@ class JsonlFormat(LineFormat, ColumnFormat):
     """
 
     name = "jsonl"
-    suffixes = (".jsonl", ".ndjson")
+    suffixes: tuple[str, ...] = (".jsonl", ".ndjson")
 
     def __init__(self, *, types: Any = None, encoding: str = "utf-8") -> None:
         super().__init__(encoding)
@@ -46,14 +48,7 @@ class JsonlFormat(LineFormat, ColumnFormat):
         return types, str(self._every_type), self._columns, self.encoding
 
     def scan_rows(self, scanner: Scanner) -> Any:
-        asked = set(map(_loose, self._columns or ()))
-
-        def declared(keys: list[str]) -> dict[str, pa.DataType]:
-            names = self._columns or (self._types if self._every_type is None else keys)
-            types = {name: self._declared(name, names) for name in names}
-            return {_spelling(name, keys) or name: kind for name, kind in types.items() if kind is not None}
-
-        return JsonlScan(scanner, lambda key: not asked or _loose(key) in asked, declared).run()
+        return self._scan(scanner, LINES).run(LINES.pieces(scanner))
 
     def settle(self, files: Sequence[File], scans: Sequence[Scan], columns: Sequence[str] | None) -> Schema:
         key_lists = [tuple(scan.facts["keys"]) for scan in scans]
@@ -66,44 +61,72 @@ class JsonlFormat(LineFormat, ColumnFormat):
         names = list(union.values())
         if not names:
             raise DataError(f"{files[0].path}: every row is an empty object, so there are no columns. Check the paths.")
+        find = _finder(names)
         for name in self._types:
-            if find_column(name, names) is None:
+            if find(name) is None:
                 raise DataError(
                     f"{files[0].path}: types= names {name!r}, but the keys are {listed(names)}. Correct it."
                 )
         wanted = list(columns or names)
         own = [names[place] for place in match_columns(wanted, names, files[0].path)]
-        spelt = {keys: [n if _loose(n) in twins else _spelling(n, keys) or n for n in own] for keys in distinct}
+        spelt = {keys: _spellings(own, keys, twins) for keys in distinct}
         details, rows = [spelt[keys] for keys in key_lists], sum(scan.rows for scan in scans)
-        settled, notices = {}, list[str]()
+        settled, notices, declared = {}, [], self._declared(wanted)
         for column, name in enumerate(wanted):
-            kind, floats = self._declared(name, wanted), False
+            kind, floats = declared.get(name), False
             if kind is None:
                 found = zip(files, (scan.facts["tallies"] for scan in scans), details, strict=True)
                 tallies = [(file.path, each[keys[column]]) for file, each, keys in found if keys[column] in each]
-                kind, floats = settle_type(name, tallies, rows, notices)
-            settled[name] = [pa.schema([("", kind)]).serialize().to_pybytes().hex(), floats]
-        return Schema(settled, details, notices)
+                inference = Inference(name)
+                kind, floats = inference.settle(tallies, rows)
+                notices.append(inference.notice())
+            settled[name] = [JSON if kind == JSON else pa.schema([("", kind)]).serialize().to_pybytes().hex(), floats]
+        return Schema(settled, details, list(filter(None, notices)))
 
     def decode(self, parts: Sequence[Part], fetched: Sequence[bytes], columns: dict[str, Any]) -> Chunk:
-        types = [pa.ipc.read_schema(pa.py_buffer(bytes.fromhex(kind))).field(0).type for kind, _ in columns.values()]
+        types = {name: _stored_type(kind) for name, (kind, _) in columns.items() if kind != JSON}
         chunks = []
-        for keys, group in groupby(zip(parts, fetched, strict=True), lambda pair: pair[0].detail):
-            found = read_columns([piece for _, piece in group], dict(zip(keys, types, strict=True)))
-            named = zip(columns.items(), keys, strict=True)
-            chunks.append(
-                Chunk({n: _as_floats(found[key]) if floats else found[key] for (n, (_, floats)), key in named})
+        for detail, group in groupby(zip(parts, fetched, strict=True), lambda pair: pair[0].detail):
+            layout, keys = self._layout_and_keys(detail)
+            key_of, stretches = dict(zip(columns, keys, strict=True)), [stretch for _, stretch in group]
+            arrays = read_columns(layout, stretches, {key_of[name]: kind for name, kind in types.items()})
+            typed = convert_columns(
+                {name: _as_floats(arrays[key_of[name]]) if columns[name][1] else arrays[key_of[name]] for name in types}
             )
+            # These are not converted, which would make numbers of them in a chunk that happens to hold only numbers.
+            objects = read_objects(layout, stretches, [key for name, key in key_of.items() if name not in types])
+            found = {name: typed[name] if name in types else objects[key] for name, key in key_of.items()}
+            chunks.append(chunk_of(found, len(next(iter(found.values())))))
         return concat_chunks(chunks)
 
-    def _declared(self, name: str, among: Any) -> pa.DataType | None:
-        if name in self._types:
-            return self._types[name]
-        fitting = (kind for each, kind in self._types.items() if _spelling(each, list(among)) == name)
-        return next(fitting, self._every_type)
+    def _layout_and_keys(self, detail: Any) -> tuple[Layout, Sequence[str]]:
+        """From a file's detail: how its rows stand, and how it spells the columns."""
+        return LINES, detail
+
+    def _scan(self, scanner: Scanner, layout: Layout) -> JsonScan:
+        asked = set(map(_loose, self._columns or ()))
+        return JsonScan(scanner, layout, lambda key: not asked or _loose(key) in asked, self._declared_by_key)
+
+    def _declared_by_key(self, keys: Collection[str]) -> dict[str, ColumnType]:
+        """The user's types, under the spellings of a file that has these keys."""
+        if not self._types and self._every_type is None:
+            return {}
+        names, find = self._columns or (self._types if self._every_type is None else keys), _finder(keys)
+        return {find(name) or name: kind for name, kind in self._declared(names).items()}
+
+    def _declared(self, names: Collection[str]) -> dict[str, ColumnType]:
+        """The user's types for those of these columns that have one."""
+        if self._every_type is not None:
+            return dict.fromkeys(names, self._every_type)
+        find = _finder(names)
+        types = {find(name): kind for name, kind in reversed(self._types.items())} | self._types
+        return {name: types[name] for name in names if name in types}
 
 
-def _readable(declared: Any) -> pa.DataType:
+def _readable(declared: Any) -> ColumnType:
+    if isinstance(declared, str) and declared == JSON:
+        return JSON
+
     def checked(leaf: pa.DataType) -> pa.DataType:
         if pa.types.is_nested(leaf) or pa.types.is_null(leaf):
             raise ValueError(f"types= takes plain types, and lists and structs of them, got {declared}.")
@@ -117,9 +140,26 @@ def _loose(name: str) -> str:
     return name.strip().casefold()
 
 
-def _spelling(name: str, keys: Sequence[str]) -> str | None:
-    place = find_column(name, keys)
-    return None if place is None else keys[place]
+def _finder(names: Iterable[str]) -> Callable[[str], str | None]:
+    """As `find_column`, for looking up many names among many."""
+    fitting: dict[str, list[str]] = {}
+    for name in names:
+        fitting.setdefault(_loose(name), []).append(name)
+
+    def find(name: str) -> str | None:
+        fits = fitting.get(_loose(name), [])
+        return name if name in fits else fits[0] if len(fits) == 1 else None
+
+    return find
+
+
+def _spellings(names: Sequence[str], keys: Sequence[str], twins: set[str]) -> list[str]:
+    find = _finder(keys)
+    return [name if _loose(name) in twins else find(name) or name for name in names]
+
+
+def _stored_type(serialized: str) -> pa.DataType:
+    return pa.ipc.read_schema(pa.py_buffer(bytes.fromhex(serialized))).field(0).type
 
 
 def _as_floats(array: pa.Array) -> pa.Array:

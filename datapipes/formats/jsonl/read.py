@@ -1,33 +1,21 @@
-"""Turn whole lines into Arrow columns of given types."""
+"""Turn whole rows into columns of given types."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, Final, TypeAlias
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.json
 
-from datapipes.chunk.convert import is_list, is_number
+from datapipes.chunk.convert import is_list, is_number, objects
 from datapipes.formats.csv.cells import convert
-from datapipes.formats.jsonl.values import as_json, parse_line
-from datapipes.formats.lines import join_lines
+from datapipes.formats.jsonl.layout import Layout, whole
+from datapipes.formats.jsonl.values import as_json, exact_value, spelt_value
 
-
-def arrow_table(data: np.ndarray, schema: pa.Schema | None = None) -> pa.Table:
-    """Without a schema Arrow infers one, and checks every value."""
-    return pyarrow.json.read_json(
-        pa.BufferReader(pa.py_buffer(data)),
-        # One block, so that a row may have any length and a column is one array.
-        pyarrow.json.ReadOptions(use_threads=False, block_size=len(data) + 1),
-        None if schema is None else pyarrow.json.ParseOptions(schema, unexpected_field_behavior="ignore"),
-    )
-
-
-def whole(column: pa.ChunkedArray) -> pa.Array:
-    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+JSON: Final = "json"  # the type of a column of Python objects
+ColumnType: TypeAlias = pa.DataType | str
 
 
 def with_leaves(kind: pa.DataType, leaf: Callable[[pa.DataType], pa.DataType]) -> pa.DataType:
@@ -39,16 +27,28 @@ def with_leaves(kind: pa.DataType, leaf: Callable[[pa.DataType], pa.DataType]) -
     return leaf(kind)
 
 
-def read_columns(pieces: Sequence[bytes], types: Mapping[str, pa.DataType]) -> dict[str, pa.Array]:
+def read_objects(layout: Layout, stretches: Sequence[bytes], keys: Sequence[str]) -> dict[str, np.ndarray]:
+    """The columns whose type is `JSON`."""
+    values: dict[str, list[Any]] = {key: [] for key in keys}
+    for stretch in stretches if keys else ():
+        rows = exact_value(layout.as_array(stretch))
+        for key, column in values.items():
+            column += [row.get(key) for row in rows]
+    return {key: objects(column) for key, column in values.items()}
+
+
+def read_columns(layout: Layout, stretches: Sequence[bytes], types: Mapping[str, pa.DataType]) -> dict[str, pa.Array]:
     """Raises `ArrowInvalid` for a value that does not fit its type."""
+    if not types:
+        return {}
     schema = pa.schema([(key, with_leaves(kind, _parsed_as)) for key, kind in types.items()])
     try:
-        table = arrow_table(join_lines(pieces), schema)
+        table = layout.table(stretches, schema)
     except pa.ArrowInvalid:
-        if len(pieces) > 1:  # so that one odd row slows only its own block
-            each = [read_columns([piece], types) for piece in pieces]
+        if len(stretches) > 1:  # so that one odd row slows only its own block
+            each = [read_columns(layout, [stretch], types) for stretch in stretches]
             return {key: pa.concat_arrays([found[key] for found in each]) for key in types}
-        rows = [parse_line(line) for line in pieces[0].splitlines() if line.strip()]
+        rows = spelt_value(layout.as_array(stretches[0]))
         return {key: _from_values([row.get(key) for row in rows], kind) for key, kind in types.items()}
     return {key: _converted(whole(table[key]), kind) for key, kind in types.items()}
 

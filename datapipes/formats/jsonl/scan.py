@@ -1,53 +1,98 @@
-"""One pass over a JSON Lines file: its rows, its bad rows, and what each key holds."""
+"""One pass over a JSON file: its rows, its bad rows, and what each key holds."""
 
 from __future__ import annotations
 
 import json
-import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from datapipes.chunk.convert import is_list
-from datapipes.errors import listed
-from datapipes.formats.jsonl.read import arrow_table, read_columns, whole
-from datapipes.formats.jsonl.types import Tally, count_array, count_value, field_of, is_exact, new_tally
-from datapipes.formats.jsonl.values import flaw_in, parse_line, shown
+from datapipes.errors import DataError, listed
+from datapipes.formats.jsonl.key_limit import MAX_KEYS, key_count, keys_in, tallied_keys, too_many_keys
+from datapipes.formats.jsonl.layout import Fault, Layout, Position, line_and_words, whole
+from datapipes.formats.jsonl.read import JSON, ColumnType, read_columns
+from datapipes.formats.jsonl.second_look import Path, SecondLook
+from datapipes.formats.jsonl.tally import ArrayCounter, count_value, field_of, is_exact, new_tally
+from datapipes.formats.jsonl.values import exact_value, flaw_in, shown, spelt_value
 from datapipes.formats.scanner import NOT_UTF8, Piece, Scanner
 
-MAX_KEYS = 10_000
-_SPACE = b" \t\r\n"
-_IS_SPACE = np.isin(np.arange(256), list(_SPACE))
-_NOT_LINES = {
-    re.compile(rb"\s*\[[ \t]*[{\r\n]"): "the file is one JSON array, and not JSON Lines. Convert it: jq -c '.[]'",
-    re.compile(rb"\s*\{[ \t]*[\r\n]"): "the file is pretty-printed JSON, and not JSON Lines. Convert it: jq -c .",
-}
-_CAUSES = {
-    r"^```": "is a Markdown code fence",
-    r"^(#|//|/\*)": "is a comment",
-    r",\s*[]}]+$|^\{.*\},$": "has a trailing comma",
-}
+SMALL_BYTES = 2 << 10  # Python is through so few before Arrow has started
+Row = dict[str, Any]
 
 
-class JsonlScan:
+class JsonScan:
     """`wanted` tells the keys to look into. `declared` gives the user's types, by key, given the keys so far."""
 
     def __init__(
-        self, scanner: Scanner, wanted: Callable[[str], bool], declared: Callable[[list[str]], dict[str, pa.DataType]]
+        self,
+        scanner: Scanner,
+        layout: Layout,
+        wanted: Callable[[str], bool],
+        declared: Callable[[Collection[str]], dict[str, ColumnType]],
     ) -> None:
-        self._scanner, self._wanted, self._declared = scanner, wanted, declared
+        self._scanner, self._layout, self._wanted, self._declared = scanner, layout, wanted, declared
         self._tally = new_tally()
         self._keys: dict[str, bool] = {}  # and whether each is wanted
 
-    def run(self) -> dict[str, Any]:
-        for pattern, found in _NOT_LINES.items():
-            if pattern.match(self._scanner.head):
-                raise self._scanner.error(1, f"{found} writes one object a line")
-        for piece in self._scanner.pieces():
+    def run(self, pieces: Iterable[Piece]) -> dict[str, Any]:
+        for piece in pieces:
             self._scan(piece)
         return {"keys": list(self._keys), "tallies": self._tally["fields"]}
+
+    def _scan(self, piece: Piece) -> None:
+        empty, bad = self._layout.empty(piece), np.zeros(len(piece), bool)
+        rows = (~empty).nonzero()[0]
+        known = set(tallied_keys(self._tally))
+        if not (piece.edges[-1] <= SMALL_BYTES and self._count_if_clean(piece, rows)):
+            bad[list(self._count(piece, rows))] = True
+        if key_count(self._tally) > MAX_KEYS:
+            row = self._row_past_limit(piece, rows[~bad[rows]].tolist(), known)
+            raise self._error(piece, row, Fault(too_many_keys(self._tally)))
+        self._scanner.add(piece, empty, bad, bad)
+
+    def _count_if_clean(self, piece: Piece, rows: np.ndarray) -> bool:
+        """The quick way through a small piece."""
+        keys = dict(self._keys)
+        objects, faults = self._with_python(piece, rows)
+        declared = self._declared(self._keys)
+        if faults or any(self._misfits(piece, rows, declared)):
+            self._keys = keys
+            return False
+        self._count_objects(piece, objects, declared)
+        return True
+
+    def _count(self, piece: Piece, rows: np.ndarray) -> Collection[int]:
+        """Count the good rows, and return the bad ones."""
+        table = self._with_arrow(piece, rows)
+        objects, faults = self._with_python(piece, rows) if table is None else ({}, {})
+        declared = self._declared(self._keys)
+        for row, fault in self._misfits(piece, rows[~np.isin(rows, list(faults))], declared):
+            faults[row] = fault
+            if self._scanner.strict:
+                break
+        self._reject(piece, faults)
+        if table is None:
+            self._count_objects(piece, {row: each for row, each in objects.items() if row not in faults}, declared)
+            return faults
+        good = ~np.isin(rows, list(faults))
+        second_look = SecondLook(piece.array, table, partial(self._layout.text, piece))
+        counter = ArrayCounter(partial(self._position, piece), second_look)
+        for key, column in zip(table.column_names, table.columns, strict=True):
+            if self._keys.get(key) and key not in declared:
+                kept = whole(column).filter(good) if faults else whole(column)
+                counter.count(field_of(self._tally, key), kept, rows[good], (key,))
+        return faults
+
+    def _count_objects(self, piece: Piece, objects: dict[int, Row], declared: Collection[str]) -> None:
+        for row, values in objects.items():
+            position = self._position(piece, row)
+            for key, value in values.items():
+                if self._keys.get(key) and key not in declared:
+                    count_value(field_of(self._tally, key), value, position)
 
     def _wants(self, key: str) -> bool:
         wanted = self._keys.get(key)
@@ -57,108 +102,118 @@ class JsonlScan:
                 self._keys[key] = wanted
         return wanted
 
-    def _scan(self, piece: Piece) -> None:
-        empty, bad = piece.made_of(_SPACE), np.zeros(len(piece), bool)
-        faults: dict[int, str] = {}
-        arrays, objects = self._with_arrow(piece, empty), {}
-        if arrays is None:
-            for row in np.flatnonzero(~empty).tolist():
-                found = self._with_python(piece.row(row))
-                if isinstance(found, str):
-                    faults[row], bad[row] = found, True
-                else:
-                    objects[row] = found
-        declared = self._declared(list(self._keys))
-        rows = np.flatnonzero(~(empty | bad))
-        for row, found in self._misfits(piece, rows, declared) if declared and len(rows) else ():
-            faults[row], bad[row] = found, True
-            if self._scanner.strict:
-                break
-        if faults:
-            self._scanner.reject(piece.first_line + min(faults), faults[min(faults)])
-        good = ~bad[rows]
-        for key, array in (arrays or {}).items():
-            if key not in declared:
-                kept = array.filter(good) if faults else array
-                count_array(field_of(self._tally, key), kept, piece.first_line + rows[good])
-        for row, values in objects.items():
-            for key, value in () if row in faults else values.items():
-                if key not in declared:
-                    count_value(field_of(self._tally, key), value, piece.first_line + row)
-        if _places(self._tally) > MAX_KEYS:
-            key = max(self._tally["fields"], key=lambda key: _places(self._tally["fields"][key]))
-            found = f"by here the rows have more than {MAX_KEYS:,} different keys. Pass fewer columns="
-            raise self._scanner.error(piece.first_line + len(piece) - 1, f"{found}, or types={{{key!r}: str}}")
-        self._scanner.add(piece, empty, bad, bad)
+    def _json_keys(self, keys: Iterable[str]) -> set[str]:
+        """The columns, among the known keys and these, whose values are not ours to judge."""
+        return {key for key, kind in self._declared({**self._keys, **dict.fromkeys(keys)}).items() if kind == JSON}
 
-    def _with_arrow(self, piece: Piece, empty: np.ndarray) -> dict[str, pa.Array] | None:
-        """The wanted columns, or None where the lines need a closer look."""
-        rows = np.flatnonzero(~empty)
-        if not len(rows):
-            return {}
-        if not _in_braces(piece, rows) or piece.undecodable().any():
+    def _with_arrow(self, piece: Piece, rows: np.ndarray) -> pa.Table | None:
+        """None where the rows need a closer look."""
+        if not len(rows) or not self._layout.suits_arrow(piece, rows) or piece.undecodable().any():
             return None
         try:
-            if len(rows) > 256:  # Arrow makes a column of each key, which is ruinous where rows keep bringing new ones
-                few, more = (arrow_table(piece.array[: piece.edges[rows[count]]]).schema for count in (64, 128))
-                if _width(pa.struct(more)) > _width(pa.struct(few)) + 16:
-                    return None
-            table = arrow_table(piece.array)
+            if self._keys_keep_coming(piece, rows):
+                return None
+            table = self._layout.table([piece.array])
             table.validate()
-        except (pa.ArrowException, RecursionError):
+            if json_keys := self._json_keys(table.column_names):
+                exact_value(self._layout.as_array(piece.array.tobytes()))  # Python refuses more than Arrow, as Inf
+        except (pa.ArrowException, ValueError, RecursionError):
             return None
-        arrays = {key: whole(table[key]) for key in table.column_names if self._wants(key)}
-        return arrays if len(table) == len(rows) and all(map(is_exact, arrays.values())) else None
+        judged = [key for key in table.column_names if self._wants(key) and key not in json_keys]
+        return table if len(table) == len(rows) and all(is_exact(whole(table[key])) for key in judged) else None
 
-    def _with_python(self, line: bytes) -> dict[str, Any] | str:
-        """A line's wanted values, or what is wrong with it."""
+    def _keys_keep_coming(self, piece: Piece, rows: np.ndarray) -> bool:
+        """Arrow makes a column of each key, which is ruinous where rows keep bringing new ones."""
+        sample = min(64, len(rows) // 16)
+        if not sample or (len(rows) <= 256 and piece.edges[-1] < 256 << 10):
+            return False
+        few, more = (self._layout.table([piece.array[: piece.edges[rows[n]]]]).schema for n in (sample, 2 * sample))
+        return _width(pa.struct(more)) > _width(pa.struct(few)) + 1024 // sample
+
+    def _with_python(self, piece: Piece, rows: np.ndarray) -> tuple[dict[int, Row], dict[int, Fault]]:
+        """The good rows, and what is wrong with the others."""
+        parsed = {row: self._parsed(self._layout.text(piece, row)) for row in rows.tolist()}
+        json_keys = self._json_keys(key for each in parsed.values() if isinstance(each, dict) for key in each)
+        objects, faults = {}, {}
+        for row, found in parsed.items():
+            if isinstance(found, Fault):
+                faults[row] = found
+            elif flaw := self._flaw(found, json_keys):
+                faults[row] = Fault(flaw)
+            else:
+                objects[row] = found
+        return objects, faults
+
+    def _parsed(self, text: bytes) -> Row | Fault:
         try:
-            row = parse_line(line)
+            row = spelt_value(text)
         except UnicodeDecodeError:
-            return NOT_UTF8
+            return Fault(NOT_UTF8)
         except RecursionError:
-            return "the row is nested too deeply"
+            return Fault("the row is nested too deeply")
         except json.JSONDecodeError as error:
-            for pattern, cause in _CAUSES.items():
-                if re.search(pattern, error.doc.strip()):
-                    return f"the line {cause}, which JSON Lines does not allow"
-            place = f"{error.msg.removesuffix(' at')} at character {error.pos + 1:,}"
-            near = error.doc[max(error.pos - 30, 0) : error.pos + 30]
-            return f"the line is not one whole JSON object ({place}, near {near!r})"
+            return self._layout.syntax_fault(error)
         if not isinstance(row, dict):
-            return f"the line holds {shown(row)}, and not a JSON object with a key for each column"
+            return Fault(
+                f"the {self._layout.noun} holds {shown(row)}, and not a JSON object with a key for each column"
+            )
+        return row
+
+    def _flaw(self, row: Row, json_keys: set[str]) -> str | None:
         for key in filter(self._wanted, getattr(row, "repeated", ())):
             return f"the key {key!r} stands more than once"
         for key, value in row.items():
-            if self._wants(key) and (found := flaw_in(key) or flaw_in(value)):
+            if self._wants(key) and (found := flaw_in(key) or (key not in json_keys and flaw_in(value))):
                 return f"column {key!r} {found}"
-        return {key: value for key, value in row.items() if self._keys.get(key)}
+        return None
 
-    def _misfits(self, piece: Piece, rows: np.ndarray, types: dict[str, pa.DataType]) -> Iterator[tuple[int, str]]:
+    def _misfits(self, piece: Piece, rows: np.ndarray, declared: dict[str, ColumnType]) -> Iterator[tuple[int, Fault]]:
         """The rows that do not fit the declared types, found by halving."""
+        types = {key: kind for key, kind in declared.items() if kind not in (JSON, pa.string())}  # they fit all
+        if not types or not len(rows):
+            return
         together = rows[-1] - rows[0] < len(rows)
         data = piece.data[piece.edges[rows[0]] : piece.edges[rows[-1] + 1]]
         data = data if together else b"".join(map(piece.row, rows.tolist()))
-        if _fits(data, types):
+        if self._fits(data, types):
             return
         if len(rows) > 1:
             for half in np.array_split(rows, 2):
                 yield from self._misfits(piece, half, types)
             return
-        key, row = next(key for key in types if not _fits(data, {key: types[key]})), parse_line(data)
+        key = next(key for key in types if not self._fits(data, {key: types[key]}))
+        row = spelt_value(self._layout.text(piece, int(rows[0])))
         found = f"holds {shown(row[key])}" if key in row else f"is not among the keys ({listed(row)})"
-        hint = ". For lists, give a type such as pyarrow.list_(pyarrow.int32())" * isinstance(row.get(key), list)
-        yield (
-            int(rows[0]),
-            f"column {key!r} {found}, but types= asks for {types[key]}{hint * (not is_list(types[key]))}",
-        )
+        needs_list = isinstance(row.get(key), list) and not is_list(types[key])
+        hint = ". For lists, give a type such as pyarrow.list_(pyarrow.int32())" * needs_list
+        yield int(rows[0]), Fault(f"column {key!r} {found}, but types= asks for {types[key]}{hint}")
 
+    def _fits(self, data: bytes, types: dict[str, pa.DataType]) -> bool:
+        try:
+            return not any(map(_lacks_values, read_columns(self._layout, [data], types).values()))
+        except pa.ArrowInvalid:
+            return False
 
-def _fits(data: bytes, types: dict[str, pa.DataType]) -> bool:
-    try:
-        return not any(map(_lacks_values, read_columns([data], types).values()))
-    except pa.ArrowInvalid:
-        return False
+    def _reject(self, piece: Piece, faults: dict[int, Fault]) -> None:
+        for number, (row, fault) in enumerate(sorted(faults.items())):
+            if not fault.skippable:
+                raise self._error(piece, row, fault)
+            if not number:
+                self._scanner.reject(*line_and_words(self._position(piece, row, fault.offset), fault.found))
+
+    def _row_past_limit(self, piece: Piece, rows: list[int], known: set[Path]) -> int:
+        for row in rows:
+            if isinstance(values := self._parsed(self._layout.text(piece, row)), dict):
+                known.update(keys_in({key: value for key, value in values.items() if key in self._tally["fields"]}))
+            if len(known) > MAX_KEYS:
+                return row
+        return len(piece) - 1
+
+    def _position(self, piece: Piece, row: int, offset: int = 0) -> Position:
+        return self._layout.position(piece, row, self._scanner.rows_seen, offset)
+
+    def _error(self, piece: Piece, row: int, fault: Fault) -> DataError:
+        return self._scanner.error(*line_and_words(self._position(piece, row, fault.offset), fault.found))
 
 
 def _lacks_values(array: pa.Array) -> bool:
@@ -169,22 +224,5 @@ def _lacks_values(array: pa.Array) -> bool:
     return is_list(kind) and _lacks_values(array.flatten())
 
 
-def _in_braces(piece: Piece, rows: np.ndarray) -> bool:
-    """Then no object spans lines, since "}" and "{" are neighbours only between objects."""
-    array = piece.array
-    for ends, step, brace in ((piece.edges[rows], 1, "{"), (piece.edges[rows + 1] - 1, -1, "}")):
-        for _ in range(16):
-            if not (spaces := _IS_SPACE[array[ends]]).any():
-                break
-            ends = ends + step * spaces
-        if (array[ends] != ord(brace)).any():
-            return False
-    return True
-
-
 def _width(kind: pa.DataType) -> int:
     return 1 + sum(_width(kind.field(number).type) for number in range(kind.num_fields))
-
-
-def _places(tally: Tally | None) -> int:
-    return len(tally["fields"]) + sum(map(_places, [tally["items"], *tally["fields"].values()])) if tally else 0

@@ -1,9 +1,10 @@
-"""Parse single lines in Python, for what Arrow's reader refuses."""
+"""Parse JSON in Python, for what Arrow's reader refuses or would change."""
 
 from __future__ import annotations
 
 import json
 from collections import Counter
+from decimal import Decimal
 from typing import Any
 
 MAX_LEVELS = 50  # Arrow cannot store a type much deeper
@@ -32,9 +33,19 @@ def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 _DECODER = json.JSONDecoder(object_pairs_hook=_object, parse_int=Number, parse_float=Number, parse_constant=Number)
 
 
-def parse_line(line: bytes) -> Any:
-    # Files that were joined with `cat` have a byte order mark at each seam.
-    return _DECODER.decode(line.decode().removeprefix("\ufeff").rstrip("\r\n"))
+def spelt_value(text: bytes) -> Any:
+    """With `Number` for numbers, and `Repeating` for objects that repeat a key."""
+    return _DECODER.decode(text.decode())
+
+
+def exact_value(text: bytes) -> Any:
+    """What `json.loads` gives."""
+    try:
+        return json.loads(text.decode())
+    except json.JSONDecodeError:
+        raise
+    except ValueError:  # `int` refuses text of over 4,300 digits, which may stand in a column that is not even read
+        return json.loads(text.decode(), parse_int=lambda digits: int(Decimal(digits)))
 
 
 def as_json(value: Any) -> str:

@@ -1,0 +1,158 @@
+"""One JSON array of records, of any size.
+
+A row is a record with the space before it and the one byte after it, which is a comma or the array's closing bracket:
+
+    [{"a": 1}, {"a": [2, 3]}]
+     ^^^^^^^^^---------------
+
+So any rows, joined and less their last byte, are the inside of an array. Only the scan must look for their ends.
+"""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from datapipes.errors import DataError
+from datapipes.formats.jsonl.layout import SPACE, Fault, Layout, Position, arrow_table, line_and_words, near, whole
+from datapipes.formats.scanner import Piece, Scanner
+
+OPENING = re.compile(rb"[ \t\r\n]*\[")
+_NOT_SPACE = re.compile(rb"[^ \t\r\n]")
+_IS_MARK = bytes(byte in b'",[]{}' for byte in range(256))
+_DEPTH_CHANGE = np.array([(byte in b"[{") - (byte in b"]}") for byte in range(256)], np.int8)
+_ANOTHER_OBJECT = re.compile(r"[,}]\s*\{")
+_LONGEST_WORD = len("-Infinity")  # a cut inside a word or an escape is reported at its start
+
+
+def record_ends(data: bytes) -> tuple[np.ndarray, bool]:
+    """Where the rows end in `data`, which starts with one, and whether the last of them closes the array."""
+    if b"\\" in data:  # blank the escapes, so that every quote that is left opens or closes a string
+        data = data.replace(b"\\\\", b"  ").replace(b'\\"', b"  ")
+    places = np.frombuffer(data.translate(_IS_MARK), bool).nonzero()[0]
+    marks = np.frombuffer(data, np.uint8).take(places)
+    outside = ~np.logical_xor.accumulate(marks == ord('"'))
+    depths = (_DEPTH_CHANGE.take(marks) * outside).cumsum(dtype=np.int32)  # after each mark; 0 between records
+    ends = places[(marks == ord(",")) & outside & (depths == 0)] + 1
+    closing = places[depths < 0][:1] + 1
+    return (np.concatenate([ends[ends < closing[0]], closing]), True) if len(closing) else (ends, False)
+
+
+class Array(Layout):
+    noun = "record"
+
+    def pieces(self, scanner: Scanner) -> Iterator[Piece]:
+        return _Splitter(scanner).pieces()
+
+    def empty(self, piece: Piece) -> np.ndarray:
+        return np.zeros(len(piece), bool)
+
+    def text(self, piece: Piece, row: int) -> bytes:
+        return piece.row(row)[:-1]
+
+    def position(self, piece: Piece, row: int, rows_before: int, offset: int = 0) -> Position:
+        return [_line_from(piece, int(piece.edges[row]) + offset), rows_before + row + 1]
+
+    def syntax_fault(self, error: json.JSONDecodeError) -> Fault:
+        if not error.doc.strip():
+            return Fault("a comma has no record on one side, which JSON does not allow")
+        found = f"the text is not valid JSON ({error.msg.removesuffix(' at')}, {near(error)})"
+        offset = len(error.doc[: error.pos].encode()) - error.msg.startswith("Invalid control")
+        # A lost quote or bracket makes one row of many records, and skipping that would lose them all.
+        if _ANOTHER_OBJECT.search(error.doc):
+            return Fault(f"{found}. Mend it. It cannot be skipped, since it is unclear where it ends", offset, False)
+        return Fault(found, offset)
+
+    def table(self, stretches: Sequence[Any], schema: pa.Schema | None = None) -> pa.Table:
+        inside = b",".join([memoryview(stretch)[:-1] for stretch in stretches])
+        outer = None if schema is None else pa.schema([("rows", pa.list_(pa.struct(schema)))])
+        table = arrow_table(b'{"rows": [%b]}\n' % inside, outer)
+        table.validate()
+        records = whole(table["rows"]).flatten()
+        if not pa.types.is_struct(records.type) or records.null_count:
+            raise pa.ArrowInvalid("not all records are objects")
+        return pa.Table.from_batches([pa.RecordBatch.from_struct_array(records)])
+
+    def as_array(self, stretch: bytes) -> bytes:
+        return b"[%b]" % stretch[:-1]
+
+
+ARRAY = Array()
+
+
+class _Splitter:
+    """Cuts one array into pieces of whole records, and sees that it ends as it should."""
+
+    def __init__(self, scanner: Scanner) -> None:
+        self._scanner = scanner
+        self._closed = False
+        self._rows = 0  # in the latest piece, not counting what follows the last record
+
+    def pieces(self) -> Iterator[Piece]:
+        scanner = self._scanner
+        scanner.advance(scanner.head.index(b"[") + 1)
+        for piece in scanner.pieces(self._row_ends):
+            piece.edges = piece.edges[: self._rows + 1]
+            used = int(piece.edges[-1])
+            has_no_records = self._closed and not scanner.rows_seen and len(piece) == 1 and _is_blank(piece)
+            if len(piece) and not has_no_records:
+                yield piece
+            # Only now, so that a bad record is named before the confusion that it causes.
+            if self._closed:
+                self._check_end(piece, used)
+
+    def _row_ends(self, piece: Piece, final: bool) -> np.ndarray:
+        ends = np.zeros(0, np.int64)
+        if not self._closed:
+            ends, self._closed = record_ends(piece.data)
+        self._rows = len(ends)
+        if not self._closed and not len(ends):
+            self._check_unfinished(piece, final)
+        # What follows the array counts as a row, so that the scanner does not gather it. A last CR may be half a CRLF.
+        rest = len(piece.data) - piece.data.endswith(b"\r")
+        return np.append(ends, rest) if self._closed and rest > (ends[-1] if len(ends) else 0) else ends
+
+    def _check_end(self, piece: Piece, used: int) -> None:
+        if used and piece.data[used - 1] != ord("]"):
+            found = "a } closes nothing. Look for a lost or an extra bracket or quote before it"
+            raise self._error([piece.line_at(used - 1), max(self._scanner.rows_seen, 1)], found)
+        if text := _NOT_SPACE.search(piece.data, used):
+            start = piece.data[text.start() : text.start() + 30].decode(errors="replace")
+            raise self._scanner.error(
+                piece.line_at(text.start()),
+                f"the array ends after {self._scanner.rows_seen:,} record(s), but the file goes on with {start!r}. "
+                "Remove that. If it is more arrays of records, jq -c '.[]' turns them all into JSON Lines",
+            )
+
+    def _check_unfinished(self, piece: Piece, final: bool) -> None:
+        """`piece.data` is the start of one record. It is long, or cut off, or has lost a bracket or a quote."""
+        record = self._scanner.rows_seen + 1
+        text = piece.data.decode(errors="replace")
+        try:
+            json.loads(text, parse_int=str)
+        except json.JSONDecodeError as error:
+            if not error.msg.startswith("Unterminated") and error.pos < len(text) - _LONGEST_WORD:
+                fault = ARRAY.syntax_fault(error)
+                cure = ". Mend it" * fault.skippable
+                raise self._error([_line_from(piece, fault.offset), record], fault.found + cure) from None
+        if final:
+            found = "the file ends before the array does. If it is cut off, fetch or write it again"
+            raise self._error([piece.line_at(len(piece.data.rstrip(SPACE)) - 1), record], found)
+
+    def _error(self, position: Position, found: str) -> DataError:
+        return self._scanner.error(*line_and_words(position, found))
+
+
+def _is_blank(piece: Piece) -> bool:
+    return piece.row(0).lstrip(SPACE) == b"]"
+
+
+def _line_from(piece: Piece, start: int) -> int:
+    """The line of the first byte from `start` on that is no space."""
+    text = _NOT_SPACE.search(piece.data, start)
+    return piece.line_at(text.start() if text else start)

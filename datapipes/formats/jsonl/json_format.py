@@ -1,0 +1,47 @@
+"""The format of `.json` files, each of which holds one array of records or JSON Lines."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from itertools import chain
+from typing import Any
+
+from datapipes.files.file import File
+from datapipes.formats.base import Scan, Schema
+from datapipes.formats.jsonl.array import ARRAY, OPENING
+from datapipes.formats.jsonl.format import JsonlFormat
+from datapipes.formats.jsonl.layout import LINES, Layout
+from datapipes.formats.jsonl.lone_object import check_lone_objects, look_at_start
+from datapipes.formats.scanner import Scanner
+
+
+class JsonFormat(JsonlFormat):
+    """Parse JSON files into chunks. A file holds one array of records, or JSON Lines. Each key is a column.
+
+    Args:
+        types: A type for some columns, such as `{"id": str, "x": "float32"}`, or one for all. Others are inferred.
+            `"json"` gives the Python objects that were written.
+        encoding: The files' encoding.
+
+    Example:
+        >>> dp.shard_files("instructions.json").batched_parse_json(types={"messages": "json"})
+    """
+
+    name = "json"
+    suffixes = (".json",)
+
+    def scan_rows(self, scanner: Scanner) -> Any:
+        layout = ARRAY if OPENING.match(scanner.head) else LINES
+        pieces = layout.pieces(scanner)
+        start, facts = look_at_start(scanner, layout, pieces)
+        return {**self._scan(scanner, layout).run(chain(start, pieces)), **facts, "array": layout is ARRAY}
+
+    def settle(self, files: Sequence[File], scans: Sequence[Scan], columns: Sequence[str] | None) -> Schema:
+        notices = check_lone_objects(files, scans)
+        schema = super().settle(files, scans, columns)
+        details = [[scan.facts["array"], keys] for scan, keys in zip(scans, schema.details, strict=True)]
+        return Schema(schema.columns, details, notices + schema.notices)
+
+    def _layout_and_keys(self, detail: Any) -> tuple[Layout, Sequence[str]]:
+        is_array, keys = detail
+        return ARRAY if is_array else LINES, keys

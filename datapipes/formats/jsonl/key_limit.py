@@ -1,0 +1,46 @@
+"""The limit on different keys. Each key takes memory in every row, so keys that are really data are ruinous."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+from datapipes.formats.jsonl.second_look import Path
+from datapipes.formats.jsonl.tally import Tally
+from datapipes.formats.jsonl.types import types_option
+
+MAX_KEYS = 10_000
+
+
+def tallied_keys(tally: Tally | None, path: Path = ()) -> Iterator[Path]:
+    if tally:
+        yield from tallied_keys(tally["items"], (*path, None))
+        for key, field in tally["fields"].items():
+            yield (*path, key)
+            yield from tallied_keys(field, (*path, key))
+
+
+def keys_in(value: Any, path: Path = ()) -> Iterator[Path]:
+    if isinstance(value, list):
+        for item in value:
+            yield from keys_in(item, (*path, None))
+    elif isinstance(value, dict):
+        for key, item in value.items():
+            yield (*path, key)
+            yield from keys_in(item, (*path, key))
+
+
+def key_count(tally: Tally | None) -> int:
+    return len(tally["fields"]) + sum(map(key_count, [tally["items"], *tally["fields"].values()])) if tally else 0
+
+
+def too_many_keys(tally: Tally) -> str:
+    """What was found, and the cure: which one works depends on where the keys stand."""
+    inside = {column: key_count(field) for column, field in tally["fields"].items()}
+    wide = [column for column, count in inside.items() if count > MAX_KEYS // 20]
+    others = len(inside) + sum(inside.values()) - sum(inside[column] for column in wide)
+    found = f"with this row there are more than {MAX_KEYS:,} different keys"
+    as_objects = f"{types_option(wide)}, which gives Python objects with any keys"
+    if others <= MAX_KEYS // 2:
+        return f"{found}, most of them nested. Pass {as_objects}"
+    return f"{found}. Pass columns= with just those that you need" + f", and {as_objects}" * bool(wide)
