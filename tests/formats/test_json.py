@@ -66,6 +66,13 @@ def test_arrays_match_json_load_wherever_reads_end(pipe, monkeypatch, layout):
     assert columns_of(pipe(LAYOUTS[layout](rows))) == by_column(rows)
 
 
+def test_arrow_parses_megabytes_of_an_array(pipe, monkeypatch):
+    monkeypatch.setattr("datapipes.formats.base.BLOCK_BYTES", 1 << 18)
+    monkeypatch.setattr(read, "spelt_value", None)
+    rows = [{"text": f"{n}," * 500} for n in range(1000)]
+    assert columns_of(pipe(json.dumps(rows, indent=1))) == by_column(rows)
+
+
 def test_a_folder_may_mix_arrays_and_lines(pipe):
     rows = records(9)
     lines = ["\n".join(map(json.dumps, own)) for own in (rows[3:8], rows[8:])]
@@ -132,7 +139,7 @@ def test_no_cut_and_no_lost_bracket_or_quote_goes_unnoticed(tmp_path, on_error):
         if text[place] in '"[]{}':
             message(text[:place] + text[place + 1 :])
     assert "cannot be skipped" in message('[{"a": "x}, {"a": "y"}, {"a": "z}, {"a": "w"}]')
-    assert "cannot be skipped" in message('[{"a": 1} {"a": 2}, {"a": 3}]')
+    assert "cannot be skipped" in message('[{"a": 1} {"a": 2}, , {"a": 3}]')
 
 
 @pytest.mark.parametrize("after", ['[{"a": 2}]', ";", "]", ',{"a": 2}', " " * 70_000 + "x"], ids=lambda text: text[:9])

@@ -110,6 +110,12 @@ def test_a_column_has_one_warning_and_its_inferred_values(pipe):
     assert repr(values_of(rows)[0]) == repr([{"args": {"n": 1.0, "s": None}}])
 
 
+def test_a_null_object_may_stand_beside_mixed_values(pipe):
+    rows = pipe(column([{"n": 1, "s": 1}, None, {"n": 2, "s": "x"}]))
+    assert len(notices(rows)) == 1
+    assert values_of(rows) == [{"n": 1, "s": "1"}, None, {"n": 2, "s": "x"}]
+
+
 CLEAN = [{"a": None, "s": 1.0, "v": [1, 0.5], "o": None}, {"o": {"k": None}, "v": [], "s": 0.5, "a": 7}, None]
 
 

@@ -5,7 +5,8 @@ A row is a record with the space before it and the one byte after it, which is a
     [{"a": 1}, {"a": [2, 3]}]
      ^^^^^^^^^---------------
 
-So any rows, joined and less their last byte, are the inside of an array. Only the scan must look for their ends.
+So any rows, joined and less their last byte, are the inside of an array. With line ends for those bytes, they
+are a stream of objects, which Arrow reads.
 """
 
 from __future__ import annotations
@@ -13,13 +14,13 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Iterator, Sequence
-from typing import Any
+from itertools import accumulate, pairwise
 
 import numpy as np
-import pyarrow as pa
 
 from datapipes.errors import DataError
-from datapipes.formats.jsonl.layout import SPACE, Fault, Layout, Position, arrow_table, line_and_words, near, whole
+from datapipes.formats.jsonl.layout import SPACE, Fault, Layout, Position, line_and_words, near
+from datapipes.formats.marks import LF
 from datapipes.formats.scanner import Piece, Scanner
 
 OPENING = re.compile(rb"[ \t\r\n]*\[")
@@ -30,7 +31,7 @@ _ANOTHER_OBJECT = re.compile(r"[,}]\s*\{")
 _LONGEST_WORD = len("-Infinity")  # a cut inside a word or an escape is reported at its start
 
 
-def record_ends(data: bytes) -> tuple[np.ndarray, bool]:
+def record_ends(data: bytes | bytearray) -> tuple[np.ndarray, bool]:
     """Where the rows end in `data`, which starts with one, and whether the last of them closes the array."""
     if b"\\" in data:  # blank the escapes, so that every quote that is left opens or closes a string
         data = data.replace(b"\\\\", b"  ").replace(b'\\"', b"  ")
@@ -68,15 +69,19 @@ class Array(Layout):
             return Fault(f"{found}. Mend it. It cannot be skipped, since it is unclear where it ends", offset, False)
         return Fault(found, offset)
 
-    def table(self, stretches: Sequence[Any], schema: pa.Schema | None = None) -> pa.Table:
-        inside = b",".join([memoryview(stretch)[:-1] for stretch in stretches])
-        outer = None if schema is None else pa.schema([("rows", pa.list_(pa.struct(schema)))])
-        table = arrow_table(b'{"rows": [%b]}\n' % inside, outer)
-        table.validate()
-        records = whole(table["rows"]).flatten()
-        if not pa.types.is_struct(records.type) or records.null_count:
-            raise pa.ArrowInvalid("not all records are objects")
-        return pa.Table.from_batches([pa.RecordBatch.from_struct_array(records)])
+    def piece_for_arrow(self, piece: Piece) -> np.ndarray:
+        array = piece.array.copy()
+        array[piece.edges[1:] - 1] = LF
+        return array
+
+    def joined_for_arrow(self, stretches: Sequence[bytes]) -> np.ndarray:
+        # Arrow could take the rows as one list, but some versions refuse a value of more than about a megabyte.
+        joined = bytearray().join(stretches)
+        array = np.frombuffer(joined, np.uint8)
+        for start, stop in pairwise(accumulate(map(len, stretches), initial=0)):
+            array[stop - 1] = LF
+            array[start - 1 + record_ends(joined[start:stop])[0]] = LF
+        return array
 
     def as_array(self, stretch: bytes) -> bytes:
         return b"[%b]" % stretch[:-1]

@@ -7,11 +7,9 @@ import json
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.json
 
 from datapipes.formats.lines import join_lines
 from datapipes.formats.scanner import Piece, Scanner
@@ -60,37 +58,22 @@ class Layout(ABC):
     @abstractmethod
     def syntax_fault(self, error: json.JSONDecodeError) -> Fault: ...
 
-    def suits_arrow(self, piece: Piece, rows: np.ndarray) -> bool:
-        """Whether Arrow, if it finds as many objects as there are rows, has found one in each."""
-        return True
+    @abstractmethod
+    def piece_for_arrow(self, piece: Piece) -> np.ndarray:
+        """The piece's bytes, each in its place, with nothing but space between the rows."""
 
     @abstractmethod
-    def table(self, stretches: Sequence[Any], schema: pa.Schema | None = None) -> pa.Table:
-        """Without a schema Arrow infers one, and checks every value."""
+    def joined_for_arrow(self, stretches: Sequence[bytes]) -> np.ndarray: ...
 
     @abstractmethod
     def as_array(self, stretch: bytes) -> bytes:
         """The rows as one JSON array, which Python parses in one call."""
 
 
-def arrow_table(data: Any, schema: pa.Schema | None) -> pa.Table:
-    return pyarrow.json.read_json(
-        pa.BufferReader(pa.py_buffer(data)),
-        # One block, so that a row may have any length and a column is one array.
-        pyarrow.json.ReadOptions(use_threads=False, block_size=len(data) + 1),
-        None if schema is None else pyarrow.json.ParseOptions(schema, unexpected_field_behavior="ignore"),
-    )
-
-
-def whole(column: pa.ChunkedArray) -> pa.Array:
-    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
-
-
 def near(error: json.JSONDecodeError) -> str:
     return f"near {error.doc[max(error.pos - 30, 0) : error.pos + 30].strip()!r}"
 
 
-_IS_SPACE = np.isin(np.arange(256), list(SPACE))
 _NOT_LINES = {
     re.compile(rb"\s*\[[ \t]*[{\r\n]"): (
         "the file is one JSON array, and not JSON Lines. Read it with .batched_parse_json()"
@@ -136,20 +119,11 @@ class Lines(Layout):
         place = f"{error.msg.removesuffix(' at')} at character {error.pos + 1:,}"
         return Fault(f"the line is not one whole JSON object ({place}, {near(error)})")
 
-    def suits_arrow(self, piece: Piece, rows: np.ndarray) -> bool:
-        """If each line is in braces, no object spans lines, since "}" and "{" are neighbours only between objects."""
-        array = piece.array
-        for ends, step, brace in ((piece.edges[rows], 1, "{"), (piece.edges[rows + 1] - 1, -1, "}")):
-            for _ in range(16):
-                if not (spaces := _IS_SPACE[array[ends]]).any():
-                    break
-                ends = ends + step * spaces
-            if (array[ends] != ord(brace)).any():
-                return False
-        return True
+    def piece_for_arrow(self, piece: Piece) -> np.ndarray:
+        return piece.array
 
-    def table(self, stretches: Sequence[Any], schema: pa.Schema | None = None) -> pa.Table:
-        return arrow_table(join_lines(stretches), schema)
+    def joined_for_arrow(self, stretches: Sequence[bytes]) -> np.ndarray:
+        return join_lines(stretches)
 
     def as_array(self, stretch: bytes) -> bytes:
         lines = [line.removeprefix(codecs.BOM_UTF8) for line in stretch.splitlines() if not line.isspace() and line]

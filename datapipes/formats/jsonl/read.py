@@ -8,14 +8,29 @@ from typing import Any, Final, TypeAlias
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.json
 
 from datapipes.chunk.convert import is_list, is_number, objects
 from datapipes.formats.csv.cells import convert
-from datapipes.formats.jsonl.layout import Layout, whole
+from datapipes.formats.jsonl.layout import Layout
 from datapipes.formats.jsonl.values import as_json, exact_value, spelt_value
 
 JSON: Final = "json"  # the type of a column of Python objects
 ColumnType: TypeAlias = pa.DataType | str
+
+
+def arrow_table(data: np.ndarray, schema: pa.Schema | None = None) -> pa.Table:
+    """Without a schema Arrow infers one, and checks every value."""
+    return pyarrow.json.read_json(
+        pa.BufferReader(pa.py_buffer(data)),
+        # One block, so that a row may have any length and a column is one array.
+        pyarrow.json.ReadOptions(use_threads=False, block_size=len(data) + 1),
+        None if schema is None else pyarrow.json.ParseOptions(schema, unexpected_field_behavior="ignore"),
+    )
+
+
+def whole(column: pa.ChunkedArray) -> pa.Array:
+    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
 
 
 def with_leaves(kind: pa.DataType, leaf: Callable[[pa.DataType], pa.DataType]) -> pa.DataType:
@@ -43,7 +58,7 @@ def read_columns(layout: Layout, stretches: Sequence[bytes], types: Mapping[str,
         return {}
     schema = pa.schema([(key, with_leaves(kind, _parsed_as)) for key, kind in types.items()])
     try:
-        table = layout.table(stretches, schema)
+        table = arrow_table(layout.joined_for_arrow(stretches), schema)
     except pa.ArrowInvalid:
         if len(stretches) > 1:  # so that one odd row slows only its own block
             each = [read_columns(layout, [stretch], types) for stretch in stretches]
@@ -83,7 +98,8 @@ def _converted(array: pa.Array, kind: pa.DataType) -> pa.Array:
         items = _converted(array.values, kind.value_type)
         return pa.ListArray.from_arrays(array.offsets, items, mask=array.is_null()).cast(kind)
     if pa.types.is_struct(kind):
-        fields = [_converted(array.field(field.name), field.type) for field in kind]
+        # Unlike `field`, `flatten` gives null where the whole object is, and not an empty text.
+        fields = [_converted(values, field.type) for values, field in zip(array.flatten(), kind, strict=True)]
         return pa.StructArray.from_arrays(fields, fields=list(kind), mask=array.is_null())
     if array.type == pa.string():
         if not pa.types.is_floating(kind):

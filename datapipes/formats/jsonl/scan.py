@@ -13,15 +13,16 @@ import pyarrow as pa
 from datapipes.chunk.convert import is_list
 from datapipes.errors import DataError, listed
 from datapipes.formats.jsonl.key_limit import MAX_KEYS, key_count, keys_in, tallied_keys, too_many_keys
-from datapipes.formats.jsonl.layout import Fault, Layout, Position, line_and_words, whole
-from datapipes.formats.jsonl.read import JSON, ColumnType, read_columns
+from datapipes.formats.jsonl.layout import SPACE, Fault, Layout, Position, line_and_words
+from datapipes.formats.jsonl.read import JSON, ColumnType, arrow_table, read_columns, whole
 from datapipes.formats.jsonl.second_look import Path, SecondLook
 from datapipes.formats.jsonl.tally import ArrayCounter, count_value, field_of, is_exact, new_tally
-from datapipes.formats.jsonl.values import exact_value, flaw_in, shown, spelt_value
+from datapipes.formats.jsonl.values import Number, exact_value, flaw_in, shown, spelt_value
 from datapipes.formats.scanner import NOT_UTF8, Piece, Scanner
 
 SMALL_BYTES = 2 << 10  # Python is through so few before Arrow has started
 Row = dict[str, Any]
+_IS_SPACE = np.isin(np.arange(256), list(SPACE))
 
 
 class JsonScan:
@@ -59,7 +60,12 @@ class JsonScan:
         keys = dict(self._keys)
         objects, faults = self._with_python(piece, rows)
         declared = self._declared(self._keys)
-        if faults or any(self._misfits(piece, rows, declared)):
+        doubtful = {
+            key: kind
+            for key, kind in declared.items()
+            if not all(_plainly_fits(row.get(key), kind) for row in objects.values())
+        }
+        if faults or any(self._misfits(piece, rows, doubtful)):
             self._keys = keys
             return False
         self._count_objects(piece, objects, declared)
@@ -108,27 +114,21 @@ class JsonScan:
 
     def _with_arrow(self, piece: Piece, rows: np.ndarray) -> pa.Table | None:
         """None where the rows need a closer look."""
-        if not len(rows) or not self._layout.suits_arrow(piece, rows) or piece.undecodable().any():
+        array = self._layout.piece_for_arrow(piece)
+        if not len(rows) or not _in_braces(array, piece.edges, rows) or piece.undecodable().any():
             return None
         try:
-            if self._keys_keep_coming(piece, rows):
+            if _keys_keep_coming(array, piece.edges[rows]):
                 return None
-            table = self._layout.table([piece.array])
+            table = arrow_table(array)
             table.validate()
             if json_keys := self._json_keys(table.column_names):
                 exact_value(self._layout.as_array(piece.array.tobytes()))  # Python refuses more than Arrow, as Inf
+            judged = [whole(table[key]) for key in table.column_names if self._wants(key) and key not in json_keys]
+            too_wide = sum(_width(column.type) for column in judged) > MAX_KEYS  # each key costs Arrow many calls
         except (pa.ArrowException, ValueError, RecursionError):
             return None
-        judged = [key for key in table.column_names if self._wants(key) and key not in json_keys]
-        return table if len(table) == len(rows) and all(is_exact(whole(table[key])) for key in judged) else None
-
-    def _keys_keep_coming(self, piece: Piece, rows: np.ndarray) -> bool:
-        """Arrow makes a column of each key, which is ruinous where rows keep bringing new ones."""
-        sample = min(64, len(rows) // 16)
-        if not sample or (len(rows) <= 256 and piece.edges[-1] < 256 << 10):
-            return False
-        few, more = (self._layout.table([piece.array[: piece.edges[rows[n]]]]).schema for n in (sample, 2 * sample))
-        return _width(pa.struct(more)) > _width(pa.struct(few)) + 1024 // sample
+        return table if len(table) == len(rows) and not too_wide and all(map(is_exact, judged)) else None
 
     def _with_python(self, piece: Piece, rows: np.ndarray) -> tuple[dict[int, Row], dict[int, Fault]]:
         """The good rows, and what is wrong with the others."""
@@ -216,12 +216,43 @@ class JsonScan:
         return self._scanner.error(*line_and_words(self._position(piece, row, fault.offset), fault.found))
 
 
+def _plainly_fits(value: Any, kind: ColumnType) -> bool:
+    """True for the common cases, which then need no call to Arrow."""
+    if isinstance(kind, str) or not isinstance(value, Number):
+        return isinstance(value, bool) and kind == pa.bool_()
+    if pa.types.is_integer(kind):
+        return value.isdigit() and len(value) < 20 and int(value).bit_length() < kind.bit_width
+    return bool(pa.types.is_floating(kind)) and abs(float(value)) < 2**15
+
+
 def _lacks_values(array: pa.Array) -> bool:
     """Whether nulls stand where a tensor of the declared type has no place for them."""
     kind = array.type
     if array.null_count and (pa.types.is_integer(kind) or kind == pa.bool_() or pa.types.is_fixed_size_list(kind)):
         return True
     return is_list(kind) and _lacks_values(array.flatten())
+
+
+def _in_braces(array: np.ndarray, edges: np.ndarray, rows: np.ndarray) -> bool:
+    """Then each row has an object, and none spans rows, since "}" and "{" are neighbours only between objects."""
+    firsts, lasts = edges[rows], edges[rows + 1] - 1
+    for ends, step, brace in ((firsts, 1, "{"), (lasts, -1, "}")):
+        for _ in range(16):
+            if not (spaces := _IS_SPACE[array[ends]] & (firsts < lasts)).any():
+                break
+            ends += step * spaces
+        if (array[ends] != ord(brace)).any():
+            return False
+    return True
+
+
+def _keys_keep_coming(array: np.ndarray, starts: np.ndarray) -> bool:
+    """Arrow makes a column of each key, which is ruinous where rows keep bringing new ones."""
+    sample = min(64, len(starts) // 16)
+    if not sample or (len(starts) <= 256 and len(array) < 256 << 10):
+        return False
+    few, more = (pa.struct(arrow_table(array[: starts[count]]).schema) for count in (sample, 2 * sample))
+    return _width(more) > _width(few) + 1024 // sample
 
 
 def _width(kind: pa.DataType) -> int:

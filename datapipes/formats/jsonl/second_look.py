@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from datapipes.formats.jsonl.layout import whole
+from datapipes.formats.jsonl.read import whole
 from datapipes.formats.jsonl.values import exact_value
 from datapipes.formats.marks import as_text
 
