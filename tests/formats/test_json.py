@@ -148,6 +148,11 @@ def test_text_after_the_array_is_refused(pipe, monkeypatch, after):
     refused(pipe(f'[{{"a": 1}}]\n{after}', on_error="skip"), "line 2: the array ends after 1 record.*goes on")
 
 
+@pytest.mark.parametrize("before", ["// exported\n", "```json\r\n"])
+def test_an_array_after_a_remark_is_not_taken_for_lines(pipe, before):
+    refused(pipe(before + '[\n{"a": 1},\n{"a": 2}\n]', on_error="skip"), "line 1: .*before the array")
+
+
 def test_an_array_of_other_values_is_refused(pipe):
     refused(pipe("[[1, 2], [3, 4]]"), r"line 1: in record 1, .*\[1, 2\], and not a JSON object")
     refused(pipe('["a", "b"]', on_error="skip"), "Every row is bad")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from itertools import chain
 from typing import Any
@@ -13,6 +14,8 @@ from datapipes.formats.jsonl.format import JsonlFormat
 from datapipes.formats.jsonl.layout import LINES, Layout
 from datapipes.formats.jsonl.lone_object import check_lone_objects, look_at_start
 from datapipes.formats.scanner import Scanner
+
+_ARRAY_AFTER_REMARKS = re.compile(rb"(?:\s*(?:```|#|//|/\*)[^\r\n]*[\r\n])+\s*\[")
 
 
 class JsonFormat(JsonlFormat):
@@ -31,6 +34,8 @@ class JsonFormat(JsonlFormat):
     suffixes = (".json",)
 
     def scan_rows(self, scanner: Scanner) -> Any:
+        if _ARRAY_AFTER_REMARKS.match(scanner.head):  # as JSON Lines, most of its records would be bad rows
+            raise scanner.error(1, "a comment or a Markdown code fence stands before the array. Remove it")
         layout = ARRAY if OPENING.match(scanner.head) else LINES
         pieces = layout.pieces(scanner)
         start, facts = look_at_start(scanner, layout, pieces)
