@@ -36,6 +36,7 @@ PARSER_OPTIONS = {
     "fasta": "encoding='utf-8', ",
     "hdf5": "features=None, encoding='utf-8', ",
     "image": "mode=None, decode=True, ",
+    "json": "types=None, encoding='utf-8', ",
     "jsonl": "types=None, encoding='utf-8', ",
     "numpy": "",
     "parquet": "",

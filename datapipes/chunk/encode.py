@@ -112,9 +112,11 @@ def encode_chars(
                 "Give each letter a whole number in a plain dict, or pass the letters alone, as a string."
             )
     kind = np.dtype(str(dtype).removeprefix("torch.") if type(dtype).__module__ == "torch" else dtype)
-    for needed in (max(ids), min(ids)):
-        if kind.kind not in "iu" or not np.iinfo(kind).min <= needed <= np.iinfo(kind).max:
-            raise ValueError(f"dtype must be an integer type that holds the id {needed}, got {kind}.")
+    if kind.kind not in "iu" or np.iinfo(kind).max <= len(letters):
+        raise ValueError(f"dtype must be an integer type that holds the id {max(*ids, len(letters) + 1)}, got {kind}.")
+    if outside := [each for each in ids if not np.iinfo(kind).min <= each <= np.iinfo(kind).max]:
+        warn(f"dtype={kind} cannot hold the id {outside[0]}, so encode_chars gives int64. Pass a wider dtype.")
+        kind = np.dtype(np.int64)
     return EncodeChars(column, letters, into or column, kind, ids=None if ids == _counted(letters) else ids)
 
 

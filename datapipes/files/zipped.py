@@ -22,7 +22,7 @@ class ZippedFile(File):
     @staticmethod
     def of(sides: Sequence[File]) -> ZippedFile:
         return ZippedFile(
-            path=sides[0].path,
+            path=sides[0].exact_path,
             location=repr([side.location for side in sides]),
             name=repr([side.name for side in sides]),
             size=sum(side.size for side in sides),

@@ -5,7 +5,7 @@ from datapipes.formats.csv import CsvFormat
 from datapipes.formats.fasta import FastaFormat
 from datapipes.formats.hdf5 import Hdf5Format
 from datapipes.formats.image import ImageFormat
-from datapipes.formats.jsonl import JsonlFormat
+from datapipes.formats.jsonl import JsonFormat, JsonlFormat
 from datapipes.formats.numpy import NumpyFormat
 from datapipes.formats.parquet import ParquetFormat
 from datapipes.formats.pickle import PickleFormat
@@ -16,6 +16,7 @@ BUILT_IN: tuple[type[Format], ...] = (
     FastaFormat,
     Hdf5Format,
     ImageFormat,
+    JsonFormat,
     JsonlFormat,
     NumpyFormat,
     ParquetFormat,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -55,6 +56,13 @@ class JointScanner(Scanner):
         lines_before = np.searchsorted(piece.breaks, self._edges[:-1], "right")
         first_lines = np.array([each.line for each in self.members])
         return files, np.searchsorted(piece.breaks, starts, "right") + (first_lines - lines_before)[files]
+
+    def by_file(self, piece: Piece, rows: np.ndarray) -> Iterator[tuple[Piece, np.ndarray]]:
+        """Each file's own among these rows, with a piece that counts lines as that file does."""
+        firsts = np.searchsorted(piece.edges[rows], self._edges).tolist()
+        lines_before = np.searchsorted(piece.breaks, self._edges[:-1], "right").tolist()
+        for member, before, (first, stop) in zip(self.members, lines_before, pairwise(firsts), strict=True):
+            yield Piece(piece.data, piece.edges, piece.breaks, 0, member.line - before), rows[first:stop]
 
     def finish_each(self, facts: Sequence[Any]) -> list[Scan]:
         return [each.as_one_block(*own) for each, *own in zip(self.members, self._rows, facts, strict=True)]

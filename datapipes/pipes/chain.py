@@ -81,6 +81,17 @@ class Chain(OwnStage):
         ) -> Chain:
             """Read a row from each image file, with the columns `image` and `path`."""
 
+        def batched_parse_json(
+            self,
+            columns: str | Sequence[str] | None = None,
+            *,
+            types: Any = None,
+            encoding: str = "utf-8",
+            on_error: str = "raise",
+            origin: bool = False,
+        ) -> Chain:
+            """Parse JSON files, each of which holds one array of records or JSON Lines."""
+
         def batched_parse_jsonl(
             self,
             columns: str | Sequence[str] | None = None,

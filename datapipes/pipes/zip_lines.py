@@ -44,7 +44,7 @@ class ZipSource(Source):
 
     def _files_of(self, name: str) -> list[File]:
         try:
-            return self.sides[name].files(self.choice.suffixes)
+            return self.choice.files_in(self.sides[name])
         except NoFilesError as error:  # a misspelt option ends here too
             raise NoFilesError(f"The side {name}= of zip_lines: {error}") from None
 

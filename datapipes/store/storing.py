@@ -8,11 +8,13 @@ from dataclasses import replace
 from typing import Any
 
 from datapipes.dataset.dataset import STATE_VERSION
+from datapipes.dataset.graph import own_stages
 from datapipes.dataset.stage import recipe_of
 from datapipes.dataset.wrapping import Input
 from datapipes.errors import listed, warn
 from datapipes.files.cache import digest
 from datapipes.functions.fingerprint import fingerprint
+from datapipes.index.checks import checks_of, differing
 from datapipes.ranks.group import first_to_come, group_store
 from datapipes.ranks.topology import find_ranks
 from datapipes.store.folder import MANIFEST, Folder
@@ -23,7 +25,9 @@ from datapipes.store.writer import Writer, usable_manifest
 def write(pipe: Any, folder: Folder, level: int | None, rows_per_shard: int | None, overwrite: bool) -> dict[str, Any]:
     """Returns the manifest. Ranks may come at any time, so a late one must know its own job's store."""
     work, store = work_of(pipe, rows_per_shard), group_store()
-    shared_key, job = _shared(folder, _outline(pipe, level, rows_per_shard), [work.key, uuid.uuid4().hex])
+    shared_key, job = _shared(
+        folder, _outline(pipe, level, rows_per_shard), [digest(work.key, _checks(pipe)), uuid.uuid4().hex]
+    )
     if store is None and find_ranks(None, None).count > 1:
         job = digest(work.key, level, rows_per_shard)
 
@@ -54,10 +58,11 @@ def cache(pipe: Any, input: Input | None, folder: Folder, version: Any) -> dict[
     order = STATE_VERSION if old is None else old.get("state_version", 1)
     work = work_of(pipe, None, order) if input is None else indexed_work(input, None)
     (wanted,) = _shared(folder, _outline(pipe, fingerprint(version)), [digest(work.key, fingerprint(version))])
-    old = usable_manifest(folder)  # another rank may have written it by now
+    old, checks = usable_manifest(folder), _checks(pipe)  # another rank may have written it by now
     if (
         old is not None
         and old["rows_key"] == wanted
+        and not differing(old.get("checks", {}), checks)
         and all(folder.size(s["file"]) == s["bytes"] for s in old["shards"])
     ):
         folder.remove_leftovers(old)
@@ -71,8 +76,15 @@ def cache(pipe: Any, input: Input | None, folder: Folder, version: Any) -> dict[
             f"{folder.shown} is written again: its shards, source or version, or a function or value, changed."
             + " Release 0.1 wrote it, whose key for a mix of pipes cannot be checked." * (order == 1 and input is None)
         )
-    labels = {"job": "", "rows_key": wanted, "state_version": STATE_VERSION}
-    return Writer(folder, replace(work, key=wanted), None, None, labels, old).run()
+    labels = {"job": "", "rows_key": wanted, "state_version": STATE_VERSION, **({"checks": checks} if checks else {})}
+    (key,) = _shared(folder, digest(wanted, "checked"), [digest(wanted, checks)]) if checks else [wanted]
+    return Writer(folder, replace(work, key=key), None, None, labels, old).run()
+
+
+def _checks(pipe: Any) -> dict[str, str]:
+    recipe = recipe_of(pipe)
+    sources = [each.source for each in recipe.inputs] if recipe else [stage._source for stage in own_stages(pipe)]
+    return checks_of([source for source in sources if source is not None])
 
 
 def _check_free(folder: Folder) -> None:

@@ -59,7 +59,7 @@ def work_of(pipe: Any, rows_per_shard: int | None, version: int = STATE_VERSION)
 def _listed_files(stage: Any) -> list[tuple[str, int, str]]:
     """The files that a stage names for a third-party one to open."""
     paths = stage._paths if isinstance(stage, OwnStage) else Paths(stage) if stage_name(stage) == "list_files" else None
-    return [] if paths is None else [(file.path, file.size, file.stamp) for file in paths.files()]
+    return [] if paths is None else [(file.exact_path, file.size, file.stamp) for file in paths.files()]
 
 
 def _settings(stage: Any) -> Any:

@@ -113,8 +113,6 @@ def test_a_series_of_letters_gives_its_order():
 @pytest.mark.parametrize(
     ("ids", "cause"),
     [
-        ({"A": 255}, "holds the id 256"),
-        ({"A": -1, "C": 2}, "holds the id -1"),
         ({4: "L"}, "alphabet must"),
         ({"Ala": 1, "Leu": 2}, "alphabet must"),
         ({}, "alphabet must"),
@@ -137,3 +135,10 @@ def test_a_cache_is_written_again_for_other_ids_and_not_for_another_order(tmp_pa
     with pytest.warns(UserWarning, match="written again"):
         assert cached({"L": 4, "A": 7}) == {4, 7, 8}
     assert "{'L': 4, 'A': 7, '<unk>': 8}" in repr(rows.vectorized_map(dp.encode_chars("sequence", {"L": 4, "A": 7})))
+
+
+@pytest.mark.parametrize("ids", [{"A": 255}, {"A": -1, "C": 2}])
+def test_ids_that_the_type_cannot_hold_widen_it(ids):
+    with pytest.warns(UserWarning, match="cannot hold the id"):
+        encode = dp.encode_chars("text", ids, dtype="uint8")
+    assert encode(dp.Chunk({"text": ["AX"]}))["text"][0].tolist() == [ids["A"], max(ids.values()) + 1]

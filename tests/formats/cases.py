@@ -102,6 +102,7 @@ CASES = {
         lines(lambda row: f'{row["id"]},"{row["sequence"]},\n"', "id,sequence\n"),
         lambda data: [{**row, "id": int(row["id"])} for row in csv.DictReader(io.StringIO(data.decode()))],
     ),
+    "json": Case("json", ".json", lambda stream, ids: stream.write(json.dumps(records(ids)).encode()), json.loads),
     "jsonl": Case("jsonl", ".jsonl", lines(json.dumps), lambda data: list(map(json.loads, data.splitlines()))),
     "text": Case(
         "text",

@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from torchdata.dataloader2 import DataLoader2
 
 import datapipes as dp
 from tests.formats.reading import columns_of
@@ -69,8 +70,6 @@ def test_a_resume_is_refused_even_on_another_machine_and_a_copy_is_not(save, tmp
 
 
 def test_the_reading_service_refuses_it_too(save):
-    from torchdata.dataloader2 import DataLoader2
-
     state = state_in(save(IDS))
     pipe = dp.shard_files(save(SWAPPED)).batched_parse().chunk_shuffle().distribute_even(1000)
     with pytest.raises(dp.DataError, match="contents"):

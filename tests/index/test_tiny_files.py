@@ -9,6 +9,7 @@ import datapipes as dp
 from datapipes.files.file import local_file
 from datapipes.formats.csv import CsvFormat
 from datapipes.formats.fasta import FastaFormat
+from datapipes.formats.jsonl import JsonlFormat
 from datapipes.formats.text import TextFormat
 from tests.formats.reading import read_csv, write
 
@@ -20,6 +21,11 @@ CSV = (
 )
 TEXT = ([""] * 9 + ["\ufeff"], ["a\n", "b c\r\n", "\n", "é\n"] * 9 + ["a\r", "\r", "\udcff\n"])
 FASTA = ([">h\n"] * 9 + ["", "; note\n"], [">a b\n", "MKV\n", "\n", "GA\r\n"] * 9 + ["1 A\n", "@x\n", "A>b\n"])
+JSONL = (
+    [""] * 9 + ["\ufeff"],
+    ['{"a": 1}\n', '{"a": 2.5, "b": [1]}\r\n', "\n", '{"m": {"x": 1}}\n'] * 9
+    + ['{"a": "x"}\n', '{"m": {"y": 1}}\n', "{\n", "[1]\n", '{"a": 1, "a": 2}\n', " \n"],
+)
 
 
 def scanned(scan, *arguments):
@@ -43,6 +49,7 @@ def settled(format, file, scan):
         (CsvFormat(), CSV),
         (CsvFormat(types={"a": float}, quote=None), CSV),
         (CsvFormat(names=["x", "y"], skip_rows=1), CSV),
+        (JsonlFormat(), JSONL),
         (TextFormat(), TEXT),
         (FastaFormat(), FASTA),
     ],

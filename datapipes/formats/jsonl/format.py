@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from itertools import groupby
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from datapipes.chunk.chunk import Chunk, chunk_of, concat_chunks, convert_columns
@@ -16,10 +17,11 @@ from datapipes.formats.base import ColumnFormat, Part, Scan, Schema, match_colum
 from datapipes.formats.csv.types import arrow_type
 from datapipes.formats.jsonl.layout import LINES, Layout
 from datapipes.formats.jsonl.read import JSON, ColumnType, read_columns, read_objects, with_leaves
-from datapipes.formats.jsonl.scan import JsonScan
+from datapipes.formats.jsonl.scan import SMALL_BYTES, JsonScan
 from datapipes.formats.jsonl.types import Inference
 from datapipes.formats.lines import LineFormat
 from datapipes.formats.scanner import Scanner
+from datapipes.formats.together import JointScanner, NotTogetherError
 
 
 class JsonlFormat(LineFormat, ColumnFormat):
@@ -36,6 +38,7 @@ class JsonlFormat(LineFormat, ColumnFormat):
 
     name = "jsonl"
     suffixes: tuple[str, ...] = (".jsonl", ".ndjson")
+    scans_together = True
 
     def __init__(self, *, types: Any = None, encoding: str = "utf-8") -> None:
         super().__init__(encoding)
@@ -49,6 +52,18 @@ class JsonlFormat(LineFormat, ColumnFormat):
 
     def scan_rows(self, scanner: Scanner) -> Any:
         return self._scan(scanner, LINES).run(LINES.pieces(scanner))
+
+    def skip_header(self, scanner: Scanner) -> bool:
+        """There is none. Files that Python parses sooner than Arrow are kept apart from the others."""
+        return len(scanner.head) <= SMALL_BYTES
+
+    def scan_together(self, joint: JointScanner, header: bool) -> Sequence[Any]:
+        if not header:
+            raise NotTogetherError
+        (piece,) = joint.pieces()
+        empty, none = LINES.empty(piece), np.zeros(len(piece), bool)
+        joint.add(piece, empty, none, none)
+        return [self._scan(joint, LINES).run_on_clean(*own) for own in joint.by_file(piece, np.flatnonzero(~empty))]
 
     def settle(self, files: Sequence[File], scans: Sequence[Scan], columns: Sequence[str] | None) -> Schema:
         key_lists = [tuple(scan.facts["keys"]) for scan in scans]

@@ -32,6 +32,7 @@ class JsonFormat(JsonlFormat):
 
     name = "json"
     suffixes = (".json",)
+    scans_together = False  # each file has a layout of its own
 
     def scan_rows(self, scanner: Scanner) -> Any:
         if _ARRAY_AFTER_REMARKS.match(scanner.head):  # as JSON Lines, most of its records would be bad rows

@@ -19,6 +19,7 @@ from datapipes.formats.jsonl.second_look import Path, SecondLook
 from datapipes.formats.jsonl.tally import ArrayCounter, count_value, field_of, is_exact, new_tally
 from datapipes.formats.jsonl.values import Number, exact_value, flaw_in, shown, spelt_value
 from datapipes.formats.scanner import NOT_UTF8, Piece, Scanner
+from datapipes.formats.together import NotTogetherError
 
 SMALL_BYTES = 2 << 10  # Python is through so few before Arrow has started
 Row = dict[str, Any]
@@ -42,6 +43,15 @@ class JsonScan:
     def run(self, pieces: Iterable[Piece]) -> dict[str, Any]:
         for piece in pieces:
             self._scan(piece)
+        return self._facts()
+
+    def run_on_clean(self, piece: Piece, rows: np.ndarray) -> dict[str, Any]:
+        """For one tiny file's rows, in a piece that it shares with others."""
+        if not self._count_if_clean(piece, rows):
+            raise NotTogetherError
+        return self._facts()
+
+    def _facts(self) -> dict[str, Any]:
         return {"keys": list(self._keys), "tallies": self._tally["fields"]}
 
     def _scan(self, piece: Piece) -> None:
