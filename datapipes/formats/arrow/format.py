@@ -1,0 +1,81 @@
+"""The Arrow format: its columns over all files, and its blocks as chunks."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from datapipes.chunk.chunk import Chunk, chunk_of, concat_chunks
+from datapipes.files.file import File
+from datapipes.formats.arrow.arrays import joined
+from datapipes.formats.arrow.batches import batches_of
+from datapipes.formats.arrow.scan import scan_file
+from datapipes.formats.base import ColumnFormat, Part, Scan, Schema
+from datapipes.formats.cursors import Cursors
+from datapipes.formats.kinds import settle_kinds
+from datapipes.formats.parquet.columns import as_kind
+
+_is_index = re.compile(r"__index_level_\d+__").fullmatch
+
+
+class ArrowFormat(ColumnFormat):
+    """Parse Arrow IPC files and streams, as Feather and the `datasets` library save them.
+
+    Each column has one type over all files. Lists of numbers become ragged columns, and whole numbers become floats if
+    any file has a null among them.
+
+    Example:
+        >>> dp.shard_files("saved_dataset/train").batched_parse_arrow(columns=["text", "label"])
+    """
+
+    name = "arrow"
+    suffixes = (".arrow", ".arrows", ".feather", ".ipc")
+
+    def identity(self) -> Any:
+        return self._columns
+
+    def scan(self, file: File, strict: bool, advance: Callable[[int], None]) -> Scan:
+        return scan_file(file, self._columns, advance)
+
+    def settle(self, files: Sequence[File], scans: Sequence[Scan], columns: Sequence[str] | None) -> Schema:
+        kinds = [scan.facts["kinds"] for scan in scans]
+        # pandas saves an unnamed index only where it is not a plain range, so files of one table differ in it.
+        indexes = {} if columns else {n: f for f, own in zip(files, kinds, strict=True) for n in own if _is_index(n)}
+        partial = {name: file for name, file in indexes.items() if not all(name in own for own in kinds)}
+        schema = settle_kinds(files, [{n: k for n, k in own.items() if n not in partial} for own in kinds], columns)
+        schema.notices += [
+            f"{file.path}: the pandas index {name!r} is left out, since other files lack it. "
+            "Pass columns= to choose the columns yourself."
+            for name, file in partial.items()
+        ]
+        layouts = (scan.facts["layout"] for scan in scans)
+        schema.details = [{**layout, "names": names} for layout, names in zip(layouts, schema.details, strict=True)]
+        return schema
+
+    def fetch(self, part: Part, columns: dict[str, Any], cursors: Cursors) -> list[dict[str, pa.Array]]:
+        """The wanted values are copied, which frees the bytes of all other rows and columns."""
+        counted, row, fetched = part.detail["counted"], part.start, []
+        for batches in filter(None, batches_of(part, cursors)):
+            rows, arrays = sum(map(len, batches)), {}
+            for name in part.detail["names"]:
+                if name in counted:
+                    first, step = counted[name]
+                    arrays[name] = pa.array(first + step * np.arange(row, row + rows, dtype=np.int64))
+                else:
+                    arrays[name] = joined([batch.column(name) for batch in batches])
+            fetched.append(arrays)
+            row += rows
+        return fetched
+
+    def decode(self, parts: Sequence[Part], fetched: Sequence[Any], columns: dict[str, Any]) -> Chunk:
+        chunks = []
+        for part, stretches in zip(parts, fetched, strict=True):
+            named = list(zip(columns.items(), part.detail["names"], strict=True))
+            for arrays in stretches:
+                found = {name: as_kind(arrays[spelt], kind) for (name, kind), spelt in named}
+                chunks.append(chunk_of(found, len(next(iter(arrays.values())))))
+        return concat_chunks(chunks or [Chunk({})])

@@ -1,0 +1,165 @@
+"""One pass over an Arrow file: check its batches, find the kinds of its columns, and cut it into blocks."""
+
+from __future__ import annotations
+
+import zlib
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+
+from datapipes.files.compression import compression_of
+from datapipes.files.file import File
+from datapipes.formats import base
+from datapipes.formats.arrow.arrays import is_plain, joined, kind_with, weight
+from datapipes.formats.arrow.decoder import Decoder
+from datapipes.formats.arrow.messages import DICTIONARY, Message, Read, damage_at, messages_of, opened
+from datapipes.formats.arrow.slices import Slicer
+from datapipes.formats.base import NBYTES, ROWS, STOP, Scan, block_table
+from datapipes.formats.kinds import NULL, Kind, kind_of
+from datapipes.formats.parquet.footer import _range_indexes
+
+_WHOLE_BLOCKS = 16  # up to this many blocks' bytes are decoded in one call
+_READS_A_BLOCK = 4  # a slice that takes more reads is made larger, so that each read is worth its cost
+_WIDE_READS, _MOST_GROWTH = 1000, 16  # in a table with thousands of columns, it grows further
+
+
+class Stretch(NamedTuple):
+    """Record batches that are read together: small neighbours, or one large one."""
+
+    first_row: int
+    start: int  # in bytes, like the others
+    stop: int
+    body_start: int  # of a batch that is read in slices, else 0
+
+
+class Dictionary(NamedTuple):
+    """A dictionary with all its deltas. They only add values, so the whole serves each batch until it is replaced."""
+
+    first_row: int
+    spans: list[list[int]]  # the start and the stop of each message
+
+
+def scan_file(file: File, columns: Sequence[str] | None, advance: Callable[[int], None]) -> Scan:
+    """A block's START and STOP count rows. The facts are the kinds, and the layout by which those rows are found."""
+    with opened(file) as read:
+        messages = messages_of(file, read)
+        schema = next(messages)
+        with damage_at(file, schema.start):
+            scanner = _Scanner(file, schema, columns)
+        done = 0
+        for message in messages:
+            with damage_at(file, message.start):
+                scanner.add(message, read)
+            advance(step := min(message.stop - message.start, file.size - done))
+            done += step
+    advance(file.size - done)
+    with damage_at(file, schema.start):
+        return scanner.finished()
+
+
+class _Scanner:
+    def __init__(self, file: File, schema: Message, columns: Sequence[str] | None) -> None:
+        self._file, self._schema, self._decoder = file, schema, Decoder(file, schema, columns)
+        self._compressed = bool(compression_of(file.name))
+        self._checksum, self._rows = zlib.crc32(schema.header), 0
+        self._kinds: dict[str, Kind] = {}
+        self._blocks: list[list[int]] = []
+        self._stretches: list[Stretch] = []
+        self._dictionaries: dict[int, list[Dictionary]] = {}  # by id
+        self._waiting: list[tuple[Message, pa.RecordBatch]] = []  # the batches of the next stretch
+
+    @cached_property
+    def _slicer(self) -> Slicer:
+        return Slicer(self._decoder)
+
+    def add(self, message: Message, read: Read) -> None:
+        if self._waiting:
+            first, last = self._waiting[0][0], self._waiting[-1][0]
+            if (
+                message.kind == DICTIONARY
+                or message.start != last.stop
+                or message.stop - first.start > base.BLOCK_BYTES
+            ):
+                self._end_stretch()
+        is_large = message.stop - message.body_start > base.BLOCK_BYTES
+        if message.kind == DICTIONARY:
+            self._add_dictionary(message, message.body(read))
+        elif is_large and not self._compressed and message.rows > 0 and self._slicer.can_slice(message):
+            self._add_in_slices(message)
+        else:
+            self._waiting.append((message, self._decoded(message.header, message.body(read))))
+
+    def finished(self) -> Scan:
+        self._end_stretch()
+        schema = self._decoder.schema
+        if not self._rows or not len(schema):
+            return Scan(block_table([]), 0)
+        counted = _range_indexes(schema, self._rows)
+        kinds = dict.fromkeys(schema.names, NULL) | self._kinds
+        kinds |= {name: kind_of(pa.array([each[0], each[-1]]).to_numpy()) for name, each in counted.items()}
+        layout = {
+            "schema": [self._schema.start, self._schema.stop],
+            "stretches": [] if self._compressed else self._stretches,
+            "dictionaries": [] if self._compressed else list(self._dictionaries.values()),
+            "counted": {name: [values.start, values.step] for name, values in counted.items()},
+            "rows": self._rows,
+        }
+        return Scan(block_table(self._blocks), self._checksum, {"kinds": kinds, "layout": layout})
+
+    def _add_dictionary(self, message: Message, body: Any) -> None:
+        self._decoder.add_dictionary(message, body)
+        self._checksum = zlib.crc32(body, zlib.crc32(message.header, self._checksum))
+        versions = self._dictionaries.setdefault(message.dictionary_id, [])
+        if not (message.is_delta and versions):
+            versions.append(Dictionary(self._rows, []))
+        versions[-1].spans.append([message.start, message.stop])
+
+    def _decoded(self, header: bytes | bytearray, body: Any) -> pa.RecordBatch:
+        self._checksum = zlib.crc32(body, zlib.crc32(header, self._checksum))
+        return self._decoder.decode(header, body)
+
+    def _add_in_slices(self, message: Message) -> None:
+        rows, nbytes, reads = message.rows, 0, self._slicer.reads()
+        most_bytes = _WHOLE_BLOCKS * base.BLOCK_BYTES * min(max(reads // _WIDE_READS, 1), _MOST_GROWTH)
+        for start, stop in _even_cuts(0, rows, (message.stop - message.body_start) // most_bytes):
+            nbytes += self._look_at([self._decoded(*self._slicer.slice(message, self._file.read, start, stop))])
+        self._stretches.append(Stretch(self._rows, message.start, message.stop, message.body_start))
+        block_bytes = min(max(reads // _READS_A_BLOCK, 1) * base.BLOCK_BYTES, most_bytes)
+        self._add_blocks(rows, nbytes, nbytes // block_bytes, is_run=False)
+
+    def _end_stretch(self) -> None:
+        waiting, self._waiting = self._waiting, []
+        if batches := [batch for _, batch in waiting if len(batch)]:
+            self._stretches.append(Stretch(self._rows, waiting[0][0].start, waiting[-1][0].stop, 0))
+            nbytes = self._look_at(batches)
+            is_cut = self._compressed or nbytes > _WHOLE_BLOCKS * base.BLOCK_BYTES
+            self._add_blocks(sum(map(len, batches)), nbytes, nbytes // base.BLOCK_BYTES if is_cut else 1, is_run=True)
+
+    def _look_at(self, batches: Sequence[pa.RecordBatch]) -> int:
+        """Note the kinds of the columns, and return their weight."""
+        nbytes = 0
+        for name, *arrays in zip(batches[0].schema.names, *(batch.columns for batch in batches), strict=True):
+            for array in [joined(arrays)] if len(arrays) > 1 and is_plain(arrays[0].type) else arrays:
+                self._kinds[name] = kind_with(self._kinds.get(name), array, self._file, name)
+                nbytes += weight(array)
+        return max(nbytes, 1)
+
+    def _add_blocks(self, rows: int, nbytes: int, count: int, is_run: bool) -> None:
+        """A stretch joins the last block if it fits. Otherwise it becomes `count` blocks."""
+        first, self._rows = self._rows, self._rows + rows
+        last = self._blocks[-1] if self._blocks else None
+        ends_a_run = last is not None and last[base.JOINED] and not self._compressed
+        if last is not None and last[NBYTES] + nbytes <= base.BLOCK_BYTES and not ends_a_run:
+            last[STOP], last[ROWS], last[NBYTES] = self._rows, last[ROWS] + rows, last[NBYTES] + nbytes
+            return
+        for start, stop in _even_cuts(first, rows, count):
+            follows = start > 0 if self._compressed else is_run and start > first
+            self._blocks.append([start, stop, stop - start, max(nbytes * (stop - start) // rows, 1), follows])
+
+
+def _even_cuts(first: int, rows: int, count: int) -> list[tuple[int, int]]:
+    count = min(max(count, 1), rows)
+    return list(pairwise(first + rows * number // count for number in range(count + 1)))

@@ -1,0 +1,157 @@
+"""Read some rows and columns of an uncompressed record batch, and none of its other bytes.
+
+A batch's header lists a node (length, nulls) for each array and a place for each of its buffers, depth first. A slice
+is a new message with the same header, in which those numbers describe the parts that were read. pyarrow decodes that.
+"""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Iterator
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from datapipes.chunk.convert import is_bytes, is_text
+from datapipes.formats.arrow.decoder import Decoder
+from datapipes.formats.arrow.flatbuffer import FlatTable
+from datapipes.formats.arrow.messages import BODY_LENGTH, Message, Read, exactly
+
+_ROWS, _NODES, _BUFFERS, _COMPRESSION = range(4)  # the fields of a batch's header
+
+
+class Slicer:
+    """For the batches of one file, and the columns of a decoder."""
+
+    def __init__(self, decoder: Decoder) -> None:
+        self._types, self._places = decoder.schema.types, decoder.places
+        arrays = [list(_arrays_in(kind)) for kind in self._types]
+        self._known = decoder.little_endian and all(_is_known(kind) for own in arrays for kind in own)
+        self._node_edges = [0, *accumulate(map(len, arrays))]
+        self._buffer_edges = [0, *accumulate(sum(map(_buffer_count, own)) for own in arrays)]
+
+    def can_slice(self, message: Message) -> bool:
+        fields = message.fields
+        counts = len(fields.structs(_NODES, 2)), len(fields.structs(_BUFFERS, 2))
+        fits = counts == (self._node_edges[-1], self._buffer_edges[-1])
+        return self._known and fits and not fields.place(_COMPRESSION)
+
+    def reads(self) -> int:
+        """About how many a slice takes. Every array has a buffer for its nulls, which is mostly empty."""
+        nodes, buffers = np.diff(self._node_edges), np.diff(self._buffer_edges)
+        return int(np.maximum(buffers - nodes, 0)[self._places].sum())
+
+    def slice(self, message: Message, read: Read, start: int, stop: int) -> tuple[bytes | bytearray, Any]:
+        """The header and the body of a message that holds these rows."""
+        if (start, stop, len(self._places)) == (0, message.rows, len(self._types)):
+            return message.header, message.body(read)
+        cut = _Cut(message, read)
+        for place in self._places:
+            cut.add_column(self._types[place], self._node_edges[place], self._buffer_edges[place], start, stop)
+        return cut.finished(stop - start)
+
+
+class _Cut:
+    """A slice in the making."""
+
+    def __init__(self, message: Message, read: Read) -> None:
+        self._message, self._read = message, read
+        self._header = FlatTable.root(bytearray(message.header))
+        fields = self._header.table(2)
+        self._nodes, self._buffers = fields.structs(_NODES, 2), fields.structs(_BUFFERS, 2)  # views of the new header
+        self._stored = self._buffers.copy()
+        self._buffers[:] = 0
+        self._body: list[Any] = []
+        self._node = self._buffer = self._body_length = 0
+
+    def add_column(self, kind: pa.DataType, node: int, buffer: int, start: int, stop: int) -> None:
+        if self._nodes[node, 0] != self._message.rows:
+            raise ValueError("a column's length is not that of its record batch")
+        self._node, self._buffer = node, buffer
+        self._add_array(kind, start, stop)
+
+    def finished(self, rows: int) -> tuple[bytes | bytearray, bytes]:
+        header = self._header.data
+        assert isinstance(header, bytearray)
+        struct.pack_into("<q", header, self._header.table(2).place(_ROWS), rows)
+        struct.pack_into("<q", header, self._header.place(BODY_LENGTH), self._body_length)
+        return header, b"".join(self._body)
+
+    def _add_array(self, kind: pa.DataType, start: int, stop: int) -> None:
+        kind, node, rows = _stored_type(kind), self._node, stop - start
+        self._node += 1
+        length, nulls = self._nodes[node].tolist()
+        if not 0 <= start <= stop <= length:
+            raise ValueError("an offset lies outside its array")
+        if pa.types.is_null(kind):
+            self._nodes[node] = rows, rows
+            return
+        valid = self._add_bits(start, stop) if nulls else self._add(b"")
+        self._nodes[node] = rows, rows - np.count_nonzero(valid) if nulls else 0
+        if pa.types.is_boolean(kind):
+            self._add_bits(start, stop)
+        elif pa.types.is_struct(kind):
+            for field in kind:
+                self._add_array(field.type, start, stop)
+        elif pa.types.is_fixed_size_list(kind):
+            self._add_array(kind.value_type, start * kind.list_size, stop * kind.list_size)
+        elif is_text(kind) or is_bytes(kind):
+            self._add(self._bytes(*self._add_offsets(kind, start, stop)))
+        elif isinstance(kind, pa.ListType | pa.LargeListType):
+            self._add_array(kind.field(0).type, *self._add_offsets(kind, start, stop))
+        else:
+            self._add(self._bytes(start * kind.byte_width, stop * kind.byte_width))
+
+    def _add_bits(self, start: int, stop: int) -> np.ndarray:
+        packed = np.frombuffer(self._bytes(start // 8, -(-stop // 8)), np.uint8)
+        bits = np.unpackbits(packed, bitorder="little")[start % 8 :][: stop - start]
+        self._add(np.packbits(bits, bitorder="little").tobytes())
+        return bits
+
+    def _add_offsets(self, kind: pa.DataType, start: int, stop: int) -> tuple[int, int]:
+        """Returns where the items of these rows start and stop."""
+        width = 8 if kind in (pa.large_string(), pa.large_binary()) or pa.types.is_large_list(kind) else 4
+        stored = self._bytes(start * width, (stop + 1) * width) if start < stop else bytes(width)
+        offsets = np.frombuffer(stored, f"<i{width}")
+        self._add((offsets - offsets[0]).tobytes())
+        return int(offsets[0]), int(offsets[-1])
+
+    def _bytes(self, start: int, stop: int) -> Any:
+        """Of the buffer whose turn it is."""
+        offset, length = self._stored[self._buffer].tolist()
+        first = self._message.body_start + offset
+        if not (0 <= start <= stop <= length and offset >= 0 and first + length <= self._message.stop):
+            raise ValueError("an offset lies outside its buffer")
+        return exactly(self._read, first + start, first + stop) if start < stop else b""
+
+    def _add(self, data: Any) -> Any:
+        padding = bytes(-len(data) % 8)
+        self._buffers[self._buffer] = self._body_length, len(data)
+        self._body += [data, padding]
+        self._body_length += len(data) + len(padding)
+        self._buffer += 1
+
+
+def _stored_type(kind: pa.DataType) -> pa.DataType:
+    if isinstance(kind, pa.BaseExtensionType):
+        return _stored_type(kind.storage_type)
+    return kind.index_type if pa.types.is_dictionary(kind) else kind
+
+
+def _arrays_in(kind: pa.DataType) -> Iterator[pa.DataType]:
+    yield (kind := _stored_type(kind))
+    for number in range(kind.num_fields):
+        yield from _arrays_in(kind.field(number).type)
+
+
+def _buffer_count(kind: pa.DataType) -> int:
+    return 0 if pa.types.is_null(kind) else int(kind.num_buffers)
+
+
+def _is_known(kind: pa.DataType) -> bool:
+    """Not so for views, unions and run-end encoding, where a row's values may lie anywhere."""
+    nested = isinstance(kind, pa.StructType | pa.FixedSizeListType | pa.ListType | pa.LargeListType)
+    flat = pa.types.is_primitive(kind) or pa.types.is_null(kind) or isinstance(kind, pa.FixedSizeBinaryType)
+    return bool(nested or flat or is_text(kind) or is_bytes(kind))
