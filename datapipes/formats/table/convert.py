@@ -1,0 +1,149 @@
+"""Turn what the user holds in memory into columns."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+import pyarrow as pa
+
+from datapipes.chunk.chunk import columns_of
+from datapipes.chunk.convert import Column, is_bytes, is_text
+from datapipes.errors import DataError, listed
+from datapipes.formats.arrow.arrays import joined
+from datapipes.formats.kinds import conform, kind_of
+from datapipes.formats.parquet.columns import _column
+from datapipes.formats.parquet.footer import _range_indexes
+from datapipes.formats.pickle import _is_frame, _length, _table
+
+WHERE = "from_table"
+_MOST_MAPPED_BYTES = 1 << 30  # of a data set on disk. A larger one is better read from there.
+_SAVE = "and read that with dp.shard_files(path).batched_parse_arrow()"
+
+
+def columns_from(data: Any) -> dict[str, Column]:
+    """They may share memory with `data`."""
+    if _is_dataset(data):
+        data = _table_of_dataset(data)
+    if _is_frame(data) or getattr(getattr(data, "dtype", None), "names", None):
+        columns = _from_python(data)
+    elif isinstance(data, Mapping):
+        columns = _from_mapping(data)
+    elif isinstance(data, list | tuple):
+        columns = _from_python(_records(data))
+    elif hasattr(data, "__arrow_c_stream__") and hasattr(data, "schema"):  # one column has none
+        columns = _from_arrow_table(pa.table(data))
+    else:
+        raise TypeError(
+            "from_table takes a list of dicts, a dict of columns, a DataFrame or an Arrow table, "
+            f"got {type(data).__name__}. {_cure(data)}"
+        )
+    if not columns or not len(next(iter(columns.values()))):
+        raise DataError(f"from_table needs at least one row and one column, but this {type(data).__name__} is empty.")
+    return columns
+
+
+def _cure(data: Any) -> str:
+    if isinstance(data, str | os.PathLike):
+        return "To read files, use dp.shard_files(path).batched_parse()."
+    if _length(data) is not None:
+        return 'Name the column, as in from_table({"x": values}).'
+    return "If it gives dicts, pass list(data)."
+
+
+def _records(rows: list[Any] | tuple[Any, ...]) -> list[Any]:
+    kinds = set(map(type, rows))
+    if all(issubclass(kind, Mapping) for kind in kinds):
+        return list(rows if kinds == {dict} else map(dict, rows))
+    number, row = next((number, row) for number, row in enumerate(rows) if not isinstance(row, Mapping))
+    cure = 'For one column of such values, pass {"item": rows}.'
+    if number:
+        cure = "Make it a dict, or leave it out."
+    elif isinstance(row, tuple | list):
+        cure = f'Name the fields, as in [dict(zip(["x", "y"], row)) for row in rows]. {cure}'
+    elif isinstance(row, str | os.PathLike):
+        cure += " To read files, use dp.shard_files(paths).batched_parse()."
+    raise TypeError(f"from_table needs each row of a list to be a dict, but row {number:,} is {row!r:.80}. {cure}")
+
+
+def _from_mapping(data: Mapping[Any, Any]) -> dict[str, Column]:
+    if data and all(map(_is_dataset, data.values())):
+        raise TypeError(f"from_table got the splits {listed(data)}. Pass one, as in data[{next(iter(data))!r}].")
+    lengths = {name: _length(values) for name, values in data.items()}
+    if None in lengths.values() or len(set(lengths.values())) > 1:
+        found = listed(
+            f"{name} is one {type(data[name]).__name__}" if rows is None else f"{name} has {rows:,} rows"
+            for name, rows in lengths.items()
+        )
+        raise DataError(
+            f"from_table needs columns of one length, but {found}. Give each a list or an array of all rows."
+        )
+    _check_names(list(map(str, data)))
+    in_arrow = {name: each for name, each in data.items() if isinstance(each, pa.Array | pa.ChunkedArray)}
+    columns = _from_python({name: values for name, values in data.items() if name not in in_arrow})
+    columns |= {str(name): _from_arrow(name, values) for name, values in in_arrow.items()}
+    given = dict.fromkeys(map(str, data))
+    return {name: columns[name] for name in [*(label for label in columns if label not in given), *given]}
+
+
+def _from_python(data: Any) -> dict[str, Column]:
+    """As from a pickle of the same object: rows that all have one shape make an array of that shape."""
+    try:
+        columns = columns_of(_table(data, WHERE))
+    except UnicodeEncodeError as error:
+        raise DataError(
+            f"{WHERE}: the text {error.object!a:.80} is not valid Unicode ({error.reason}). "
+            'Mend it, as with text.encode(errors="replace").decode().'
+        ) from None
+    return {
+        name: _from_arrow(name, each) if isinstance(each, pa.Array) else conform(each, kind_of(each, lists=False))
+        for name, each in columns.items()
+    }
+
+
+def _from_arrow_table(table: pa.Table) -> dict[str, Column]:
+    _check_names(table.column_names)
+    columns = {name: _from_arrow(name, values) for name, values in zip(table.column_names, table.columns, strict=True)}
+    return columns | _from_python(_range_indexes(table.schema, len(table)))
+
+
+def _from_arrow(name: str, values: pa.Array | pa.ChunkedArray) -> Column:
+    if (is_text(values.type) or is_bytes(values.type)) and values.nbytes >= 2**31:
+        values = values.cast(pa.large_string() if is_text(values.type) else pa.large_binary())
+    arrays = (values.chunks or [pa.nulls(0)]) if isinstance(values, pa.ChunkedArray) else [values]
+    try:
+        return _column(joined(arrays))
+    except DataError as error:
+        raise DataError(f"{WHERE}: Column {name!r}: {error}.") from None
+    except (pa.ArrowInvalid, pa.ArrowCapacityError) as error:
+        raise DataError(
+            f"{WHERE}: column {name!r} does not fit into one array ({error}). Save the table as an Arrow file, {_SAVE}."
+        ) from error
+
+
+def _check_names(names: list[str]) -> None:
+    if len(set(names)) < len(names):
+        raise DataError(f"{WHERE}: a column name is repeated among {listed(names)}. Give each column its own name.")
+
+
+def _is_dataset(data: Any) -> bool:
+    """Of the `datasets` library."""
+    return hasattr(data, "cache_files") and hasattr(data, "features")
+
+
+def _table_of_dataset(data: Any) -> pa.Table:
+    """With its selection and order of rows."""
+    if data.format["type"] == "custom":
+        raise TypeError(
+            "from_table takes the stored values of a Dataset, and would not run its transform. "
+            "Pass data.with_format(None), and give the transform to vectorized_map."
+        )
+    nbytes = data.data.nbytes * len(data) // max(data.data.num_rows, 1)
+    if data.cache_files and nbytes > _MOST_MAPPED_BYTES:
+        raise ValueError(
+            f"This Dataset lies on disk, and from_table would copy its {nbytes / 1e9:.1f} GB into memory. "
+            f"Call its save_to_disk(path), {_SAVE}."
+        )
+    table = data.with_format("arrow")[:]
+    return table if data.format["output_all_columns"] else table.select(data.format["columns"])

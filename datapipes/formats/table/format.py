@@ -1,0 +1,58 @@
+"""A table in memory as the one file of a source."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from datapipes.chunk.chunk import Chunk, concat_chunks, slice_chunk, take_chunk
+from datapipes.files.file import File
+from datapipes.formats.base import NBYTES, Format, Part, Scan, Schema
+from datapipes.formats.cursors import Cursors
+from datapipes.formats.table.convert import columns_from
+from datapipes.formats.table.snapshot import Snapshot
+
+
+@dataclass(frozen=True)
+class _InMemory(File):
+    """It only gives messages a name for the table."""
+
+    def check(self) -> None:
+        """A snapshot does not change."""
+
+
+class TableFormat(Format):
+    """Holds a copy of `data`."""
+
+    name = "table"
+
+    def __init__(self, data: Any) -> None:
+        self.snapshot = Snapshot.of(columns_from(data))
+
+    def file(self) -> File:
+        return _InMemory("the table in memory", "", "", int(self.snapshot.blocks[:, NBYTES].sum()), "")
+
+    def identity(self) -> Any:
+        return None
+
+    def scan(self, file: File, strict: bool, advance: Callable[[int], None]) -> Scan:
+        return Scan(self.snapshot.blocks, int(self.snapshot.fingerprint, 16))
+
+    def settle(self, files: Sequence[File], scans: Sequence[Scan], columns: Sequence[str] | None) -> Schema:
+        return Schema(dict.fromkeys(self.snapshot.chunk), [None])
+
+    def fetch(self, part: Part, columns: dict[str, Any], cursors: Cursors) -> Chunk:
+        return slice_chunk(self.snapshot.chunk, part.start, part.stop)
+
+    def decode(self, parts: Sequence[Part], fetched: Sequence[Chunk], columns: dict[str, Any]) -> Chunk:
+        return self.decode_rows(parts, fetched, columns, None)
+
+    def decode_rows(
+        self, parts: Sequence[Part], fetched: Sequence[Chunk], columns: dict[str, Any], rows: np.ndarray | None
+    ) -> Chunk:
+        """Only the objects of the wanted rows are unpickled."""
+        chunk = concat_chunks(fetched)
+        return self.snapshot.with_objects(chunk if rows is None else take_chunk(chunk, rows))

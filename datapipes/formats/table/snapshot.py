@@ -1,0 +1,98 @@
+"""A copy of the user's columns that nothing can change, and that is cheap to pickle."""
+
+from __future__ import annotations
+
+import pickle
+import uuid
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+from weakref import WeakValueDictionary
+
+import cloudpickle
+import numpy as np
+
+from datapipes.chunk.chunk import Chunk, chunk_of, columns_of, take_chunk, with_columns
+from datapipes.chunk.convert import Column
+from datapipes.chunk.memory import row_weights
+from datapipes.chunk.objects import object_columns
+from datapipes.files.cache import digest
+from datapipes.formats import base
+from datapipes.formats.base import block_table
+from datapipes.formats.table.hashing import hash_of
+from datapipes.formats.table.objects import Pickles, unpickled
+from datapipes.plan.spans import edges_of
+
+_LEAST_ROW_BYTES = 8
+_WIDE_COLUMNS, _MOST_GROWTH = 128, 128  # a block costs time for each column, so those of wide tables are larger
+_ROWS_A_SAMPLE = 16  # weighing a Python object takes longer than pickling it
+_alive: WeakValueDictionary[str, Snapshot] = WeakValueDictionary()  # by token
+
+
+@dataclass(eq=False, repr=False)
+class Snapshot:
+    """DataLoader2 copies a pipe by pickling it. Such a copy finds the snapshot that this process has, and shares it."""
+
+    token: str
+    fingerprint: str  # of the values
+    blocks: np.ndarray  # as in a scan. START and STOP count rows.
+    pickled_names: list[str]  # of the columns of Python objects
+    outline: bytes  # a pickle of the columns, without their values
+    buffers: list[bytes]  # those values
+    shared: list[Any]  # as in `Pickles`
+
+    def __post_init__(self) -> None:
+        _alive[self.token] = self
+
+    @staticmethod
+    def of(columns: dict[str, Column]) -> Snapshot:
+        chunk = chunk_of(columns, len(next(iter(columns.values()))))
+        pickles, in_python = Pickles(), object_columns(chunk)
+        kept = {
+            name: np.ascontiguousarray(each) if isinstance(each, np.ndarray) else each for name, each in columns.items()
+        }
+        kept |= {name: pickles.pickled(name, column) for name, column in in_python.items()}
+        hashes = {n: pickles.hash_of(in_python[n]) if n in in_python else hash_of(each) for n, each in columns.items()}
+        views: list[pickle.PickleBuffer] = []
+        outline = pickle.dumps(kept, 5, buffer_callback=views.append)
+        buffers = [bytes(view.raw()) for view in views]
+        return Snapshot(
+            uuid.uuid4().hex, digest(hashes), _blocks(chunk), list(in_python), outline, buffers, pickles.shared
+        )
+
+    @cached_property
+    def chunk(self) -> Chunk:
+        """A view of the buffers, with objects still pickled."""
+        columns = pickle.loads(self.outline, buffers=self.buffers)
+        return chunk_of(columns, int(self.blocks[-1, base.STOP]))
+
+    def with_objects(self, chunk: Chunk) -> Chunk:
+        """Some rows of `chunk`, with their objects made anew."""
+        columns = columns_of(chunk)
+        return with_columns(chunk, {name: unpickled(columns[name], self.shared) for name in self.pickled_names})
+
+    @cached_property
+    def _shared_pickle(self) -> bytes:
+        return bytes(cloudpickle.dumps(self.shared))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        plain = (self.fingerprint, self.blocks, self.pickled_names, self.outline, self.buffers)
+        return _restored, (self.token, plain, self._shared_pickle)
+
+
+def _restored(token: str, plain: tuple[Any, ...], shared_pickle: bytes) -> Snapshot:
+    return _alive.get(token) or Snapshot(token, *plain, pickle.loads(shared_pickle))  # type: ignore[call-arg]
+
+
+def _blocks(chunk: Chunk) -> np.ndarray:
+    """A block starts with each row that starts in another multiple of the block size."""
+    in_python = object_columns(chunk)
+    others = chunk_of({name: each for name, each in columns_of(chunk).items() if name not in in_python}, len(chunk))
+    sample = take_chunk(chunk_of(dict(in_python), len(chunk)), np.arange(0, len(chunk), _ROWS_A_SAMPLE))
+    weights = row_weights(others) + row_weights(sample).repeat(_ROWS_A_SAMPLE)[: len(chunk)]
+    byte_edges = edges_of(np.maximum(weights, _LEAST_ROW_BYTES))
+    block_bytes = base.BLOCK_BYTES * min(max(len(chunk.keys()) // _WIDE_COLUMNS, 1), _MOST_GROWTH)
+    starts = np.flatnonzero(np.diff(byte_edges[:-1] // block_bytes, prepend=-1))
+    stops = np.append(starts[1:], len(chunk))
+    nbytes = byte_edges[stops] - byte_edges[starts]
+    return block_table(np.column_stack([starts, stops, stops - starts, nbytes, np.zeros_like(starts)]))

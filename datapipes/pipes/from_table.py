@@ -1,0 +1,63 @@
+"""`from_table`"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from datapipes.dataset.recipe import Recipe
+from datapipes.dataset.wrapping import Input
+from datapipes.errors import listed
+from datapipes.files.file import File
+from datapipes.files.listing import Paths
+from datapipes.formats.table import TableFormat
+from datapipes.index.build import settle
+from datapipes.index.index import Index
+from datapipes.index.source import Source
+from datapipes.pipes.describe import describe
+from datapipes.pipes.stage import Stage
+
+
+@dataclass(eq=False)
+class TableSource(Source):
+    """Its index is made in memory, and never cached."""
+
+    choice: TableFormat
+
+    def files(self) -> list[File]:
+        return [self.choice.file()]
+
+    def listing(self) -> list[tuple[str, int]]:
+        return []  # ranks compare the contents
+
+    def _load(self) -> Index:
+        files = self.files()
+        return settle(files, self.choice.scan_many(files, self.strict, lambda _: None), self.choice, None)
+
+
+class FromTable(Stage):
+    _state_name = "from_table"
+    _source: TableSource
+
+    def __init__(self, source: TableSource) -> None:
+        self._source = source
+
+    def __repr__(self) -> str:
+        chunk = self._source.choice.snapshot.chunk
+        return describe(None, "from_table", f"<{len(chunk):,} row{'s' * (len(chunk) > 1)} of {listed(chunk, 8)}>")
+
+    def _recipe(self) -> Recipe:
+        return Recipe((Input(self._source),))
+
+
+def from_table(data: Any) -> Stage:
+    """Start a pipe from rows in memory. They are copied, so later changes to `data` do not reach the pipe.
+
+    Args:
+        data: A list of dicts, a dict of columns (lists, arrays or tensors), a DataFrame, an Arrow table or record
+            batch, or a `datasets.Dataset`. Every rank must pass the same rows in the same order.
+
+    Example:
+        >>> pipe = dp.from_table({"x": features, "y": labels}).chunk_shuffle().distribute_even(batch_size=256)
+    """
+    return FromTable(TableSource(Paths(()), TableFormat(data)))
