@@ -34,8 +34,10 @@ class Slicer:
 
     def can_slice(self, message: Message) -> bool:
         fields = message.fields
-        counts = len(fields.structs(_NODES, 2)), len(fields.structs(_BUFFERS, 2))
-        fits = counts == (self._node_edges[-1], self._buffer_edges[-1])
+        nodes, buffers = fields.structs(_NODES, 2), fields.structs(_BUFFERS, 2)
+        if buffers.min(initial=0) < 0 or buffers.sum(axis=1).max(initial=0) > message.stop - message.body_start:
+            raise ValueError("a buffer lies outside its record batch")  # which pyarrow 21 lets pass
+        fits = (len(nodes), len(buffers)) == (self._node_edges[-1], self._buffer_edges[-1])
         return self._known and fits and not fields.place(_COMPRESSION)
 
     def reads(self) -> int:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import io
 import pickle
-from types import FunctionType, SimpleNamespace
+from types import BuiltinFunctionType, FunctionType, SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -19,7 +19,7 @@ from datapipes.functions.fingerprint import fingerprint
 _PROTOCOL = 4  # saved states rest on it
 _HASHED_ROWS = 256  # at a time
 _COMMON = frozenset({str, int, float, bool, bytes, type(None), dict, list, tuple})
-_CODE = type | FunctionType
+_CODE = type | FunctionType | BuiltinFunctionType  # they count by name alone, since libraries move them about
 
 
 class Pickles:
