@@ -8,6 +8,7 @@ from datapipes.chunk.encode import encode_chars
 from datapipes.errors import DataError
 from datapipes.loader.loader import Loader
 from datapipes.loader.service import ReadingService
+from datapipes.pipes.from_table import from_table
 from datapipes.pipes.mix import mix
 from datapipes.pipes.open_store import open_store
 from datapipes.pipes.register_parser import register_parser
@@ -21,6 +22,7 @@ __all__ = [
     "Loader",
     "ReadingService",
     "encode_chars",
+    "from_table",
     "mix",
     "open_store",
     "register_parser",

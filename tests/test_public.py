@@ -24,6 +24,7 @@ EXPORTS = {
     "Loader": "(pipe, num_workers=0, *, pin_memory=False, multiprocessing_context=None)",
     "ReadingService": "(num_workers=0, state=None, *, pin_memory=False, multiprocessing_context=None)",
     "encode_chars": "(column, alphabet, *, into=None, dtype='int32')",
+    "from_table": "(data)",
     "mix": "(pipes, weights=None, *, epoch_rows=None)",
     "open_store": f"(path, columns=None, *, origin=False, {REMOTE})",
     "register_parser": "(name, suffixes=(), *, split=None)",
@@ -32,6 +33,7 @@ EXPORTS = {
     "zip_lines": f"(*, encoding='utf-8', on_error='raise', origin=False, {REMOTE}, **sides)",
 }
 PARSER_OPTIONS = {
+    "arrow": "",
     "csv": "types=None, delimiter=None, names=None, skip_rows=0, decimal='.', encoding='utf-8', ",
     "fasta": "encoding='utf-8', ",
     "hdf5": "features=None, encoding='utf-8', ",

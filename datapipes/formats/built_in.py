@@ -1,5 +1,6 @@
 """The formats that come with the package."""
 
+from datapipes.formats.arrow import ArrowFormat
 from datapipes.formats.base import Format
 from datapipes.formats.csv import CsvFormat
 from datapipes.formats.fasta import FastaFormat
@@ -12,6 +13,7 @@ from datapipes.formats.pickle import PickleFormat
 from datapipes.formats.text import TextFormat
 
 BUILT_IN: tuple[type[Format], ...] = (
+    ArrowFormat,
     CsvFormat,
     FastaFormat,
     Hdf5Format,

@@ -32,6 +32,11 @@ class Chain(OwnStage):
         ) -> Chain:
             """Parse files with the parser that is registered for their suffix. It gets the other options."""
 
+        def batched_parse_arrow(
+            self, columns: str | Sequence[str] | None = None, *, on_error: str = "raise", origin: bool = False
+        ) -> Chain:
+            """Parse Arrow IPC files and streams, as Feather and the `datasets` library save them."""
+
         def batched_parse_csv(
             self,
             columns: str | Sequence[str] | None = None,

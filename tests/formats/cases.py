@@ -68,6 +68,15 @@ def load_hdf5(data):
         return rows_in({name: file[name][:] for name in file})
 
 
+def arrow_case(suffix, new_writer, new_reader):
+    def save(stream, ids):
+        table = pa.Table.from_pylist(records(ids))
+        with new_writer(stream, table.schema) as writer:
+            writer.write_table(table, 20)
+
+    return Case("arrow", suffix, save, lambda data: new_reader(data).read_all().to_pylist())
+
+
 def load_fasta(data):
     entries = [entry.split("\n", 1) for entry in data.decode().split(">")[1:]]
     return [{"id": head.split()[0], "sequence": body.replace("\n", "")} for head, body in entries]
@@ -133,6 +142,8 @@ CASES = {
         lambda data: pq.ParquetFile(pa.BufferReader(data)).read().to_pylist(),
         streamable=False,
     ),
+    "arrow file": arrow_case(".feather", pa.ipc.new_file, pa.ipc.open_file),
+    "arrow stream": arrow_case(".arrow", pa.ipc.new_stream, pa.ipc.open_stream),
     "hdf5": Case("hdf5", ".h5", save_hdf5, load_hdf5, streamable=False),
     "pickle": Case(
         "pickle", ".pkl", lambda stream, ids: pickle.dump(records(ids), stream), pickle.loads, options={"trust": True}
