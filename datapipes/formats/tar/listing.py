@@ -1,0 +1,93 @@
+"""List an archive with `tarfile`, and find the damage at which that would stop without a word."""
+
+from __future__ import annotations
+
+import tarfile
+from collections.abc import Iterator
+from typing import Any
+
+from datapipes.errors import DataError
+from datapipes.files.compression import MAGIC
+from datapipes.files.file import File
+from datapipes.formats.tar.archive import Archive
+from datapipes.formats.tar.members import NAME_CODEC
+
+_MOST_PADDING = 1 << 20  # tar pads to 10 KiB, unless it is told otherwise
+_FETCH = "Fetch the file again, or write it again"
+
+
+def list_members(file: File, archive: Archive) -> Iterator[tarfile.TarInfo]:
+    """While a member is yielded, `archive` stands at its data, which the caller may read."""
+    next_header, last = 0, None
+    try:
+        tar: Any = tarfile.TarFile(fileobj=archive, encoding=NAME_CODEC[0], errors=NAME_CODEC[1])  # type: ignore[arg-type]
+        while (member := tar.next()) is not None:
+            tar.members.clear()  # or it would keep them all
+            if member.size < 0:
+                raise _damaged(file, next_header, last)
+            if member.issparse():
+                raise DataError(
+                    f"{file.path}, member {member.name!r}: it is stored as a sparse file. "
+                    "Make the archive again without --sparse, or on macOS with --no-read-sparse."
+                )
+            next_header, last = tar.offset, member.name
+            yield member
+    except tarfile.ReadError:
+        pass  # the last read shows why, as it does where tarfile just ends
+    header = archive.last_read
+    if not next_header and not _is_zeros(header):
+        _check_start(file, header)
+    if len(header) < tarfile.BLOCKSIZE:
+        raise cut_off(file, last)
+    if not _is_zeros(header) or archive.position != next_header + tarfile.BLOCKSIZE:
+        raise _damaged(file, next_header, last)
+    _check_end(file, archive, _place(next_header, last), last)
+
+
+def cut_off(file: File, member: str | None) -> DataError:
+    place = "byte 0" if member is None else f"in or after member {member!r}"
+    return DataError(
+        f"{file.path}, {place}: the archive is cut off, since it ends without a whole end marker. "
+        f"{_FETCH} and close its writer."
+    )
+
+
+def _damaged(file: File, position: int, last: str | None) -> DataError:
+    return DataError(f"{file.path}, {_place(position, last)}: the next member's header is damaged. {_FETCH}.")
+
+
+def _place(position: int, last: str | None) -> str:
+    return f"byte {position:,}" + ("" if last is None else f", after member {last!r}")
+
+
+def _is_zeros(data: bytes) -> bool:
+    return data.count(0) == len(data)
+
+
+def _check_start(file: File, start: bytes) -> None:
+    if suffix := next((suffix for suffix, magic in MAGIC.items() if start.startswith(magic)), None):
+        problem = f"the archive is compressed, but its name does not say so. Add {suffix} to the name"
+    elif start.startswith(b"version https://git-lfs"):
+        problem = "the file is a Git LFS pointer, and not the archive. Run git lfs pull"
+    else:
+        problem = (
+            f"the file is damaged, or is no tar archive: found {start[:16]!r} in place of a header. "
+            "Fetch it again, or use the parser for its format"
+        )
+    raise DataError(f"{file.path}, byte 0: {problem}.")
+
+
+def _check_end(file: File, archive: Archive, place: str, last: str | None) -> None:
+    """A block of zeros ends an archive, and only a little padding may follow."""
+    rest = archive.read(_MOST_PADDING)
+    if not _is_zeros(rest):
+        raise DataError(
+            f"{file.path}, {place}: the archive ends here, but more data follows. If archives were joined with cat, "
+            "keep them as separate files, or join them with tar --concatenate. If it is damaged, fetch it again."
+        )
+    if len(rest) == _MOST_PADDING:
+        raise DataError(
+            f"{file.path}, {place}: a long stretch of zeros follows, as in a download that did not finish. {_FETCH}."
+        )
+    if len(rest) % tarfile.BLOCKSIZE:
+        raise cut_off(file, last)

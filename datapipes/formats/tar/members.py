@@ -1,0 +1,67 @@
+"""What WebDataset makes of a member: a key and an extension from its name, and a value from its bytes."""
+
+from __future__ import annotations
+
+import json
+import re
+import tarfile
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+KEY = "key"
+NAME_CODEC = ("utf-8", "backslashreplace")
+_METADATA = re.compile(r"__[^/]*__($|/)")
+
+
+@dataclass(slots=True)
+class Member:
+    """A file or a link in an archive, as the scan found it."""
+
+    name: str
+    key: str
+    extension: str  # empty if it belongs to no sample
+    start: int  # of its headers
+    offset: int  # of its data
+    size: int
+    link: str | None  # the name that it stands for
+    wanted: bool
+    checksum: int = 0  # of its data, or of just the start where it is large
+    whole_checksum: int = 0  # not known for a large member of a remote file
+    huge: bool = False  # whether it is a number that a float would round
+    fault: str | None = None
+
+    @property
+    def stop(self) -> int:
+        return self.offset + self.size + -self.size % tarfile.BLOCKSIZE
+
+
+def split_name(name: str) -> tuple[str, str] | None:
+    """("cats/01", "seg.png") for "cats/01.seg.PNG". None for a member that belongs to no sample."""
+    base = name.rfind("/") + 1
+    dot = name.find(".", base)
+    if not base < dot < len(name) - 1 or (name[0] == "_" and _METADATA.match(name)):
+        return None
+    extension = name[dot + 1 :].lower()
+    return name[:dot], f".{KEY}" if extension == KEY else extension
+
+
+def is_clutter(name: str) -> bool:
+    """What macOS adds to an archive by itself."""
+    return name.rpartition("/")[2].startswith(("._", ".DS_Store"))
+
+
+def _class_number(data: bytes) -> int:
+    number = int(data)
+    if not -(2**63) <= number < 2**63:
+        raise ValueError(f"{number} is too large")
+    return number
+
+
+DECODERS: dict[str, Callable[[bytes], Any]] = {"txt": bytes.decode, "cls": _class_number, "json": json.loads}
+EXPECTED = {"txt": "UTF-8 text", "cls": "a whole number", "json": "JSON"}
+
+
+def ending(extension: str) -> str:
+    """The part that says how a member is decoded: "cls" for "seg.cls"."""
+    return extension.rpartition(".")[2]

@@ -1,0 +1,85 @@
+"""Read the samples of an archive that the scan has found sound, as dicts of a key and the members' bytes.
+
+`tarfile` would parse and check every field of every header again, which takes many times as long as reading a photo.
+An index of all members would take gigabytes. So this goes from header to header, and looks at just name and size.
+"""
+
+from __future__ import annotations
+
+import tarfile
+from collections.abc import Container, Iterator, Mapping
+from typing import Any
+
+from datapipes.formats.tar.archive import Archive
+from datapipes.formats.tar.members import KEY, NAME_CODEC, split_name
+
+Sample = dict[str, Any]
+_BLOCK = tarfile.BLOCKSIZE
+_FILES = (tarfile.REGTYPE, tarfile.AREGTYPE, tarfile.CONTTYPE)
+_LINKS = (tarfile.LNKTYPE, tarfile.SYMTYPE)
+_WITHOUT_DATA = (*_LINKS, tarfile.DIRTYPE, tarfile.CHRTYPE, tarfile.BLKTYPE, tarfile.FIFOTYPE)
+_PAX = (tarfile.XHDTYPE, tarfile.SOLARIS_XHDTYPE)
+_MEMBERS, _OTHER_EXTRAS = (*_FILES, *_LINKS), (tarfile.XGLTYPE, tarfile.GNUTYPE_LONGLINK)
+
+
+def samples_in_order(archive: Archive, stop: int, wanted: Container[str], holes: Mapping[int, int]) -> Iterator[Sample]:
+    """Those from the archive's position to `stop`. `holes` maps the start of each bad row to its stop."""
+    sample: Sample = {}
+    extras: dict[bytes, bytes] = {}  # from the headers that stand before a member's own
+    while archive.position < stop:
+        if archive.position in holes:
+            archive.seek(holes[archive.position])
+            if sample:
+                yield sample
+                sample = {}
+            continue
+        header = archive.read(_BLOCK)
+        kind, size = header[156:157], _number(header[124:136])
+        if kind in _PAX:
+            records = archive.read(size + -size % _BLOCK)
+            if b" path=" in records or b" size=" in records:  # most hold just a time
+                extras = _pax_records(records[:size]) | extras
+            continue
+        if kind == tarfile.GNUTYPE_LONGNAME:
+            extras.setdefault(b"path", _text(archive.read(size + -size % _BLOCK)))
+            continue
+        if kind in _OTHER_EXTRAS:
+            archive.read(size + -size % _BLOCK)
+            continue
+        size = 0 if kind in _WITHOUT_DATA else int(extras.get(b"size", size))
+        next_header = archive.position + size + -size % _BLOCK
+        if kind in _MEMBERS and (split := split_name((extras.get(b"path") or _name(header)).decode(*NAME_CODEC))):
+            key, extension = split
+            if key != sample.get(KEY):
+                if sample:
+                    yield sample
+                sample = {KEY: key}
+            if extension in wanted:
+                sample[extension] = archive.read(size)
+        extras = {}
+        archive.seek(next_header)
+    if sample:
+        yield sample
+
+
+def _text(field: bytes) -> bytes:
+    return field.partition(b"\0")[0]
+
+
+def _number(field: bytes) -> int:
+    return int.from_bytes(field[1:], "big") if field[0] == 0x80 else int(_text(field).strip() or b"0", 8)
+
+
+def _name(header: bytes) -> bytes:
+    name = _text(header[:100])
+    return _text(header[345:500]) + b"/" + name if header[345] else name
+
+
+def _pax_records(data: bytes) -> dict[bytes, bytes]:
+    """Each is like b"14 path=a.jpg\\n", and starts with its own length."""
+    records = {}
+    while data[:1].isdigit():
+        length = int(data.partition(b" ")[0])
+        name, _, value = data[: length - 1].partition(b" ")[2].partition(b"=")
+        records[name], data = value, data[max(length, 1) :]
+    return records

@@ -1,0 +1,305 @@
+"""WebDataset shards give what webdataset reads from them, and other archives the same or a message."""
+
+import gzip
+import io
+import json
+import os
+import shutil
+import subprocess
+import tarfile
+
+import fsspec
+import numpy as np
+import pytest
+import torch
+import webdataset
+
+import datapipes as dp
+from datapipes.files.cache import pack
+from datapipes.files.remote.file import RemoteFile
+from tests.formats.reading import COMPRESSORS, write
+
+pytestmark = [pytest.mark.filterwarnings("error::UserWarning"), pytest.mark.usefixtures("tiny_blocks")]
+PACKINGS = pytest.mark.parametrize("packing", ["", ".gz"])
+
+
+def archive_of(members, format=tarfile.PAX_FORMAT, **options):
+    """A member is (name, bytes), or (name, type, link)."""
+    with tarfile.open(fileobj=(stream := io.BytesIO()), mode="w", format=format, **options) as archive:
+        for name, *rest in members:
+            info = tarfile.TarInfo(name)
+            if len(rest) == 1:
+                info.size = len(rest[0])
+                archive.addfile(info, io.BytesIO(rest[0]))
+            else:
+                info.type, info.linkname = rest
+                archive.addfile(info)
+    return stream.getvalue()
+
+
+def shard(folder, members, packing="", name="a", **options):
+    data = members if isinstance(members, bytes) else archive_of(members, **options)
+    return write(folder / f"{name}.tar{packing}", COMPRESSORS.get(packing, bytes)(data))
+
+
+def pairs(count):
+    return [each for n in range(count) for each in [(f"{n}.cls", b"%d" % n), (f"{n}.jpg", bytes([n + 1]) * 700)]]
+
+
+def expected_pairs(numbers):
+    return [{"key": str(n), "cls": n, "jpg": bytes([n + 1]) * 700} for n in numbers]
+
+
+def rows(paths, **options):
+    found = []
+    for chunk in dp.shard_files(paths).batched_parse_tar(**options):
+        columns = {name: values.tolist() for name, values in chunk.items()}
+        found += [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+    return found
+
+
+def steps(paths, **options):
+    return len(dp.shard_files(paths).batched_parse_tar(**options).distribute_even(1))
+
+
+def source_of(paths, **options):
+    return dp.shard_files(paths).batched_parse_tar(**options)._source
+
+
+def by_webdataset(path):
+    with open(path, "rb") as stream:
+        samples = list(webdataset.tariterators.group_by_keys(
+            webdataset.tariterators.tar_file_expander([{"url": "", "stream": stream}])
+        ))  # fmt: skip
+    decoded = map(webdataset.autodecode.Decoder([]), samples)
+    return [{"key": each["__key__"]} | {n: v for n, v in each.items() if not n.startswith("__")} for each in decoded]
+
+
+@pytest.fixture
+def remote(tmp_path, monkeypatch):
+    """Gives a file a URL. `sizes` are those of the requests."""
+
+    def upload(path):
+        fsspec.filesystem("memory").pipe_file(f"{tmp_path}/{path.name}", path.read_bytes())
+        return f"memory://{tmp_path}/{path.name}"
+
+    def counted(file, start, stop, fetch=RemoteFile._fetch):
+        upload.sizes.append(stop - start)
+        return fetch(file, start, stop)
+
+    upload.sizes = []
+    monkeypatch.setattr(RemoteFile, "_fetch", counted)
+    yield upload
+    fsspec.filesystem("memory").rm(str(tmp_path), recursive=True)
+
+
+@PACKINGS
+@pytest.mark.parametrize("format", ["USTAR_FORMAT", "GNU_FORMAT", "PAX_FORMAT"])
+def test_shards_give_what_webdataset_reads(tmp_path, remote, format, packing):
+    keys = ["a", "./b", "v1.2/c", "é 猫", "long/" * 25 + "d", "_e", "a path=b size=7"]
+    keys += [] if format == "USTAR_FORMAT" else ["f" * 700]
+    values = [{"n": 1}, {"n": 2.5, "s": ["x", 0]}, [1, 2], [], 2**70, [None], True, {}]
+    path = tmp_path / f"a.tar{packing}"
+    with webdataset.TarWriter(str(path), format=format) as writer:
+        for n, key in enumerate(keys):
+            nested = archive_of([("inner.jpg", b"x" * n)])
+            sample = {"JPG": b"\xff" * 256 * n, "txt": "é\n" * n, "seg.cls": -n, "bin": nested}
+            writer.write({"__key__": key, "json": values[n], **sample})
+    expected = by_webdataset(path)
+    assert [row["key"] for row in expected] == keys
+    assert repr(rows(path)) == repr(expected)  # which tells 1 from 1.0
+    assert rows(remote(path)) == expected
+    assert source_of(path).index().fingerprint == source_of(remote(path)).index().fingerprint
+
+
+def test_sizes_may_stand_in_pax_records_or_in_base_256(tmp_path):
+    pax, binary = tarfile.TarInfo("a.bin"), tarfile.TarInfo("b.bin")
+    pax.pax_headers = {"size": "3"}
+    header = bytearray(binary.tobuf(tarfile.GNU_FORMAT))
+    header[124:136] = b"\x80" + (2).to_bytes(11, "big")
+    header[148:156] = b"%06o\0 " % tarfile.calc_chksums(header)[0]
+    data = pax.tobuf(tarfile.PAX_FORMAT) + b"one".ljust(512, b"\0") + header + b"ab".ljust(1536, b"\0")
+    path = shard(tmp_path, tarfile.TarInfo.create_pax_global_header({"comment": "as git adds"}) + data)
+    assert rows(path) == by_webdataset(path) == [{"key": "a", "bin": b"one"}, {"key": "b", "bin": b"ab"}]
+
+
+@PACKINGS
+def test_a_member_that_a_sample_or_a_shard_lacks_is_null(tmp_path, packing):
+    shard(tmp_path, [("a.cls", b"1\n"), ("a.txt", b""), ("a.jpg", b""), ("b.cls", b"2"), ("b.json", b"[1]")], packing)
+    shard(tmp_path, [("c.png", b"c")], packing, name="b")
+    (batch,) = dp.shard_files(tmp_path).batched_parse().distribute_even(3)
+    np.testing.assert_array_equal(batch.pop("cls"), [1, 2, np.nan])
+    assert batch == {
+        "key": ["a", "b", "c"],
+        "txt": ["", None, None],
+        "jpg": [b"", None, None],
+        "json": [None, [1], None],
+        "png": [None, None, b"c"],
+    }
+    (batch,) = dp.shard_files(tmp_path / f"a.tar{packing}").batched_parse(["CLS"]).distribute_even(2)
+    assert (batch["CLS"].dtype, batch["CLS"].tolist()) == (torch.int64, [1, 2])
+
+
+def test_no_class_number_is_rounded_for_a_null(tmp_path):
+    assert rows(shard(tmp_path, [("a.cls", b"%d" % (2**60 + 1))]))[0]["cls"] == 2**60 + 1
+    with pytest.raises(dp.DataError, match=r"b\.tar: .*float cannot hold"):
+        steps(shard(tmp_path, [("a.cls", b"%d" % (2**60 + 1)), ("b.txt", b"")], name="b"))
+
+
+@PACKINGS
+def test_folders_and_macos_clutter_pass_quietly_and_other_strays_with_a_warning(tmp_path, packing):
+    members = [("d.x", tarfile.DIRTYPE, ""), ("d.x/._a.cls", b"\0"), ("d.x/a.cls", b"1"), ("d.x/._a.key", b"\0")]
+    members += [("d.x/.DS_Store", b"\0"), ("d.x/pipe.cls", tarfile.FIFOTYPE, ""), ("d.x/a.key", b"C major")]
+    expected = [{"key": "d.x/a", "cls": 1, ".key": b"C major"}]
+    assert rows(shard(tmp_path, members, packing)) == expected
+    strays = [("d.x/README", b"hi"), ("__meta__/a.json", b"{")]
+    with pytest.warns(UserWarning, match=r"2 tar member.*'d.x/README' in .*b\.tar"):
+        assert rows(shard(tmp_path, members[:3] + strays + members[3:], packing, name="b")) == expected
+    with pytest.raises(dp.DataError, match=r"c\.tar.*no samples.*README"):
+        steps(shard(tmp_path, strays, packing, name="c"))
+
+
+def test_a_name_that_is_not_utf8_is_escaped(tmp_path):
+    path = shard(tmp_path, [("caf\xe9.cls", b"1")], format=tarfile.GNU_FORMAT, encoding="latin-1")
+    assert rows(path) == [{"key": "caf\\xe9", "cls": 1}]
+
+
+def test_members_that_lie_apart_are_brought_together(tmp_path, remote):
+    members = pairs(9)[::2] + pairs(9)[::-2]
+    assert rows(path := shard(tmp_path, members)) == expected_pairs(range(9))
+    assert rows(path, columns=["cls"]) == [{"cls": n} for n in range(9)]
+    with pytest.warns(UserWarning, match="a request of its own"):
+        assert rows(remote(path)) == expected_pairs(range(9))
+    with pytest.raises(dp.DataError, match=r"a\.tar\.gz, member '7\.jpg': .*apart.*--sort=name"):
+        steps(shard(tmp_path, members, ".gz"))
+
+
+@pytest.mark.skipif(not shutil.which("tar"), reason="needs tar")
+def test_a_folder_packed_by_tar_gives_whole_samples(tmp_path):
+    for name, data in pairs(20):
+        write(tmp_path / "in" / name, data)
+    os.link(tmp_path / "in/3.jpg", tmp_path / "in/3.hard")
+    os.symlink("4.cls", tmp_path / "in/4.soft.cls")
+    subprocess.run(["tar", "-cf", tmp_path / "a.tar", "-C", tmp_path / "in", "."], check=True)
+    found = {row["key"]: row for row in rows(tmp_path / "a.tar")}
+    assert {key: (row["cls"], row["jpg"]) for key, row in found.items()} == {
+        f"./{row['key']}": (row["cls"], row["jpg"]) for row in expected_pairs(range(20))
+    }
+    assert (found["./3"]["hard"], found["./4"]["soft.cls"]) == (found["./3"]["jpg"], 4)
+
+
+@pytest.mark.parametrize(("target", "packing"), [("/gone.jpg", ""), ("1.jpg", ""), ("0.jpg", ".gz")])
+def test_a_link_that_cannot_be_followed_is_a_bad_row(tmp_path, target, packing):
+    path = shard(tmp_path, [*pairs(2)[:3], ("1.jpg", tarfile.SYMTYPE, target)], packing)
+    with pytest.raises(dp.DataError, match=r"row 1, member '1\.jpg': it is a link.*--dereference"):
+        steps(path)
+    assert rows(path, columns=["cls"]) == [{"cls": 0}, {"cls": 1}]
+
+
+@pytest.mark.parametrize("layout", ["", ".gz", "scattered"])
+@pytest.mark.parametrize(
+    ("name", "data", "message"),
+    [
+        ("txt", b"caf\xe9", "UTF-8"),
+        ("seg.cls", b"cat", "a whole number"),
+        ("seg.cls", b"9" * 20, "too large"),
+        ("json", b"{'a': 1}", "JSON"),
+        ("JPG", b"again", "twice"),
+    ],
+)
+def test_a_bad_member_is_a_bad_row(tmp_path, monkeypatch, layout, name, data, message):
+    monkeypatch.setattr("datapipes.formats.base.BLOCK_BYTES", 3000)  # so that a bad row lies within a block
+    members = pairs(8)
+    for n in (7, 4, 3, 0):
+        members.insert(2 * n + 2, (f"{n}.{name}", data))
+    members = members[:3] + members[4:] + members[3:4] if layout == "scattered" else members
+    path = shard(tmp_path, members, layout.removeprefix("scattered"))
+    with pytest.raises(dp.DataError, match=f"(?is)a.tar.*, row 0, member '0.{name}': .*{message}.*on_error"):
+        steps(path)
+    with pytest.warns(UserWarning, match="4 bad rows"):
+        found = rows(path, on_error="skip", origin=True)
+    assert found == [row | {"file": str(path), "row": row["cls"]} for row in expected_pairs([1, 2, 5, 6])]
+    assert steps(path, columns=["key", "cls"]) == 8
+
+
+def test_doubtful_keys_give_a_warning(tmp_path):
+    with pytest.warns(UserWarning, match="more than once.*'0' in"):
+        assert rows(shard(tmp_path, pairs(2) * 2)) == expected_pairs([0, 1, 0, 1])
+    with pytest.warns(UserWarning, match=r"'1' is split between .*b\.tar and .*c\.tar"):
+        steps([shard(tmp_path, pairs(3)[:3], name="b"), shard(tmp_path, pairs(3)[3:], name="c")])
+    with pytest.warns(UserWarning, match="keys must hold no dots"):
+        steps(shard(tmp_path, [(f"photo.{n}.jpg", b"") for n in range(200)], name="d"))
+
+
+WHOLE = archive_of(pairs(3))  # a sample takes 2,560 bytes
+DAMAGE = {
+    "no end marker": (WHOLE[:7680], "after member '2.jpg'.*cut off.*Fetch"),
+    "cut between samples": (WHOLE[:2560], "after member '0.jpg'.*cut off"),
+    "cut in a header": (WHOLE[:2600], "after member '0.jpg'.*cut off"),
+    "cut in a member": (WHOLE[:4200], "member '1.jpg'.*cut off"),
+    "cut after a long name": (archive_of([*pairs(1), ("x" * 200 + ".cls", b"1")])[:3584], "'0.jpg'.*cut off"),
+    "bad header": (WHOLE[:2560] + b"?" + WHOLE[2561:], "byte 2,560, after member '0.jpg'.*damaged.*Fetch"),
+    "zeroed header": (WHOLE[:2560] + bytes(512) + WHOLE[3072:], "byte 2,560.*more data follows"),
+    "concatenated": (WHOLE * 2, "byte 7,680, after member '2.jpg'.*joined with cat"),
+    "unfinished download": (WHOLE[:4200] + bytes(2 << 20), "'1.jpg'.*did not finish"),
+    "empty": (b"", "byte 0.*cut off"),
+    "not an archive": (b"<html>" * 200, "byte 0.*no tar archive.*<html>"),
+    "compressed": (gzip.compress(WHOLE), r"byte 0.*Add \.gz"),
+    "pointer": (b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
+}
+
+
+@PACKINGS
+@pytest.mark.parametrize("damage", DAMAGE)
+def test_a_damaged_archive_is_named_before_the_first_step(tmp_path, damage, packing):
+    data, message = DAMAGE[damage]
+    for columns in (None, ["key"]):
+        with pytest.raises(dp.DataError, match=f"a.tar{packing}, .*{message}"):
+            steps(shard(tmp_path, data, packing), columns=columns, on_error="skip")
+
+
+def test_an_archive_with_no_members_adds_no_rows(tmp_path):
+    assert rows([shard(tmp_path, []), shard(tmp_path, pairs(1), name="b")]) == expected_pairs([0])
+
+
+def test_a_resume_notices_changed_members(tmp_path):
+    def loader():
+        return dp.Loader(dp.shard_files(tmp_path).batched_parse_tar().distribute_even(2))
+
+    members = pairs(200)
+    shard(tmp_path, members)
+    next(iter(first := loader()))
+    members[201] = "100.jpg", b"?" * 700
+    shard(tmp_path, members)
+    with pytest.raises(dp.DataError):
+        (second := loader()).load_state_dict(first.state_dict())
+        next(iter(second))
+
+
+def test_large_members_are_checked_whole_locally_and_jumped_over_remotely(tmp_path, remote):
+    def scan(path):
+        source = source_of(path)
+        return source.format.scan(source.files()[0], True, lambda _: None)
+
+    video = bytes(3 << 20)
+    first = shard(tmp_path, [("a.mp4", video), ("b.mp4", video)])
+    second = shard(tmp_path, [("a.mp4", video), ("b.mp4", video[:-1] + b"?")], name="b")
+    assert scan(first).spread_checksum != scan(second).spread_checksum
+    assert scan(remote(first)).checksum == scan(first).checksum
+    assert sum(remote.sizes) < 1 << 19
+
+
+def test_a_sample_is_read_alone_and_columns_that_are_not_asked_for_weigh_nothing(tmp_path, remote):
+    path = shard(tmp_path, [(name, data * 100 if "jpg" in name else data) for name, data in pairs(20)])
+    pipe = dp.shard_files(remote(path)).batched_parse_tar()
+    assert pipe.count_rows() == 20
+    remote.sizes.clear()
+    assert pipe.rows_at([13])["jpg"].tolist() == [bytes([14]) * 70_000]
+    assert 70_000 < sum(remote.sizes) < 75_000
+    assert source_of(path, columns=["cls"]).index().sizes.nbytes.sum() < 20 * 16
+
+
+def test_the_index_does_not_grow_with_the_members(tmp_path, monkeypatch):
+    monkeypatch.setattr("datapipes.formats.base.BLOCK_BYTES", 256 << 10)
+    index = source_of(shard(tmp_path, [(f"{n}.json", json.dumps(n).encode()) for n in range(2000)])).index()
+    assert len(pack([index.blocks, index.details])) < 500
