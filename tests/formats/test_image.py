@@ -58,8 +58,7 @@ def test_16_bit_colour_tiff_loses_no_bits_unasked(tmp_path):
     entries = b"".join(struct.pack("<HHIHH", tag, 3, 1, value, 0) for tag, value in tags.items())
     start = struct.pack("<2sHI3HH", b"II", 42, 14, 0x1122, 0x3344, 0x5566, len(tags))
     write(tmp_path / "a.tif", start + entries + bytes(4))
-    with pytest.raises(dp.DataError, match="16-bit colour TIFF"):
-        images(tmp_path)
+    assert images(tmp_path)[0].tolist() == [[[0x1122, 0x3344, 0x5566]]]
     assert images(tmp_path, mode="RGB")[0].tolist() == [[[0x11, 0x33, 0x55]]]
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import os
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,15 +14,17 @@ import pyarrow as pa
 from datapipes.chunk.chunk import Chunk, chunk_of
 from datapipes.chunk.convert import Column
 from datapipes.chunk.ragged import Ragged
-from datapipes.errors import DataError, listed, one_of
+from datapipes.errors import DataError, listed, one_of, warn
 from datapipes.files.compression import compression_of, open_stream
 from datapipes.files.file import File
 from datapipes.formats.base import Format, Part, Scan, Schema, bad_row, block_table, find_column, match_columns
 from datapipes.formats.cursors import Cursors
+from datapipes.formats.image.labels import Classes
 from datapipes.formats.image.pixels import MODES, UnfitImageError, examine, pillow, read_pixels
 
-_COLUMNS = ("image", "path")
+_COLUMNS = ("image", "path", "label")
 _PATH_BYTES = 128  # fixed, so that a copy in another folder has the same blocks
+_MOST_UNDERWEIGHT = 4
 
 
 class ImageFormat(Format):
@@ -35,6 +37,7 @@ class ImageFormat(Format):
         mode: "RGB", "RGBA", "L" or "LA" converts every image to those 8-bit channels. "P" keeps a palette's indices,
             as for label masks. By default an image keeps its channels and its bit depth.
         decode: With False, `image` holds the file's bytes.
+        label: Add `label`, the number of the file's class folder, as torchvision's ImageFolder counts them.
 
     Example:
         >>> dp.shard_files("photos/").batched_parse_image(mode="RGB")
@@ -44,20 +47,30 @@ class ImageFormat(Format):
     suffixes = (".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".webp")
     files_per_task = 256
 
-    def __init__(self, *, mode: str | None = None, decode: bool = True) -> None:
+    def __init__(self, *, mode: str | None = None, decode: bool = True, label: bool = False) -> None:
         if mode is not None and not decode:
             raise ValueError("mode= converts pixels, but decode=False keeps the bytes. Pass only one of them.")
         self._mode = None if mode is None else one_of("mode", mode, MODES)
         self._reads = "pixels" if decode else "bytes"
+        self._label = label
+        self._classes: Classes | None = None
 
     def identity(self) -> Any:
-        return self._reads, self._mode
+        return (self._reads, self._mode, "label") if self._label else (self._reads, self._mode)
+
+    def for_files(self, files: Sequence[File]) -> ImageFormat:
+        knowing = copy.copy(self)
+        knowing._classes = Classes(files)
+        return knowing
 
     def for_columns(self, columns: Sequence[str] | None) -> ImageFormat:
-        if columns is None or any(find_column(name, _COLUMNS) == 0 for name in columns):
-            return self
         limited = copy.copy(self)
-        limited._reads, limited._mode = "nothing", None
+        if columns is not None and not _names(columns, "image"):
+            limited._reads, limited._mode = "nothing", None
+        # Not among the notices: those are cached, and an empty folder comes and goes unnoticed by the cache.
+        if self._classes and (self._label or _names(columns or (), "label")):
+            for doubt in self._classes.doubts():
+                warn(doubt)
         return limited
 
     def scan(self, file: File, strict: bool, advance: Callable[[int], None]) -> Scan:
@@ -73,7 +86,9 @@ class ImageFormat(Format):
                 raise UnfitImageError("the file is empty. Fetch it again")
             if self._reads == "bytes":
                 return _one_row(file, len(data), zlib.crc32(stored))
-            shape, dtype, frames = examine(data, self._mode)
+            facts = examine(data, self._mode)
+        except ImportError as error:
+            raise ImportError(f"{file.path}: {error}") from error
         except (DataError, MemoryError, ConnectionError):
             raise
         except UnfitImageError as error:
@@ -81,31 +96,33 @@ class ImageFormat(Format):
         except Exception as error:  # Pillow's decoders raise many kinds
             fault = f"row 0: the image cannot be decoded ({type(error).__name__}: {error}). If damaged, fetch it again"
         else:
-            nbytes = int(np.prod(shape)) * np.dtype(dtype).itemsize
-            return _one_row(file, nbytes, zlib.crc32(stored), {"shape": shape, "dtype": dtype, "frames": frames})
+            return _one_row(file, _weight(facts), zlib.crc32(stored), facts)
         if strict:
             raise bad_row(file, fault)
         return Scan(block_table([]), 0, skipped=np.zeros(1, np.int64), fault=fault)
 
     def settle(self, files: Sequence[File], scans: Sequence[Scan], columns: Sequence[str] | None) -> Schema:
-        wanted = columns or _COLUMNS
+        wanted = list(columns or _COLUMNS[:2])
+        wanted += ["label"] if self._label and not _names(wanted, "label") else []
         places = match_columns(wanted, _COLUMNS, files[0].path)
-        form, notices = "bytes", []
+        forms, notices, labels = ["bytes", "path", "label"], [], None
+        details: list[dict[str, Any]] = [{} for _ in files]
         if self._reads == "pixels":
             facts = [scan.facts for scan in scans]
-            _check_alike(files, facts)
-            form = "stacked" if all(each["shape"] == facts[0]["shape"] for each in facts) else "list"
-            if moving := [file.path for file, each in zip(files, facts, strict=True) if each["frames"] > 1]:
-                notices.append(
-                    f"{len(moving):,} image file(s) have several frames, of which only the first is read: "
-                    f"{listed(moving, 3)}. For all frames, pass decode=False and decode them in a map."
-                )
-        forms = {name: "path" if place else form for name, place in zip(wanted, places, strict=True)}
-        return Schema(forms, [None] * len(files), notices)
+            notices = list(_notices(files, facts))
+            shapes = [each["shape"] for each in facts]
+            if common := _common_kind(files, facts, notices):
+                details, shapes = [{"kind": common} for _ in files], [shape[:2] for shape in shapes]
+            forms[0] = "stacked" if all(shape == shapes[0] for shape in shapes) else "list"
+        if _names(wanted, "label"):
+            labels = (self._classes or Classes(files)).labels(files)
+            details = [detail | {"label": label} for detail, label in zip(details, labels, strict=True)]
+        named = {name: forms[place] for name, place in zip(wanted, places, strict=True)}
+        return Schema(named, [detail or None for detail in details], notices, from_paths=labels)
 
     def fetch(self, part: Part, columns: dict[str, Any], cursors: Cursors) -> bytes | None:
         file = part.file
-        if set(columns.values()) == {"path"}:
+        if set(columns.values()) <= {"path", "label"}:
             return None
         if not compression_of(file.name):
             return file.read(0, file.size)
@@ -118,12 +135,15 @@ class ImageFormat(Format):
     def _column(self, form: str, parts: Sequence[Part], fetched: Sequence[Any]) -> Column:
         if form == "path":
             return pa.array([os.fsencode(part.file.path).decode(errors="backslashreplace") for part in parts])
+        if form == "label":
+            return np.array([part.detail["label"] for part in parts], np.int64)
         if form == "bytes":
             return pa.array(fetched, pa.large_binary())
         images = []
         for part, data in zip(parts, fetched, strict=True):
             with part.file.blamed("an image"):
-                images.append(read_pixels(data, self._mode))
+                pixels = read_pixels(data, self._mode)
+            images.append(_as_kind(pixels, *part.detail["kind"]) if "kind" in (part.detail or ()) else pixels)
         if form == "stacked":
             return np.ascontiguousarray(np.stack(images))
         # Flat even where these few happen to be equally wide, or their batches would be padded and the others not.
@@ -141,11 +161,57 @@ def _unpacked(file: File) -> bytes:
     return data
 
 
-def _check_alike(files: Sequence[File], facts: Sequence[Any]) -> None:
-    kinds = [f"{(*each['shape'], 1)[2]} channel(s) of {each['dtype']}" for each in facts]
-    for file, kind in zip(files, kinds, strict=True):
-        if kind != kinds[0]:
-            raise DataError(
-                f"{file.path}: the image has {kind}, but {files[0].path} has {kinds[0]}. "
-                'Pass mode="RGB" or mode="L" to convert all images, or give each kind a pipe of its own.'
-            )
+def _names(columns: Sequence[str], name: str) -> bool:
+    return any(find_column(each, [name]) == 0 for each in columns)
+
+
+def _kind(facts: Any) -> tuple[int, str]:
+    """Channels and dtype."""
+    return (*facts["shape"], 1)[2], facts["dtype"]
+
+
+def _weight(facts: Any) -> int:
+    """Saved states rest on weights that count only the bands which Pillow reads. Those stay, unless far too low."""
+    channels, dtype = _kind(facts)
+    true = channels * np.dtype(dtype).itemsize
+    channels, dtype = facts.get("pillow", (channels, dtype))
+    kept = channels * np.dtype(dtype).itemsize
+    return facts["shape"][0] * facts["shape"][1] * (kept if true <= _MOST_UNDERWEIGHT * kept else true)
+
+
+def _notices(files: Sequence[File], facts: Sequence[Any]) -> Iterator[str]:
+    if moving := [file.path for file, each in zip(files, facts, strict=True) if each["frames"] > 1]:
+        yield (
+            f"{len(moving):,} image file(s) have several frames, of which only the first is read: "
+            f"{listed(moving, 3)}. For all frames, pass decode=False and decode them in a map."
+        )
+    for caveat in dict.fromkeys(each["caveat"] for each in facts if "caveat" in each):
+        paths = [file.path for file, each in zip(files, facts, strict=True) if each.get("caveat") == caveat]
+        yield f"{len(paths):,} image file(s), such as {paths[0]}, {caveat}."
+
+
+def _common_kind(files: Sequence[File], facts: Sequence[Any], notices: list[str]) -> tuple[int, str] | None:
+    """None if all images are of one kind. TIFFs that differ only in extra bands or in sign are brought to one."""
+    kinds = list(map(_kind, facts))
+    if len(set(kinds)) == 1:
+        return None
+    basic = [tuple(each.get("pillow", kind)) for each, kind in zip(facts, kinds, strict=True)]
+    if len(set(basic)) > 1:
+        odd = next(number for number, kind in enumerate(kinds) if kind != kinds[0])
+        own, first = (f"{channels} channel(s) of {dtype}" for channels, dtype in (kinds[odd], kinds[0]))
+        raise DataError(
+            f"{files[odd].path}: the image has {own}, but {files[0].path} has {first}. "
+            'Pass mode="RGB" or mode="L" to convert all images, or give each kind a pipe of its own.'
+        )
+    fewest = min(channels for channels, _ in kinds)
+    if richer := [file.path for file, (channels, _) in zip(files, kinds, strict=True) if channels > fewest]:
+        notices.append(
+            f"{len(richer):,} image file(s), such as {richer[0]}, have more than the {fewest} band(s) of the others, "
+            "and those are left out. For all bands, give each kind a pipe of its own."
+        )
+    return fewest, np.result_type(*{dtype for _, dtype in kinds}).name
+
+
+def _as_kind(pixels: np.ndarray, channels: int, dtype: str) -> np.ndarray:
+    bands = np.atleast_3d(pixels)
+    return (bands[..., :channels] if channels > 1 else bands[..., 0]).astype(dtype, copy=False)

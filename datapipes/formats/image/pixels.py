@@ -8,11 +8,13 @@ from typing import Any
 import numpy as np
 
 from datapipes.errors import require
+from datapipes.formats.image import tiff
 
 MODES = ("RGB", "RGBA", "L", "LA", "P")
 _FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP")
-_ORIENTATION, _BITS_PER_SAMPLE = 0x0112, 0x0102
+_ORIENTATION = 0x0112
 _AS_STORED = ("L", "LA", "RGB", "RGBA", "I", "F")
+_TOO_DEEP = 'converting this 16-bit TIFF would lose bits. Pass decode=False, or for CMYK mode="RGB"'
 
 
 class UnfitImageError(ValueError):
@@ -25,27 +27,67 @@ def pillow() -> Any:
 
 def read_pixels(data: bytes, mode: str | None) -> np.ndarray:
     """[height, width] or [height, width, channels]"""
-    return _pixels(_open(data), data, mode)
-
-
-def examine(data: bytes, mode: str | None) -> tuple[list[int], str, int]:
-    """The shape and dtype that `read_pixels` gives, and the number of frames. Raises if the file is damaged."""
-    _open(data).verify()  # decoding a PNG does not look at all of its checksums
     image = _open(data)
-    if image.format not in ("JPEG", "MPO"):  # an MPO's other frames are a camera's previews
-        frames = getattr(image, "n_frames", 1)
+    if _needs_tifffile(image, mode):
+        return _tiff_pixels(tiff.read_tiff(data, pillow().MAX_IMAGE_PIXELS), mode)
+    return _pixels(image, data, mode)
+
+
+def examine(data: bytes, mode: str | None) -> dict[str, Any]:
+    """The "shape" and "dtype" that `read_pixels` gives, and the number of "frames". Raises if the file is damaged.
+
+    A TIFF may also have a "caveat" for the user, and "pillow": the other channels or dtype that Pillow makes of it.
+    """
+    image = _open(data)
+    if _needs_tifffile(image, mode):
+        found = tiff.read_tiff(data, pillow().MAX_IMAGE_PIXELS)
+        facts = _facts(_tiff_pixels(found, mode), found.frames)
+        extra_bands = found.bands.shape[2] > len(found.colours + found.alpha)
+        return facts | _tiff_facts(image, mode, found.colours, extra_bands)
+    image.verify()  # decoding a PNG does not look at all of its checksums
+    image = _open(data)
+    if image.format in ("JPEG", "MPO"):  # an MPO's other frames are a camera's previews
+        size = list(image.size if _orientation(image) > 4 else image.size[::-1])
+        image.draft(None, (1, 1))  # at a smaller scale, all bytes are still read
         pixels = _pixels(image, data, mode)
-        return list(pixels.shape), pixels.dtype.name, frames
-    size = list(image.size if _orientation(image) > 4 else image.size[::-1])
-    image.draft(None, (1, 1))  # at a smaller scale, all bytes are still read
-    pixels = _pixels(image, data, mode)
-    return [*size, *pixels.shape[2:]], pixels.dtype.name, 1
+        return _facts(pixels, 1) | {"shape": [*size, *pixels.shape[2:]]}
+    frames = getattr(image, "n_frames", 1)
+    facts = _facts(_pixels(image, data, mode), frames)
+    if image.format != "TIFF":
+        return facts
+    if mode is not None and tiff.mistaken_dtype(image) == "int8" and image.getextrema()[1] > 127:
+        facts["caveat"] = "have negative pixels, to which mode= adds 256. For the written values, leave mode= out"
+    colours = tiff.COLOURS.get(image.tag_v2.get(tiff.PHOTOMETRIC), "")
+    return facts | _tiff_facts(image, mode, colours, 0 in image.tag_v2.get(tiff.EXTRA_BANDS, ()))
+
+
+def _facts(pixels: np.ndarray, frames: int) -> dict[str, Any]:
+    return {"shape": list(pixels.shape), "dtype": pixels.dtype.name, "frames": frames}
+
+
+def _tiff_facts(image: Any, mode: str | None, colours: str, extra_bands: bool) -> dict[str, Any]:
+    if extra_bands and (colours == "L" if mode else colours not in ("L", "RGB")):  # RGB is plainly what a mode asks for
+        cure = "leave mode= out" if mode else "pass decode=False and decode them in a map"
+        return {"caveat": f"have extra bands, which are left out. For all bands, {cure}"}
+    if mode is None and image is not None and (extra_bands or tiff.mistaken_dtype(image)):
+        channels = len(image.getbands())
+        if channels == 1 or max(image.tag_v2[tiff.BITS]) == 8:
+            dtype = np.dtype(require("PIL.ImageMode", "image", "Decoding images").getmode(image.mode).typestr)
+            return {"pillow": [channels, dtype.name]}
+    return {}
+
+
+def _needs_tifffile(image: Any, mode: str | None) -> bool:
+    return image is None or (image.format == "TIFF" and tiff.pillow_misreads(image, mode))
 
 
 def _open(data: bytes) -> Any:
+    """None for a TIFF that Pillow does not know."""
     try:
         return pillow().open(io.BytesIO(data), formats=_FORMATS)
     except pillow().UnidentifiedImageError:
+        if data.startswith(tiff.MAGIC):
+            return None
         if data.startswith(b"version https://git-lfs"):
             raise UnfitImageError("the file is a Git LFS pointer, and not the image. Run git lfs pull") from None
         raise UnfitImageError(
@@ -60,7 +102,36 @@ def _pixels(image: Any, data: bytes, mode: str | None) -> np.ndarray:
     else:
         pixels = np.asarray(_in_mode(image, mode))
     pixels = pixels.astype(pixels.dtype.newbyteorder("="), copy=False)
-    turn = _orientation(image)  # only now: Pillow turns a TIFF as it loads it, and drops the tag
+    pixels = pixels.view(dtype) if mode is None and (dtype := tiff.mistaken_dtype(image)) else pixels
+    return _upright(pixels, _orientation(image))  # only now: Pillow turns a TIFF as it loads it, and drops the tag
+
+
+def _tiff_pixels(found: tiff.Tiff, mode: str | None) -> np.ndarray:
+    pixels, layout = found.bands, found.colours + found.alpha
+    plain_8_bits = pixels.dtype == np.uint8 and pixels.shape[2] == len(layout)
+    if mode is None and found.colours in ("L", "RGB") and not plain_8_bits:
+        if pixels.shape[2] == 1:  # int16 becomes int32, as in the files that Pillow reads
+            pixels = pixels[..., 0].astype(np.int32 if pixels.dtype == np.int16 else pixels.dtype, copy=False)
+        return _upright(pixels, found.orientation)
+    if pixels.dtype.kind != "u" or pixels.itemsize > 2:
+        raise _no_range(mode)
+    if pixels.itemsize > 1 and (mode in (None, "P") or found.colours == "P"):
+        raise UnfitImageError(_TOO_DEEP)
+    layout = found.colours if found.colours == "CMYK" else layout
+    high_bits = (pixels[..., : len(layout)] >> max(found.bits - 8, 0)).astype(np.uint8)
+    image = pillow().frombytes(layout, pixels.shape[1::-1], high_bits.tobytes())
+    if found.colours == "P" and found.palette is not None:
+        image.putpalette((found.palette.T >> 8).astype(np.uint8).tobytes())
+    return _upright(np.asarray(_in_mode(image, mode)), found.orientation)
+
+
+def _no_range(mode: str | None) -> UnfitImageError:
+    return UnfitImageError(
+        f"32-bit, signed or float pixels have no set range to scale to mode={mode!r}. Leave mode= out"
+    )
+
+
+def _upright(pixels: np.ndarray, turn: int) -> np.ndarray:
     pixels = pixels.swapaxes(0, 1) if turn > 4 else pixels
     return pixels[:: -1 if turn in (3, 4, 7, 8) else 1, :: -1 if turn in (2, 3, 6, 7) else 1]
 
@@ -72,20 +143,23 @@ def _orientation(image: Any) -> int:
 
 def _in_mode(image: Any, mode: str | None) -> Any:
     deep = image.mode.startswith("I;16")
+    if image.mode in ("La", "RGBa"):  # premultiplied
+        image = image.convert(image.mode.upper())
     if mode == "P":
         if image.mode not in ("P", "L"):
             raise UnfitImageError(f'mode="P" asks for palette indices, but the image is {image.mode}. Leave mode= out')
         return image
     if mode is None:
-        if image.format == "TIFF" and len(image.getbands()) > 1 and max(image.tag_v2.get(_BITS_PER_SAMPLE, [1])) > 8:
-            raise UnfitImageError('Pillow reads just 8 bits of a 16-bit colour TIFF. Pass mode="RGB", or decode=False')
+        if image.format == "TIFF" and len(image.getbands()) > 1 and max(image.tag_v2.get(tiff.BITS, [1])) > 8:
+            raise UnfitImageError(_TOO_DEEP)
         if deep or image.mode in _AS_STORED:
             return image
         mode = "L" if image.mode == "1" else "RGBA" if image.has_transparency_data else "RGB"
     if image.mode in ("I", "F"):
-        raise UnfitImageError(f"32-bit or signed pixels have no set range to scale to mode={mode!r}. Leave mode= out")
+        raise _no_range(mode)
     if deep:  # Pillow would clip at 255
-        image = pillow().fromarray((np.asarray(image) >> 8).astype(np.uint8))
+        bits = image.tag_v2[tiff.BITS][0] if image.format == "TIFF" else 16
+        image = pillow().fromarray((np.asarray(image) >> (bits - 8)).astype(np.uint8))
     elif image.mode == "P" and image.has_transparency_data:
         image = image.convert("RGBA")
     return image if image.mode == mode else image.convert(mode)

@@ -1,0 +1,98 @@
+"""The TIFFs that Pillow misreads or cannot read, by tifffile.
+
+Pillow keeps the others: it knows more colour spaces, and has codecs for which tifffile needs imagecodecs.
+"""
+
+from __future__ import annotations
+
+import io
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from datapipes.errors import require
+
+MAGIC = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+BITS, PHOTOMETRIC, EXTRA_BANDS, SAMPLE_FORMAT = 258, 262, 338, 339
+_COMPRESSION, _ORIENTATION, _BANDS, _PLANAR, _DEPTH = 259, 274, 277, 284, 32997
+_BYTE_COUNTS = (279, 325)  # of strips, and of tiles
+_MIN_IS_WHITE = 0
+COLOURS = {_MIN_IS_WHITE: "L", 1: "L", 2: "RGB", 3: "P", 5: "CMYK"}  # by photometric tag, as Pillow names them
+_ALPHA = {1: "a", 2: "A"}  # premultiplied, and plain
+
+
+@dataclass(frozen=True)
+class Tiff:
+    """The first image of a file."""
+
+    bands: np.ndarray  # [height, width, bands]
+    colours: str  # a letter for each of the first bands
+    alpha: str  # likewise for the next one, or empty
+    bits: int
+    palette: np.ndarray | None  # [3, colours] of uint16
+    orientation: int
+    frames: int
+
+
+def pillow_misreads(image: Any, mode: str | None) -> bool:
+    """Judged by the tags alone, so that the answer is the same with any version of Pillow."""
+    tags = image.tag_v2
+    photometric = tags.get(PHOTOMETRIC, _MIN_IS_WHITE)
+    if photometric not in COLOURS:
+        return False
+    bits, bands, extra = max(tags.get(BITS, [1])), tags.get(_BANDS, 1), tags.get(EXTRA_BANDS, ())
+    raw, planar = tags.get(_COMPRESSION, 1) == 1, tags.get(_PLANAR, 1) == 2
+    as_written = mode is None and COLOURS[photometric] in ("L", "RGB")
+    plain_bytes = bits == 8 and not extra and photometric != _MIN_IS_WHITE
+    return any(
+        [
+            as_written and (0 in extra or (bands > 1 and bits > 8)),  # it drops bands, or low bytes
+            not raw and tags.prefix == b"MM" and image.mode in ("I", "F"),  # it swaps the bytes twice
+            raw and planar and not plain_bytes,  # it takes every raw plane for plain bytes
+            planar and image.mode in ("LA", "La", "PA"),  # it loses the plane of alpha
+            planar and len(extra) > 1 and extra[0] in _ALPHA,  # it fails
+            any(0 in tags.get(tag, ()) for tag in _BYTE_COUNTS),  # empty tiles, as GDAL leaves them out
+            tags.get(_DEPTH, 1) > 1,
+        ]
+    )
+
+
+def mistaken_dtype(image: Any) -> str | None:
+    """The file's dtype, where Pillow has the right bits but the wrong sign."""
+    if image.format != "TIFF":
+        return None
+    signed = image.tag_v2.get(SAMPLE_FORMAT, [1])[0] == 2
+    return "int8" if signed and image.mode == "L" else "uint32" if not signed and image.mode == "I" else None
+
+
+def read_tiff(data: bytes, most_pixels: int | None) -> Tiff:
+    tifffile = require("tifffile", "image", "Reading this kind of TIFF")
+    with tifffile.TiffFile(io.BytesIO(data)) as file:
+        page = file.pages.first
+        if page.photometric not in COLOURS:
+            raise ValueError(f"only plain 8-bit TIFFs are read in the colour space {page.photometric!r}")
+        if most_pixels and page.imagelength * page.imagewidth > 2 * most_pixels:  # Pillow's own rule
+            raise ValueError(f"{page.imagewidth:,} by {page.imagelength:,} pixels exceed PIL.Image.MAX_IMAGE_PIXELS")
+        if max(map(sum, zip(page.dataoffsets, page.databytecounts, strict=True))) > len(data):
+            raise EOFError("the file ends before its pixels do")
+        planes = _decoded(page).reshape(page.shaped)  # [planes, depth, height, width, bands of a plane]
+        bands = np.moveaxis(planes[:, 0], 0, -1).reshape(page.imagelength, page.imagewidth, -1)
+        colours, bits = COLOURS[page.photometric], page.bitspersample
+        if bits <= 8 and bands.dtype.kind in "bu":  # from 0 for black to 255, as Pillow gives them
+            bands = bands.astype(np.uint8) * np.uint8(1 if colours == "P" else 255 // (2**bits - 1))
+            if page.photometric == _MIN_IS_WHITE:
+                bands[..., 0] ^= 255
+        alpha = _ALPHA.get(page.extrasamples[0], "") if page.extrasamples else ""
+        frames = len(file.pages) * page.imagedepth
+        return Tiff(bands, colours, alpha, bits, page.colormap, page.tags.valueof(_ORIENTATION, 1), frames)
+
+
+def _decoded(page: Any) -> np.ndarray:
+    try:
+        return page.asarray(maxworkers=1)
+    except (ValueError, NotImplementedError, ImportError) as error:
+        if not (isinstance(error, ImportError) or "'imagecodecs'" in str(error)):
+            raise
+        # Not a bad row: which rows a data set has must not depend on what is installed.
+        raise ImportError(f"this TIFF needs imagecodecs ({error}). Run: pip install imagecodecs") from error
