@@ -57,6 +57,7 @@ class Schema:
     columns: dict[str, Any]  # by name: whatever the format needs to give each column one type throughout
     details: list[Any]  # for each file: whatever the format needs to find the columns in it
     notices: list[str] = field(default_factory=list)  # warnings for the user
+    from_paths: Any = None  # values that the files' paths give to columns. They count as contents.
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from datapipes.formats.jsonl import JsonFormat, JsonlFormat
 from datapipes.formats.numpy import NumpyFormat
 from datapipes.formats.parquet import ParquetFormat
 from datapipes.formats.pickle import PickleFormat
+from datapipes.formats.tar import TarFormat
 from datapipes.formats.text import TextFormat
 
 BUILT_IN: tuple[type[Format], ...] = (
@@ -23,5 +24,6 @@ BUILT_IN: tuple[type[Format], ...] = (
     NumpyFormat,
     ParquetFormat,
     PickleFormat,
+    TarFormat,
     TextFormat,
 )

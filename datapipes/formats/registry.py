@@ -95,4 +95,4 @@ class BySuffix:
                 "Pick one kind with a glob, or give each kind a pipe of its own."
             )
         ((entry, _),) = found.values()
-        return entry.format(self._options)
+        return entry.format(self._options).for_files(files)

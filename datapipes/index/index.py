@@ -47,6 +47,7 @@ class Index:
         for number, detail in zip(filled, schema.details, strict=True):
             detail_of[number] = distinct.setdefault(pack(detail), (len(distinct), detail))[0]
         spread = [scans[number].spread_checksum for number in filled]
+        contents = [(files[number].size, scans[number].checksum) for number in filled]
         return Index(
             files,
             np.ascontiguousarray(np.concatenate([scan.blocks for scan in scans]).T),
@@ -58,7 +59,7 @@ class Index:
             {str(number): scan.skipped for number, scan in enumerate(scans) if len(scan.skipped)},
             {str(number): scan.fault for number, scan in enumerate(scans) if scan.fault},
             schema.notices,
-            digest([(files[number].size, scans[number].checksum) for number in filled]),
+            digest(contents) if schema.from_paths is None else digest(contents, schema.from_paths),
             np.array([-1 if checksum is None else checksum for checksum in spread], np.int64),
         )
 

@@ -53,6 +53,7 @@ class Source:
 
     def _load(self) -> Index:
         portable = self.paths.index and (lambda: Paths([self.paths.index], self.paths.storage).files()[0])
+        vars(self).pop("format", None)  # it may have been chosen for an earlier listing
         return load_index(self.files(), self.format, self.columns, self.strict, portable)
 
     def _checked(self, index: Index) -> Index:

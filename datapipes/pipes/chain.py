@@ -81,6 +81,7 @@ class Chain(OwnStage):
             *,
             mode: str | None = None,
             decode: bool = True,
+            label: bool = False,
             on_error: str = "raise",
             origin: bool = False,
         ) -> Chain:
@@ -128,6 +129,11 @@ class Chain(OwnStage):
             origin: bool = False,
         ) -> Chain:
             """Read pickles. It needs `trust=True`, since loading one runs code that the file chooses."""
+
+        def batched_parse_tar(
+            self, columns: str | Sequence[str] | None = None, *, on_error: str = "raise", origin: bool = False
+        ) -> Chain:
+            """Parse WebDataset shards, with the column `key` and one for each extension."""
 
         def batched_parse_text(
             self,

@@ -8,6 +8,7 @@ import io
 import json
 import pickle
 import sys
+import tarfile
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -80,6 +81,22 @@ def arrow_case(suffix, new_writer, new_reader):
 def load_fasta(data):
     entries = [entry.split("\n", 1) for entry in data.decode().split(">")[1:]]
     return [{"id": head.split()[0], "sequence": body.replace("\n", "")} for head, body in entries]
+
+
+def save_tar(stream, ids):
+    import webdataset
+
+    with webdataset.TarWriter(stream) as writer:
+        for row in records(ids):
+            writer.write({"__key__": f"s{row['id']}", "cls": row["id"], "txt": row["sequence"], "json": row})
+
+
+def load_tar(data):
+    with tarfile.open(fileobj=io.BytesIO(data)) as archive:
+        found = {member.name: archive.extractfile(member).read() for member in archive}
+    keys = [name.removesuffix(".cls") for name in found if name.endswith(".cls")]
+    decoders = {"cls": int, "json": json.loads, "txt": bytes.decode}
+    return [{"key": key, **{name: decode(found[f"{key}.{name}"]) for name, decode in decoders.items()}} for key in keys]
 
 
 def own_case(name):
@@ -171,6 +188,7 @@ CASES = {
         options={"columns": ["image"]},
         counts=(1,) * 41,
     ),
+    "tar": Case("tar", ".tar", save_tar, load_tar),
     "own": own_case("own"),
     "own with split": own_case("cut"),
 }
