@@ -20,7 +20,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from datapipes.chunk.nested import without_views
 from datapipes.chunk.ragged import Ragged
+from datapipes.chunk.times import TIME_CURE, beyond_python
 from datapipes.errors import DataError
 from datapipes.plan.spans import edges_of
 
@@ -161,15 +163,14 @@ def _from_arrays(arrays: Sequence[Any]) -> Column:
 
 
 def _from_arrow(array: pa.Array) -> Column:
+    if is_number(array.type):
+        return _numbers(array)
+    array = without_views(array)
     kind = array.type
     if pa.types.is_dictionary(kind):
         return _from_arrow(array.dictionary_decode())
     if isinstance(kind, pa.FixedShapeTensorType):
         return array.to_numpy_ndarray()
-    if pa.types.is_string_view(kind) or pa.types.is_binary_view(kind):
-        return array.cast(pa.large_string() if pa.types.is_string_view(kind) else pa.large_binary())
-    if is_number(kind):
-        return _numbers(array)
     if not is_list(kind):
         return array
     inner = array.flatten()
@@ -202,7 +203,14 @@ def to_numpy(column: Column) -> np.ndarray:
         return column
     if isinstance(column, Ragged):
         return objects(list(column))
-    return objects(column.to_pylist()) if pa.types.is_nested(column.type) else column.to_numpy(zero_copy_only=False)
+    return objects(to_python(column)) if pa.types.is_nested(column.type) else column.to_numpy(zero_copy_only=False)
+
+
+def to_python(array: pa.Array) -> list[Any]:
+    try:
+        return array.to_pylist()  # type: ignore[no-any-return]
+    except OverflowError as error:
+        raise DataError(f"A column {beyond_python(array.type, error)}. {TIME_CURE}") from None
 
 
 def to_arrow(column: Column) -> pa.Array:

@@ -7,11 +7,13 @@ from contextlib import ExitStack, closing
 from dataclasses import replace
 from typing import Any
 
+from datapipes.chunk.row_ids import RowIds
 from datapipes.chunk.widening import Widener
 from datapipes.collate.collator import Batches
 from datapipes.dataset import version_1
 from datapipes.dataset.advice import warn_of_runs
 from datapipes.dataset.dataset import Dataset, EpochSpec, Notes
+from datapipes.dataset.file_rows import _COPY_BITS
 from datapipes.dataset.fixed_batcher import FixedBatcher
 from datapipes.dataset.lane import Window, lane_batches
 from datapipes.dataset.mixture import Mixture
@@ -65,6 +67,12 @@ class IndexedDataset(Dataset):
             self._advised.add(lanes)
             for each in self.mixture.inputs:
                 warn_of_runs(each.source.index(), self.mixture.shuffle, lanes)
+
+    def describe_row(self, ids: RowIds, row: int) -> str | None:
+        """The file and number of a row. After `explode`, the ids of a mixture no longer tell its source."""
+        inputs = self.mixture.inputs
+        source = 0 if len(inputs) == 1 or ids.variants is None else int(ids.variants[row]) >> _COPY_BITS
+        return inputs[source].source.index().describe_rows(ids.numbers[[row]]) if source < len(inputs) else None
 
     def batches(self, spec: EpochSpec, worker: int, threads: int) -> Generator[Batches, None, None]:
         """A thread maps the next rows while these are collated."""

@@ -11,11 +11,12 @@ import pyarrow as pa
 
 from datapipes.chunk.chunk import Chunk, chunk_of, columns_of
 from datapipes.chunk.columns import empty_lists, nulls_like
-from datapipes.chunk.convert import EXACT_IN_FLOAT, Column, as_column, is_bytes, is_text, objects, to_numpy
+from datapipes.chunk.convert import EXACT_IN_FLOAT, Column, as_column, is_bytes, is_text, objects, to_numpy, to_python
+from datapipes.chunk.nested import holds, is_view, without_views
 from datapipes.chunk.ragged import Ragged
 from datapipes.errors import DataError
 from datapipes.files.file import File
-from datapipes.formats.base import Schema, find_column, match_columns, no_column, union_of_names
+from datapipes.formats.base import Schema, no_column, union_of_names
 
 # Plain data. "form" is null, numbers, text, bytes, arrow or objects. Numbers also have "dtype", "shape" (of a row,
 # with None for an axis that varies), "lists" (ragged even if all rows are equally long), "nulls", "empty" (no row
@@ -53,7 +54,8 @@ def arrow_kind(kind: pa.DataType) -> Kind:
 def _arrow_type(kind: Kind) -> pa.DataType:
     if kind["form"] != "arrow":
         return {"null": pa.null(), "text": pa.string(), "bytes": pa.binary()}[kind["form"]]
-    return pa.ipc.read_schema(pa.py_buffer(bytes.fromhex(kind["type"]))).field(0).type
+    stored = pa.ipc.read_schema(pa.py_buffer(bytes.fromhex(kind["type"]))).field(0).type
+    return without_views(pa.nulls(0, stored)).type if holds(stored, is_view) else stored
 
 
 def _huge(values: np.ndarray) -> bool:
@@ -147,7 +149,11 @@ def settle_kinds(
     """
     every_name = union_of_names([list(each) for each in kinds])
     wanted = list(columns or every_name)
-    meant = [every_name[place] for place in match_columns(wanted, every_name, files[0].path)]
+    meant = []
+    for name, place in zip(wanted, find_columns(wanted, every_name), strict=True):
+        if place is None:
+            raise no_column(name, every_name, files[0].path)
+        meant.append(every_name[place])
     known = set(every_name)
     settled: dict[str, Kind] = {}
     details: list[list[str | None]] = []
@@ -155,7 +161,7 @@ def settle_kinds(
         if number and own == kinds[number - 1]:
             details.append(details[-1])
             continue
-        details.append([_spelling(name, own, known, file, may_lack) for name in meant])
+        details.append(_spellings(meant, own, known, file, may_lack))
         for name, spelt in zip(wanted, details[-1], strict=True):
             kind = NULL if spelt is None else own[spelt]
             merged = merge(settled.get(name, kind), kind)
@@ -168,16 +174,36 @@ def settle_kinds(
     return Schema(settled, details)
 
 
-def _spelling(name: str, own: Mapping[str, Kind], known: set[str], file: File, may_lack: bool) -> str | None:
-    """A file's name for a column. A name that is a column in its own right stands for no other."""
-    if name in own:
-        return name
-    others = [each for each in own if each not in known]
-    if (place := find_column(name, others)) is not None:
-        return others[place]
-    if may_lack and all(find_column(name, [each]) is None for each in others):
-        return None
-    raise no_column(name, list(own), file.path)
+def _spellings(
+    names: Sequence[str], own: Mapping[str, Kind], known: set[str], file: File, may_lack: bool
+) -> list[str | None]:
+    """A file's names for the columns. A name that is a column in its own right stands for no other."""
+    others = _by_loose_name([each for each in own if each not in known])
+    spellings: list[str | None] = []
+    for name in names:
+        fits = [name] if name in own else others.get(_loose(name), [])
+        if len(fits) > 1 or not (fits or may_lack):
+            raise no_column(name, list(own), file.path)
+        spellings.append(fits[0] if fits else None)
+    return spellings
+
+
+def find_columns(wanted: Sequence[str], names: Sequence[str]) -> list[int | None]:
+    """What `find_column` gives for each, without a search through all the names for each."""
+    places, alike = {name: place for place, name in reversed(list(enumerate(names)))}, _by_loose_name(names)
+    fitting = ([name] if name in places else alike.get(_loose(name), []) for name in wanted)
+    return [places[fits[0]] if len(fits) == 1 else None for fits in fitting]
+
+
+def _by_loose_name(names: Sequence[str]) -> dict[str, list[str]]:
+    alike: dict[str, list[str]] = {}
+    for name in names:
+        alike.setdefault(_loose(name), []).append(name)
+    return alike
+
+
+def _loose(name: str) -> str:
+    return name.strip().casefold()
 
 
 def conformed(chunk: Chunk, spelt: Sequence[str | None], columns: Mapping[str, Kind]) -> Chunk:
@@ -193,7 +219,7 @@ def conform(column: Column, kind: Kind) -> Column:
     if kind["form"] == "objects":
         if isinstance(column, np.ndarray) and _is_numbers(column):
             return objects(column.tolist() if column.ndim == 1 else list(column))
-        return objects(column.to_pylist()) if isinstance(column, pa.Array) else to_numpy(column)
+        return objects(to_python(column)) if isinstance(column, pa.Array) else to_numpy(column)
     if kind["form"] != "numbers":
         if isinstance(column, Ragged):  # rows that are all empty or null
             return empty_lists(column, _arrow_type(kind))
@@ -220,6 +246,7 @@ def conform(column: Column, kind: Kind) -> Column:
 
 
 def _cast(column: pa.Array, kind: pa.DataType) -> pa.Array:
+    column = without_views(column)
     if column.type == kind:
         return column
     cast = column.cast(kind)
