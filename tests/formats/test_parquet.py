@@ -172,3 +172,75 @@ def test_a_file_rewritten_during_a_run_is_an_error(tmp_path):
     with pytest.raises(dp.DataError, match="changed"):
         list(pipe)
     assert columns_of(parse(tmp_path)) == {"n": [2, 3]}
+
+
+def test_encrypted_columns_are_refused_and_the_others_read(tmp_path):
+    encryption = pytest.importorskip("pyarrow.parquet.encryption")
+
+    class Keys(encryption.KmsClient):
+        def wrap_key(self, key, name):
+            return key.hex()
+
+    keys = {"footer_key": "f", "column_keys": {"c": ["secret", "pair.b"]}}
+    settings = encryption.EncryptionConfiguration(**keys, plaintext_footer=True, double_wrapping=False)
+    factory = encryption.CryptoFactory(lambda _: Keys())
+    properties = factory.file_encryption_properties(encryption.KmsConnectionConfig(), settings)
+    columns = {"id": [1, 2], "secret": [3, 4], "pair": [{"a": 1, "b": 2}] * 2}
+    path = save(tmp_path / "a.parquet", columns, encryption_properties=properties, row_group_size=1)
+    assert "a.parquet: these columns are encrypted: 'secret', 'pair'." in refusal(path)
+    assert columns_of(parse(path, "id")) == {"id": [1, 2]}
+
+
+TEXT, LONG = pa.string_view(), "longer than twelve bytes"
+VIEWS = [
+    (pa.list_(TEXT), [LONG, None]),
+    (pa.large_list(pa.list_(pa.binary_view())), [[b"\0"], None, []]),
+    (pa.struct({"a": TEXT, "b": pa.list_(TEXT), "n": pa.int8()}), {"a": LONG, "b": ["x"], "n": 1}),
+    (pa.map_(TEXT, pa.binary_view()), [(LONG, b"v"), ("k", None)]),
+    (pa.list_(TEXT, 2), [LONG, "x"]),
+    (pa.list_view(TEXT), [LONG, None]),
+    (pa.list_view(pa.int32()), [1, 2]),
+    (pa.struct({"a": pa.large_list_view(TEXT)}), {"a": [LONG]}),
+]
+
+
+@pytest.mark.parametrize(("kind", "value"), VIEWS)
+def test_views_are_read_at_any_depth(tmp_path, kind, value):
+    values = [value, None, value] * 3
+    try:
+        for number in range(2):
+            save(tmp_path / f"{number}.pq", {"x": pa.array(values, kind), "id": range(9)})
+    except pa.ArrowNotImplementedError:
+        pytest.skip("this pyarrow cannot write the type")
+    batches = list(parse(tmp_path).chunk_shuffle().distribute_even(4))
+    assert sum(len(batch["x"]) for batch in batches) == 18
+    assert all(batch["x"] == [values[row] for row in batch["id"]] for batch in batches)
+
+
+@pytest.mark.parametrize(("kind", "value"), VIEWS)
+def test_slices_with_views_become_columns_whose_rows_can_be_picked(kind, value):
+    array = pa.array([None, value, None, value, value], kind)[1:4]
+    assert dp.Chunk({"x": array}).arrow("x").take([2, 1, 0]).to_pylist() == [value, None, value]
+
+
+def test_list_views_in_any_order_and_dictionaries_of_views_are_columns():
+    lists = pa.ListViewArray.from_arrays([2, 0, 1], [2, 3, 0], [1, 2, 3, 4])
+    words = pa.DictionaryArray.from_arrays([1, 0, None], pa.array(["a", LONG], TEXT))
+    chunk = dp.Chunk({"lists": lists, "words": words})
+    assert columns_of([chunk]) == {"lists": [[3, 4], [1, 2, 3], []], "words": [LONG, "a", None]}
+
+
+def test_views_join_plain_text_of_other_files(tmp_path):
+    save(tmp_path / "0.pq", {"x": pa.array([[LONG]], pa.list_(TEXT))})
+    save(tmp_path / "1.pq", {"x": [["a"]]})
+    assert next(iter(parse(tmp_path).distribute_even(2)))["x"] == [[LONG], ["a"]]
+
+
+def test_a_wide_file_opens_no_more_readers_than_a_narrow_one(tmp_path, monkeypatch):
+    opened, reader = [], groups._reader
+    monkeypatch.setattr(groups, "_reader", lambda file, *rest: opened.append(file.name) or reader(file, *rest))
+    for width in (2, 50):
+        columns = {f"c{n}": [n, None] for n in range(width)}
+        pipe = parse(save(tmp_path / f"{width}.pq", columns, write_statistics=False))
+        np.testing.assert_equal(columns_of(pipe), {name: [n, np.nan] for name, (n, _) in columns.items()})
+    assert opened.count("2.pq") == opened.count("50.pq")

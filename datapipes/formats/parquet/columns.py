@@ -3,67 +3,107 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from datapipes.chunk.convert import EXACT_IN_FLOAT, Column, as_column, is_list, is_number
+from datapipes.chunk.convert import EXACT_IN_FLOAT, Column, as_column, is_list, is_number, is_text
+from datapipes.chunk.nested import holds, is_view, without_views
 from datapipes.chunk.ragged import Ragged
 from datapipes.errors import DataError
 from datapipes.files.file import File
 from datapipes.formats.kinds import Kind, arrow_kind, conform, kind_of, merge, numbers
 from datapipes.formats.parquet.footer import Footer
-from datapipes.formats.parquet.groups import stream_group
+from datapipes.formats.parquet.groups import stream_group, stream_twice
+from datapipes.formats.parquet.int96 import in_microseconds, is_far
 
 
 def column_kind(file: File, footer: Footer, name: str) -> Kind:
+    return column_kinds(file, footer, [name])[name]
+
+
+def column_kinds(file: File, footer: Footer, names: Sequence[str]) -> dict[str, Kind]:
+    """The columns that the footer leaves open are read together, since opening a reader costs time for every column."""
+    known = {name: _footer_kind(footer, name) for name in names}
+    read = _read_kinds(file, footer, [name for name, kind in known.items() if kind is None])
+    kinds = {name: kind or read[name] for name, kind in known.items()}
+    int96 = [name for name, kind in kinds.items() if kind["form"] == "arrow" and footer.has_int96(name)]
+    return kinds | {name: {**kinds[name], "far": True} for name in _far_columns(file, footer, int96)}
+
+
+def as_kind(array: pa.Array, kind: Kind) -> Column:
+    if isinstance(array, pa.DictionaryArray) and kind["form"] in ("text", "bytes"):
+        return pa.DictionaryArray.from_arrays(array.indices, as_kind(array.dictionary, kind), safe=False)
+    array = in_microseconds(_unwrapped(array)) if "far" in kind else _unwrapped(array)
+    return conform(array if kind["form"] == "arrow" else _column(array), kind)
+
+
+def _footer_kind(footer: Footer, name: str) -> Kind | None:
     """Types alone do not tell: whole numbers beside nulls become floats, and arrays beside nulls ragged."""
     if values := footer.counted.get(name):
         return kind_of(np.array([values[0], values[-1]], np.int64))
     stored_type = footer.schema.field(name).type
-    empty = _unwrapped(pa.nulls(0, stored_type))
-    clean = _kind(empty)
-    if clean["form"] != "numbers":
+    plain = is_text(stored_type) or is_number(stored_type.value_type if is_list(stored_type) else stored_type)
+    clean, untyped = (_remembered_kind if plain else _clean_kind)(stored_type)
+    if clean["form"] != "numbers" or (clean["dtype"].startswith("float") and clean["shape"] in ([], [None])):
         return clean
-    clean["empty"] = False
-    whole = np.dtype(clean["dtype"]).kind != "f"
-    if not whole and clean["shape"] in ([], [None]):
-        return clean
-    leaves, groups = footer.leaves([name]), range(len(footer.groups))
-    known = [stored.statistics for stored in footer.stored(groups, leaves)]
-    if all(each is not None and each.has_null_count for each in known) and not _untyped(empty.type):
+    known = [stored.statistics for stored in footer.stored(range(len(footer.groups)), footer.leaves([name]))]
+    if all(each is not None and each.has_null_count for each in known) and not untyped:
         nulls = any(each.null_count for each in known)
         huge = _huge(known) if clean["dtype"] in ("int64", "uint64") else False
         if huge is not None and not nulls:
             return {**clean, "huge": huge}
         if huge is False and not clean["shape"]:  # in a list, the count takes in empty and null lists too
             return numbers("float64")
-    found = None
-    for array in _arrays(file, footer, name):
+    return None
+
+
+def _clean_kind(stored_type: pa.DataType) -> tuple[Kind, bool]:
+    """The kind of a column with no nulls, and whether its items have no type."""
+    empty = _unwrapped(pa.nulls(0, stored_type))
+    if pa.types.is_nested(empty.type) and holds(empty.type, is_view):  # so list views stay in Arrow, even of numbers
+        return arrow_kind(empty.type), False
+    kind = _kind(empty)
+    return {**kind, "empty": False} if kind["form"] == "numbers" else kind, _untyped(empty.type)
+
+
+# Only for text and numbers. Other types compare equal though their kinds differ, as in the names of their fields.
+_remembered_kind = lru_cache(256)(_clean_kind)
+
+
+def _read_kinds(file: File, footer: Footer, names: Sequence[str]) -> dict[str, Kind]:
+    kinds: dict[str, Kind] = {}
+    for name, array in _arrays(file, footer, names) if names else ():
         try:
             kind = _kind(array)
         except DataError:
             raise _beyond_float(file, name) from None
-        merged = merge(found or kind, kind)
-        if merged is None and found and (found.get("huge") or kind.get("huge")):
+        found = kinds.get(name, kind)
+        merged = merge(found, kind)
+        if merged is None and (found.get("huge") or kind.get("huge")):
             raise _beyond_float(file, name)
-        found = merged or arrow_kind(array.type)  # nulls at an inner level, which only Arrow can hold
-    return found or clean
+        kinds[name] = merged or arrow_kind(array.type)  # nulls at an inner level, which only Arrow can hold
+    return kinds
 
 
-def as_kind(array: pa.Array, kind: Kind) -> Column:
-    if isinstance(array, pa.DictionaryArray) and kind["form"] in ("text", "bytes"):
-        return pa.DictionaryArray.from_arrays(array.indices, as_kind(array.dictionary, kind), safe=False)
-    array = _unwrapped(array)
-    return conform(array if kind["form"] == "arrow" else _column(array), kind)
+def _arrays(file: File, footer: Footer, names: Sequence[str]) -> Iterator[tuple[str, pa.Array]]:
+    for group in footer.filled_groups:
+        for table in stream_group(file, footer, group, footer.leaves(names)):
+            for name, column in zip(table.column_names, table.columns, strict=True):
+                yield from ((name, _unwrapped(array)) for array in column.chunks)
 
 
-def _arrays(file: File, footer: Footer, name: str) -> Iterator[pa.Array]:
-    for group, metadata in enumerate(footer.groups):
-        for table in stream_group(file, footer, group, footer.leaves([name])) if metadata.num_rows else ():
-            yield from map(_unwrapped, table.column(0).chunks)
+def _far_columns(file: File, footer: Footer, int96: Sequence[str]) -> set[str]:
+    """INT96 has no statistics, so the values are read."""
+    far: set[str] = set()
+    for group in footer.filled_groups if int96 else ():
+        for fine, coarse in stream_twice(file, footer, group, footer.leaves(int96), int96):
+            assert coarse is not None
+            far |= {n for n in int96 if is_far(fine[n].combine_chunks(), coarse[n].combine_chunks(), footer.by_arrow)}
+    return far
 
 
 def _huge(known: list[Any]) -> bool | None:
@@ -99,7 +139,7 @@ def _kind(array: pa.Array) -> Kind:
 def _unwrapped(array: pa.Array) -> pa.Array:
     """Whether an extension type is known depends on what has been imported, so only tensors count."""
     if pa.types.is_dictionary(array.type):
-        return array.dictionary_decode()
+        return without_views(array).dictionary_decode()
     tensor = isinstance(array.type, pa.FixedShapeTensorType) and is_number(array.type.value_type)
     return array.storage if isinstance(array, pa.ExtensionArray) and not tensor else array
 

@@ -42,8 +42,9 @@ def _number(varint: bytes) -> int:
 
 def with_stored_types(table: pa.Table, footer: Footer) -> pa.Table:
     """Arrow gives the values of an encoded column 32-bit offsets, whatever type they were saved with."""
-    for place, field in enumerate(table.schema):
-        stored = footer.schema.field(field.name).type if pa.types.is_dictionary(field.type) else None
+    columns, names = table.columns, table.column_names
+    for place, (name, column) in enumerate(zip(names, columns, strict=True)):
+        stored = footer.schema.field(name).type if pa.types.is_dictionary(column.type) else None
         if stored is not None and (is_text(stored) or is_bytes(stored)):
-            table = table.set_column(place, field.name, table[place].cast(pa.dictionary(field.type.index_type, stored)))
-    return table
+            columns[place] = column.cast(pa.dictionary(column.type.index_type, stored))
+    return pa.table(columns, names)

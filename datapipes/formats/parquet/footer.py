@@ -17,6 +17,7 @@ from datapipes.files.compression import compression_of
 from datapipes.files.file import File
 
 _TAIL_BYTES = 64 << 10  # holds most footers, which then cost one read
+_SIGNATURE_BYTES = 28  # follow a plain footer if any column is encrypted
 _WIDTHS = {"BOOLEAN": 1, "INT32": 4, "FLOAT": 4, "INT64": 8, "DOUBLE": 8, "INT96": 8}
 
 
@@ -28,8 +29,10 @@ class Footer:
         reader.open(pa.BufferReader(data))
         self.checksum = zlib.crc32(data)
         self.metadata, self.schema = reader.metadata, reader.schema_arrow
+        self.signed = len(data) - 8 - self.metadata.serialized_size >= _SIGNATURE_BYTES
         self.groups = [self.metadata.row_group(group) for group in range(self.metadata.num_row_groups)]
         self.edges = [0, *accumulate(group.num_rows for group in self.groups)]  # each group's first row
+        self.filled_groups = [group for group, metadata in enumerate(self.groups) if metadata.num_rows]
         self._leaves: dict[str, list[int]] = {}
         for leaf, path in enumerate(reader.column_paths):  # by path, since a name may hold dots
             self._leaves.setdefault(path[0], []).append(leaf)
@@ -44,8 +47,18 @@ class Footer:
         """Those that are a whole column of text or bytes."""
         return set(self.leaves(field.name for field in self.schema if is_text(field.type) or is_bytes(field.type)))
 
+    @cached_property
+    def by_arrow(self) -> bool:
+        return (self.metadata.created_by or "").startswith("parquet-cpp")
+
+    def has_int96(self, name: str) -> bool:
+        return any(self.metadata.schema.column(leaf).physical_type == "INT96" for leaf in self._leaves[name])
+
     def stored(self, groups: Iterable[int], leaves: Sequence[int]) -> list[Any]:
-        """The metadata of these leaves in those of the row groups that have rows."""
+        """The metadata of these leaves in those of the row groups that have rows.
+
+        Arrow aborts the interpreter if one is encrypted, so `refuse_encrypted` comes first.
+        """
         return [self.groups[group].column(leaf) for group in groups if self.groups[group].num_rows for leaf in leaves]
 
     def ranges(self, groups: Iterable[int], leaves: Sequence[int]) -> list[tuple[int, int]]:
@@ -82,16 +95,28 @@ def _weight(stored: Any) -> int:
     return size + 4 * values
 
 
-def read_footer(file: File) -> Footer:
+def read_footers(files: Sequence[File]) -> list[Footer | None]:
+    """None for an empty file."""
+    stored = [_footer_bytes(file) if file.size else None for file in files]
+    return [None if data is None else _parsed(file, data) for file, data in zip(files, stored, strict=True)]
+
+
+@lru_cache(32)
+def recent_footer(file: File) -> Footer:
+    return _parsed(file, _footer_bytes(file))
+
+
+def _footer_bytes(file: File) -> bytes:
     tail = file.read(max(file.size - _TAIL_BYTES, 0), file.size)
     size = int.from_bytes(tail[-8:-4], "little") + 8
     if not tail.endswith(b"PAR1") or size + 4 > file.size:
         raise DataError(f"{file.path}: {_without_footer(file, tail)}.")
+    return tail[-size:] if size <= len(tail) else file.read(file.size - size, file.size)
+
+
+def _parsed(file: File, data: bytes) -> Footer:
     with file.blamed("Parquet"):
-        return Footer(tail[-size:] if size <= len(tail) else file.read(file.size - size, file.size))
-
-
-recent_footer = lru_cache(32)(read_footer)
+        return Footer(data)
 
 
 def _without_footer(file: File, tail: bytes) -> str:

@@ -1,0 +1,87 @@
+"""INT96 times, which Spark, Hive and Impala write: a day, and the nanoseconds into it.
+
+Arrow turns them into 64-bit nanoseconds, which wrap around outside the years 1677 to 2262. A second reading, in
+milliseconds, tells how often each value wrapped. Such "far" columns are then held in microseconds.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+import pyarrow as pa
+
+from datapipes.chunk.nested import children_of, holds, leaves_of, with_children
+from datapipes.errors import warn
+
+_WRAP = 2**64  # nanoseconds
+_WRAP_MICROSECONDS, _WRAP_REST = divmod(_WRAP, 1000)
+_MOST_WRAPS = 499  # about 290,000 years, where microseconds end too
+
+
+def is_far(fine: pa.Array, coarse: pa.Array, by_arrow: bool) -> bool:
+    """Whether any time wrapped. `fine` is a column in nanoseconds, and `coarse` the same in milliseconds."""
+    for nanoseconds, milliseconds in zip(leaves_of(fine), leaves_of(coarse), strict=True):
+        if nanoseconds.type != milliseconds.type:
+            counts, wraps = _counts(nanoseconds), _wraps(nanoseconds, milliseconds)
+            if by_arrow:
+                if ((_rest(counts, wraps) != 0) & (_rest(counts, wraps - 1) != 0)).any():
+                    continue  # Arrow wrote these from nanoseconds, so they fit
+                wraps = np.where(wraps == 0, 0, wraps - _one_too_many(counts, wraps))
+            if wraps.any():
+                return True
+    return False
+
+
+def far_times(fine: pa.Array, coarse: pa.Array, by_arrow: bool) -> pa.Array:
+    """The true times, in microseconds."""
+    if fine.type == coarse.type:
+        return fine
+    if children := list(zip(children_of(fine), children_of(coarse), strict=True)):
+        return with_children(fine, [far_times(*pair, by_arrow) for pair in children])
+    counts, wraps = _counts(fine), _wraps(fine, coarse)
+    if by_arrow:
+        wraps -= _one_too_many(counts, wraps)
+    return _microseconds(fine, counts, wraps.clip(-_MOST_WRAPS, _MOST_WRAPS))
+
+
+def in_microseconds(array: pa.Array) -> pa.Array:
+    """For the files whose times did not wrap, where those of another file did."""
+    if not holds(array.type, _is_nanoseconds):
+        return array
+    if children := children_of(array):
+        return with_children(array, list(map(in_microseconds, children)))
+    return _microseconds(array, _counts(array), np.zeros(len(array), np.int64))
+
+
+def _is_nanoseconds(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_timestamp(kind) and kind.unit == "ns")
+
+
+def _counts(times: pa.Array) -> np.ndarray:
+    return times.view(pa.int64()).fill_null(0).to_numpy()
+
+
+def _wraps(fine: pa.Array, coarse: pa.Array) -> np.ndarray:
+    return np.rint((_counts(coarse) * 1e6 - _counts(fine)) / float(_WRAP)).astype(np.int64)
+
+
+def _rest(counts: np.ndarray, wraps: np.ndarray) -> np.ndarray:
+    """The nanoseconds that `counts + wraps * _WRAP` has beyond whole microseconds."""
+    return (counts % 1000 + wraps * _WRAP_REST) % 1000
+
+
+def _one_too_many(counts: np.ndarray, wraps: np.ndarray) -> np.ndarray:
+    """Older Arrow writes times before 1970 with negative nanoseconds, which the coarse reading takes as one more wrap.
+
+    They can be told apart, since the far times that Arrow writes are whole microseconds.
+    """
+    return (_rest(counts, wraps - 1) == 0) & ((wraps - 1) * float(_WRAP) + counts < 0)
+
+
+def _microseconds(like: pa.Array, counts: np.ndarray, wraps: np.ndarray) -> pa.Array:
+    if _rest(counts, wraps).any():
+        warn(
+            "A Parquet column has INT96 times outside the years 1677 to 2262, so it is read in microseconds, and its "
+            "nanoseconds are cut off. To keep them, give the files without such times a pipe of their own."
+        )
+    whole = counts // 1000 + wraps * _WRAP_MICROSECONDS + (counts % 1000 + wraps * _WRAP_REST) // 1000
+    return pa.array(whole, pa.timestamp("us", like.type.tz), mask=like.is_null().to_numpy(zero_copy_only=False))

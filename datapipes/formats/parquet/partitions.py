@@ -1,0 +1,78 @@
+"""Columns from folders that are named key=value, as Hive, Spark and pyarrow write them."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterable, Sequence
+from urllib.parse import unquote, unquote_to_bytes
+
+import numpy as np
+import pyarrow as pa
+
+from datapipes.chunk.convert import EXACT_IN_FLOAT
+from datapipes.errors import DataError
+from datapipes.files.file import File
+from datapipes.formats.kinds import NULL, Kind, arrow_kind, numbers
+
+Value = int | str | None
+_NULL = "__HIVE_DEFAULT_PARTITION__"
+_WHOLE = re.compile(r"0|-?[1-9][0-9]{0,18}")  # as a writer spells a number, so 007 is text
+
+
+def folders_of(file: File) -> list[str]:
+    """The names of all the folders that a file lies in, from the outermost."""
+    if not file.remote:
+        return os.path.abspath(file.path).split("/")[:-1]
+    folders = file.path.partition("::")[0].split("/")[:-1]  # what follows :: is the archive that holds the file
+    return list(map(unquote, folders)) if file.path.startswith(("http://", "https://")) else folders
+
+
+def data_set_keys(files: Sequence[File]) -> list[str]:
+    """Those below the folder that all the files share, and those with which that folder's own path ends.
+
+    So /runs/lr=0.1/sales/year=2024 has the key year, and not lr.
+    """
+    paths = list(map(folders_of, files))
+    start = len(os.path.commonprefix(paths))  # noqa: RUF071 (of lists, and so of whole names)
+    while start and _pairs([paths[0][start - 1]]):
+        start -= 1
+    return list(_pairs(dict.fromkeys(folder for path in paths for folder in path[start:])))
+
+
+def pairs_of(file: File) -> dict[str, str]:
+    """Each key in a file's path, with its value as it is spelt there."""
+    return _pairs(folders_of(file))
+
+
+def _pairs(folders: Iterable[str]) -> dict[str, str]:
+    split = (folder.partition("=") for folder in folders)
+    return {unquote(key): value for key, equals, value in split if key and equals}
+
+
+def typed_values(files: Sequence[File], spelt: Sequence[str | None]) -> tuple[list[Value], Kind]:
+    """One key's value for each file, and the kind of those that are not null. It is text unless all are numbers."""
+    texts = [None if each is None else _decoded(file, each) for file, each in zip(files, spelt, strict=True)]
+    present = {text for text in texts if text is not None}
+    if not present:
+        return list(texts), NULL
+    most = EXACT_IN_FLOAT if None in texts else 2**63 - 1  # nulls make floats of whole numbers
+    if not all(_WHOLE.fullmatch(text) and abs(int(text)) <= most for text in present):
+        return list(texts), arrow_kind(pa.string())
+    huge = any(abs(int(text)) > EXACT_IN_FLOAT for text in present)
+    return [None if text is None else int(text) for text in texts], numbers("int64", huge=huge)
+
+
+def _decoded(file: File, spelt: str) -> str | None:
+    try:
+        text = unquote_to_bytes(os.fsencode(spelt)).decode()
+    except UnicodeDecodeError:
+        raise DataError(f"{file.path}: the partition value {spelt!r} is not UTF-8. Rename its folder.") from None
+    return None if text == _NULL else text
+
+
+def repeated(value: Value, rows: int) -> pa.Array:
+    """Text is held once, however many rows have it."""
+    if isinstance(value, str):
+        return pa.DictionaryArray.from_arrays(np.zeros(rows, np.int32), [value])
+    return pa.repeat(value, rows)
