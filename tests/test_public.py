@@ -41,7 +41,7 @@ PARSER_OPTIONS = {
     "image": "mode=None, decode=True, label=False, ",
     "jsonl": "types=None, encoding='utf-8', ",
     "numpy": "",
-    "parquet": "",
+    "parquet": "partitions=False, ",
     "pickle": "trust=False, each='auto', ",
     "tar": "",
     "text": "encoding='utf-8', ",

@@ -115,7 +115,12 @@ class Chain(OwnStage):
             """Parse .npy and .npz files, with a row for each place on the first axis."""
 
         def batched_parse_parquet(
-            self, columns: str | Sequence[str] | None = None, *, on_error: str = "raise", origin: bool = False
+            self,
+            columns: str | Sequence[str] | None = None,
+            *,
+            partitions: bool = False,
+            on_error: str = "raise",
+            origin: bool = False,
         ) -> Chain:
             """Parse Parquet files, reading only the columns asked for."""
 

@@ -44,6 +44,7 @@ class ParquetFormat(ColumnFormat):
 
     name = "parquet"
     suffixes = (".parquet", ".pq")
+    samples_bytes = True
 
     def __init__(self, *, partitions: bool = False) -> None:
         if not isinstance(partitions, bool):
