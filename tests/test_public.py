@@ -34,7 +34,8 @@ EXPORTS = {
 }
 PARSER_OPTIONS = {
     "arrow": "",
-    "csv": """types=None, delimiter=None, quote='"', escape=None, names=None, """ "skip_rows=0, decimal='.', encoding='utf-8', ",
+    "csv": """types=None, delimiter=None, quote='"', escape=None, names=None, """
+    "skip_rows=0, decimal='.', encoding='utf-8', ",
     "fasta": "encoding='utf-8', ",
     "hdf5": "features=None, encoding='utf-8', ",
     "json": "types=None, encoding='utf-8', ",
@@ -174,4 +175,6 @@ def test_the_reference_gives_every_signature():
     blocks = re.findall(r"^```py\n(.*?)^```", (ROOT / "docs/api.md").read_text("utf-8"), re.DOTALL | re.MULTILINE)
     text = " ".join("".join(blocks).split()).replace('"', "'")
     text = text.replace("10 << 30", str(10 << 30)).replace("64 << 20", str(64 << 20))
-    assert not [name for name, given in [*EXPORTS.items(), *STAGES.items()] if f".{name}{given}".replace('"', "'") not in text]
+    assert not [
+        name for name, given in [*EXPORTS.items(), *STAGES.items()] if f".{name}{given}".replace('"', "'") not in text
+    ]

@@ -9,7 +9,7 @@ from benchmarks.figures import apart, parse_options, save, show
 from benchmarks.job import Data
 from benchmarks.jobs.proteins import JOB
 from benchmarks.runner import make_once
-from benchmarks.targets import bounded, bytes_read, first_run, heavy_map, memory, plan, tar, waiting
+from benchmarks.targets import bounded, bytes_read, first_run, heavy_map, memory, plan, shapes, tar, waiting
 from benchmarks.targets.bench import Bench
 
 MEASURES = {
@@ -19,6 +19,7 @@ MEASURES = {
     "bytes-read": bytes_read,
     "memory": memory,
     "bounded": bounded,
+    "shapes": shapes,
     "plan": plan,
     "tar": tar,
 }
@@ -39,7 +40,7 @@ def main() -> None:
     bench = Bench(Data(folder / f"proteins-v{JOB.version}-{rows}"), rows, args.rounds, args.scale)
 
     # All work happens in children, so that none inherits the threads or the freed memory of another.
-    if not args.names or set(args.names) - {"plan", "bounded", "tar"}:
+    if not args.names or set(args.names) - {"plan", "shapes", "bounded", "tar"}:
         apart("fork", make_data, bench)
     finished = {}
     with tempfile.TemporaryDirectory() as cache:

@@ -11,6 +11,7 @@ import numpy as np
 
 from datapipes.chunk.chunk import columns_of
 from datapipes.chunk.columns import describe
+from datapipes.chunk.convert import to_python
 from datapipes.cli.output import Result, counted, in_units, shown, store_text
 from datapipes.cli.source import pipe_of, source_of
 from datapipes.errors import table
@@ -55,7 +56,7 @@ def run(args: argparse.Namespace) -> Result:
 
 def _cells(column: Any, values: np.ndarray) -> list[Any]:
     """Arrow's own values where there are any, since NumPy turns whole numbers with nulls into floats."""
-    return [_plain(value) for value in (column.to_pylist() if hasattr(column, "to_pylist") else values)]
+    return [_plain(value) for value in (to_python(column) if hasattr(column, "to_pylist") else values)]
 
 
 def _plain(value: Any) -> Any:

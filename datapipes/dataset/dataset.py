@@ -7,6 +7,7 @@ from collections.abc import Generator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from datapipes.chunk.row_ids import RowIds
 from datapipes.collate.collator import Batches
 from datapipes.plan.dealing import Leg
 
@@ -53,6 +54,10 @@ class Dataset(ABC):
     @abstractmethod
     def batches(self, spec: EpochSpec, worker: int, threads: int) -> Generator[Batches, None, None]:
         """One lane's batches."""
+
+    @abstractmethod
+    def describe_row(self, ids: RowIds, row: int) -> str:
+        """Where one of these rows comes from, for a message."""
 
     def steps_vary(self) -> bool:
         """Whether epochs may differ in their number of steps."""

@@ -19,7 +19,7 @@ from datapipes.index.checks import checks_of
 from datapipes.index.source import Source
 from datapipes.plan.order import Sizes
 
-_COPY_BITS = 40  # of a row's variant. The others hold the number of its source.
+COPY_BITS = 40  # of a row's variant. The others hold the number of its source.
 
 
 def rows_key(source: Source, transforms: Sequence[Transform]) -> str:
@@ -57,7 +57,7 @@ class FileRows(Rows):
         gather = Gather(reader.blocks.read(selection.blocks, wanted))
         places = None if wanted.all() else np.cumsum(wanted) - 1  # of each row, among those that were kept
         repeated = None if np.count_nonzero(wanted) == len(selection.rows) else np.bincount(selection.rows) > 1
-        source_variant = reader.source_number << _COPY_BITS
+        source_variant = reader.source_number << COPY_BITS
 
         def take(rows: np.ndarray) -> Taken:
             own = selection.rows[rows]

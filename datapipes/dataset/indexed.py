@@ -13,12 +13,13 @@ from datapipes.collate.collator import Batches
 from datapipes.dataset import version_1
 from datapipes.dataset.advice import warn_of_runs
 from datapipes.dataset.dataset import Dataset, EpochSpec, Notes
-from datapipes.dataset.file_rows import _COPY_BITS
+from datapipes.dataset.file_rows import COPY_BITS
 from datapipes.dataset.fixed_batcher import FixedBatcher
 from datapipes.dataset.lane import Window, lane_batches
 from datapipes.dataset.mixture import Mixture
 from datapipes.dataset.recipe import Recipe
 from datapipes.dataset.rows import Reader
+from datapipes.errors import listed
 from datapipes.index.checks import checks_of
 from datapipes.plan.windows import Visit
 from datapipes.threads import ahead
@@ -72,11 +73,13 @@ class IndexedDataset(Dataset):
             for each in self.mixture.inputs:
                 warn_of_runs(each.source.index(), self.mixture.shuffle, lanes)
 
-    def describe_row(self, ids: RowIds, row: int) -> str | None:
-        """The file and number of a row. After `explode`, the ids of a mixture no longer tell its source."""
-        inputs = self.mixture.inputs
-        source = 0 if len(inputs) == 1 or ids.variants is None else int(ids.variants[row]) >> _COPY_BITS
-        return inputs[source].source.index().describe_rows(ids.numbers[[row]]) if source < len(inputs) else None
+    def describe_row(self, ids: RowIds, row: int) -> str:
+        sources = [each.source for each in self.mixture.inputs]
+        number = 0 if len(sources) == 1 or ids.variants is None else int(ids.variants[row]) >> COPY_BITS
+        if number < len(sources):
+            return sources[number].index().describe_rows(ids.numbers[[row]])
+        # After `explode`, the ids of a mixture no longer tell the source.
+        return f"A row from {listed((file.path for source in sources for file in source.files()), 3)}"
 
     def batches(self, spec: EpochSpec, worker: int, threads: int) -> Generator[Batches, None, None]:
         """A thread maps the next rows while these are collated."""

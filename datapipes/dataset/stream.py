@@ -16,7 +16,7 @@ from datapipes.collate.collator import Batches
 from datapipes.dataset.dataset import STATE_VERSION, Dataset, EpochSpec
 from datapipes.dataset.graph import all_stages, inputs_of, own_stages, stage_name
 from datapipes.dataset.stage import OwnStage, StreamPass, gives_paths, recipe_of
-from datapipes.errors import DataError, warn
+from datapipes.errors import DataError, listed, warn
 from datapipes.files.cache import digest
 from datapipes.index.checks import checks_of
 from datapipes.plan.dealing import Leg, batch_sizes
@@ -115,6 +115,10 @@ class Stream(Dataset):
 
     def checks(self) -> dict[str, str]:
         return checks_of([stage._source for stage in own_stages(self._pipe) if stage._source])
+
+    def describe_row(self, ids: RowIds, row: int) -> str:
+        paths = [file.path for stage in own_stages(self._pipe) if stage._source for file in stage._source.files()]
+        return f"A row from {listed(paths, 3) or repr(self._pipe)}"
 
     def steps(self, spec: EpochSpec) -> None:
         return None

@@ -165,24 +165,34 @@ def block_table(blocks: Any) -> np.ndarray:
 
 
 def find_column(wanted: str, names: Sequence[str]) -> int | None:
-    """Where a column stands. Letter case and stray spaces do not matter, as long as only one name fits."""
-    if wanted in names:
-        return names.index(wanted)
-    loose = wanted.strip().casefold()
-    fits = [place for place, name in enumerate(names) if name.strip().casefold() == loose]
-    return fits[0] if len(fits) == 1 else None
+    return names.index(wanted) if wanted in names else find_columns([wanted], names)[0]
+
+
+def find_columns(wanted: Sequence[str], names: Sequence[str]) -> list[int | None]:
+    """Where each wanted column stands among `names`, if it does."""
+    places, alike = {name: place for place, name in reversed(list(enumerate(names)))}, by_loose_name(names)
+    fitting = ([name] if name in places else alike.get(loose_name(name), []) for name in wanted)
+    return [places[fits[0]] if len(fits) == 1 else None for fits in fitting]
+
+
+def by_loose_name(names: Sequence[str]) -> dict[str, list[str]]:
+    alike: dict[str, list[str]] = {}
+    for name in names:
+        alike.setdefault(loose_name(name), []).append(name)
+    return alike
+
+
+def loose_name(name: str) -> str:
+    """Letter case and stray spaces do not matter, as long as only one name fits."""
+    return name.strip().casefold()
 
 
 def match_columns(wanted: Sequence[str], names: Sequence[str], where: str, hint: str = "") -> list[int]:
-    """Where each wanted column stands among `names`."""
-    exact = {name: place for place, name in enumerate(names)}
-    places = []
-    for name in wanted:
-        place = exact[name] if name in exact else find_column(name, names)
-        if place is None:
-            raise no_column(name, names, where, hint)
-        places.append(place)
-    return places
+    """`find_columns`, where each must be found."""
+    places = find_columns(wanted, names)
+    if None in places:
+        raise no_column(wanted[places.index(None)], names, where, hint)
+    return [place for place in places if place is not None]
 
 
 def no_column(name: str, names: Sequence[str], where: str, hint: str = "") -> DataError:
@@ -203,7 +213,8 @@ def union_of_names(name_lists: Sequence[Sequence[str]]) -> list[str]:
     for names in dict.fromkeys(map(tuple, name_lists)):
         known, own = set(union), set(names)
         earlier = [name for name in union if name not in own]  # a file with both "x" and "X" has two columns
-        union += [name for name in names if name not in known and find_column(name, earlier) is None]
+        new = [name for name in names if name not in known]
+        union += [name for name, place in zip(new, find_columns(new, earlier), strict=True) if place is None]
     return union
 
 

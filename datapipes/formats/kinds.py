@@ -16,13 +16,14 @@ from datapipes.chunk.nested import holds, is_view, without_views
 from datapipes.chunk.ragged import Ragged
 from datapipes.errors import DataError
 from datapipes.files.file import File
-from datapipes.formats.base import Schema, no_column, union_of_names
+from datapipes.formats.base import Schema, by_loose_name, loose_name, match_columns, no_column, union_of_names
 
 # Plain data. "form" is null, numbers, text, bytes, arrow or objects. Numbers also have "dtype", "shape" (of a row,
 # with None for an axis that varies), "lists" (ragged even if all rows are equally long), "nulls", "empty" (no row
 # has items) and "huge" (holds a whole number that a float would round). Arrow's other types have "type", as a
 # serialized schema in hex.
 Kind = dict[str, Any]
+Kinds = dict[str, Kind]  # by column, for one file
 NULL: Kind = {"form": "null"}
 
 
@@ -36,11 +37,11 @@ def kind_of(column: Column, lists: bool = True) -> Kind:
     if isinstance(column, Ragged):
         shapes = column.all_shapes() if column.missing is None else column.all_shapes()[~column.missing]
         shape = [int(axis[0]) if len(axis) and (axis == axis[0]).all() else None for axis in shapes.T]
-        flags = {"lists": lists, "nulls": column.missing is not None, "huge": _huge(column.values)}
+        flags = {"lists": lists, "nulls": column.missing is not None, "huge": is_huge(column.values)}
         return {**numbers(column.dtype, shape, **flags), "empty": not len(column.values)}
     if isinstance(column, np.ndarray):
         objects = column.dtype == object
-        return {"form": "objects"} if objects else numbers(column.dtype, column.shape[1:], huge=_huge(column))
+        return {"form": "objects"} if objects else numbers(column.dtype, column.shape[1:], huge=is_huge(column))
     return arrow_kind(column.type)
 
 
@@ -58,7 +59,7 @@ def _arrow_type(kind: Kind) -> pa.DataType:
     return without_views(pa.nulls(0, stored)).type if holds(stored, is_view) else stored
 
 
-def _huge(values: np.ndarray) -> bool:
+def is_huge(values: np.ndarray) -> bool:
     if values.dtype.kind not in "iu" or values.itemsize < 8 or not values.size:
         return False
     return bool(values.max() > EXACT_IN_FLOAT or values.min() < -EXACT_IN_FLOAT)
@@ -149,11 +150,7 @@ def settle_kinds(
     """
     every_name = union_of_names([list(each) for each in kinds])
     wanted = list(columns or every_name)
-    meant = []
-    for name, place in zip(wanted, find_columns(wanted, every_name), strict=True):
-        if place is None:
-            raise no_column(name, every_name, files[0].path)
-        meant.append(every_name[place])
+    meant = [every_name[place] for place in match_columns(wanted, every_name, files[0].path)]
     known = set(every_name)
     settled: dict[str, Kind] = {}
     details: list[list[str | None]] = []
@@ -178,32 +175,14 @@ def _spellings(
     names: Sequence[str], own: Mapping[str, Kind], known: set[str], file: File, may_lack: bool
 ) -> list[str | None]:
     """A file's names for the columns. A name that is a column in its own right stands for no other."""
-    others = _by_loose_name([each for each in own if each not in known])
+    others = by_loose_name([each for each in own if each not in known])
     spellings: list[str | None] = []
     for name in names:
-        fits = [name] if name in own else others.get(_loose(name), [])
+        fits = [name] if name in own else others.get(loose_name(name), [])
         if len(fits) > 1 or not (fits or may_lack):
             raise no_column(name, list(own), file.path)
         spellings.append(fits[0] if fits else None)
     return spellings
-
-
-def find_columns(wanted: Sequence[str], names: Sequence[str]) -> list[int | None]:
-    """What `find_column` gives for each, without a search through all the names for each."""
-    places, alike = {name: place for place, name in reversed(list(enumerate(names)))}, _by_loose_name(names)
-    fitting = ([name] if name in places else alike.get(_loose(name), []) for name in wanted)
-    return [places[fits[0]] if len(fits) == 1 else None for fits in fitting]
-
-
-def _by_loose_name(names: Sequence[str]) -> dict[str, list[str]]:
-    alike: dict[str, list[str]] = {}
-    for name in names:
-        alike.setdefault(_loose(name), []).append(name)
-    return alike
-
-
-def _loose(name: str) -> str:
-    return name.strip().casefold()
 
 
 def conformed(chunk: Chunk, spelt: Sequence[str | None], columns: Mapping[str, Kind]) -> Chunk:

@@ -78,7 +78,7 @@ class PickleFormat(ParsedFormat):
                 each = "row" if _is_row(value, last, where) else "table"
                 self._doubt = _doubt(value, last) if each == "table" else ""
             if each == "table":
-                value = _table(value, where)  # frees the objects while their columns are in use
+                value = chunk_of_table(value, where)  # frees the objects while their columns are in use
                 yield value
                 continue
             records = isinstance(value, dict) if number == 1 else records
@@ -89,7 +89,7 @@ class PickleFormat(ParsedFormat):
                 )
             rows.append(value)
             if last or len(rows) == _GROUP_ROWS or counted.count - flushed > _GROUP_BYTES:
-                yield _table(rows, where)
+                yield chunk_of_table(rows, where)
                 rows, flushed = [], counted.count
 
 
@@ -151,7 +151,7 @@ def _load(stream: io.BufferedReader[Any], where: str) -> Any:
         ) from error
 
 
-def _is_frame(value: Any) -> bool:
+def is_frame(value: Any) -> bool:
     return hasattr(value, "columns") and hasattr(value, "iloc")
 
 
@@ -179,57 +179,57 @@ def _shared_labels(columns: Mapping[Any, Any], where: str) -> list[tuple[Any, An
     return [(name, each) for name, each in labels if name not in columns or list(columns[name]) != list(each)]
 
 
-def _length(value: Any) -> int | None:
+def row_count(value: Any) -> int | None:
     """The rows that a value would have as a column."""
     has_axes = hasattr(value, "__array__") and getattr(value, "ndim", 1) > 0 and hasattr(value, "__len__")
     return len(value) if has_axes or isinstance(value, list | tuple | range) else None
 
 
 def _is_rows(value: Any) -> bool:
-    return isinstance(value, list) or _is_frame(value)
+    return isinstance(value, list) or is_frame(value)
 
 
 def _is_row(value: Any, alone: bool, where: str) -> bool:
     if isinstance(value, Mapping):
         if getattr(value.get("edge_index"), "ndim", None) == 2:  # a graph with two nodes would pass for two rows
             return True
-        lengths = set(map(_length, value.values()))
+        lengths = set(map(row_count, value.values()))
         if len(lengths) <= 1 and None not in lengths:
             return False
         # Alone in its file, it may as well be columns beside metadata, or a data set's splits.
         if alone and (lengths != {None} or all(isinstance(each, Mapping) for each in value.values())):
             raise _not_columns(value, where)
         return True
-    if isinstance(value, tuple) and alone and any(_length(each) is not None for each in value):
+    if isinstance(value, tuple) and alone and any(row_count(each) is not None for each in value):
         raise DataError(
             f"{where}: a tuple of arrays or lists may be columns, rows or one row. Save columns as a dict. "
             f'If its items are rows, pass each="table". {_ROW_HINT}'
         )
-    return not (_is_rows(value) or (alone and _length(value) is not None))
+    return not (_is_rows(value) or (alone and row_count(value) is not None))
 
 
 def _not_columns(value: Mapping[Any, Any], where: str) -> DataError:
     found = listed(
-        f"{name} is one {type(each).__name__}" if (rows := _length(each)) is None else f"{name} has {rows:,} rows"
+        f"{name} is one {type(each).__name__}" if (rows := row_count(each)) is None else f"{name} has {rows:,} rows"
         for name, each in value.items()
     )
     return DataError(f"{where}: a dict of columns needs columns of one length, but {found}. {_ROW_HINT}")
 
 
-def _table(value: Any, where: str) -> Chunk:
+def chunk_of_table(value: Any, where: str) -> Chunk:
     if _is_series(value) and (value.name is not None or _has_labels(value.index)):
         value = value.to_frame("item" if value.name is None else value.name)
-    if _is_frame(value):
+    if is_frame(value):
         if _has_labels(value.index):
             repeats = [name in value and value[name].tolist() == value.index.tolist() for name in value.index.names]
             value = value.reset_index(drop=all(repeats), allow_duplicates=True)
         columns = list(value.items())
     elif isinstance(value, Mapping):
-        lengths = set(map(_length, value.values()))
+        lengths = set(map(row_count, value.values()))
         if len(lengths) > 1 or None in lengths:
             raise _not_columns(value, where)
         columns = [*_shared_labels(value, where), *value.items()]
-    elif _length(value) is None:
+    elif row_count(value) is None:
         raise DataError(f"{where}: expected rows, but found one {type(value).__name__}. {_ROW_HINT}")
     elif fields := getattr(getattr(value, "dtype", None), "names", None):
         columns = [(name, value[name]) for name in fields]

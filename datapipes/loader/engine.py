@@ -7,11 +7,8 @@ from contextlib import closing
 from dataclasses import astuple, dataclass
 from typing import Any
 
-import pyarrow as pa
 from torch.utils.data import IterDataPipe
 
-from datapipes.chunk.chunk import Chunk, columns_of, ids_of
-from datapipes.chunk.times import TIME_CURE, first_time_beyond_python
 from datapipes.collate.collator import Collator
 from datapipes.collate.drift import DriftWatch
 from datapipes.collate.group import Batch, BatchGroup
@@ -20,7 +17,8 @@ from datapipes.dataset.graph import own_stages
 from datapipes.dataset.indexed import IndexedDataset
 from datapipes.dataset.stage import recipe_of
 from datapipes.dataset.stream import Stream
-from datapipes.errors import DataError, listed, warn
+from datapipes.dataset.times import check_times
+from datapipes.errors import warn
 from datapipes.loader.lightning import epoch_that_lightning_sets_up
 from datapipes.loader.position import EpochRequest, Position
 from datapipes.plan.dealing import Leg
@@ -118,8 +116,7 @@ class Engine:
         """One lane's batches, in the form that a worker sends."""
         with closing(self.dataset.batches(spec, worker, reading_threads(workers))) as lane:
             for batches in lane:
-                for chunk in batches.chunks:
-                    self._check_times(chunk)
+                check_times(batches.chunks, self.dataset)
                 yield from self.settings.collator.groups(batches)
 
     def batch_lists(self, spec: EpochSpec, worker: int, workers: int) -> Generator[list[Batch], None, None]:
@@ -128,20 +125,6 @@ class Engine:
         with closing(self.groups(spec, worker, workers)) as groups:
             for group in groups:
                 yield self.settings.collator.split(watch.see(group))
-
-    def _check_times(self, chunk: Chunk) -> None:
-        """Batches hold times as Python objects. When those are made, the rows' files are no longer known."""
-        for name, column in columns_of(chunk).items():
-            if isinstance(column, pa.Array) and (found := first_time_beyond_python(column)):
-                row, fault = found
-                raise DataError(f"{self._describe_row(chunk, row)}: column {name!r} {fault}. {TIME_CURE}")
-
-    def _describe_row(self, chunk: Chunk, row: int) -> str:
-        dataset, ids = self.dataset, ids_of(chunk)
-        if ids and isinstance(dataset, IndexedDataset) and (place := dataset.describe_row(ids, row)):
-            return place
-        paths = [file.path for stage in own_stages(self._pipe) if stage._source for file in stage._source.files()]
-        return f"A row from {listed(paths, 3) or repr(self._pipe)}"
 
     def _new_dataset(self) -> Dataset:
         recipe = recipe_of(self._pipe)

@@ -73,7 +73,8 @@ def indexed_recipe(source: Any, stage: str) -> Recipe:
     """The recipe before a stage that cannot work on a stream."""
     if not isinstance(source, IterDataPipe) or (recipe := recipe_of(rows_from(source, stage))) is None:
         raise TypeError(
-            f"{stage} needs an index of the rows, which {source!r:.200} lacks. Start with shard_files and a parser or "
-            "with open_store, and use only stages of datapipes. For other pipes, add .cache_chunks(path)."
+            f"{stage} needs an index of the rows, which {source!r:.200} lacks. Start with shard_files and a parser, "
+            "open_store, zip_lines or from_table, and use only stages of datapipes. For other pipes, add "
+            ".cache_chunks(path)."
         )
     return recipe

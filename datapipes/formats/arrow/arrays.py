@@ -10,14 +10,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from datapipes.chunk.convert import is_bytes, is_list, is_number, is_text
+from datapipes.chunk.nested import children_of, with_children, without_views
 from datapipes.chunk.ragged import bytes_of
-from datapipes.errors import DataError
 from datapipes.files.file import File
-from datapipes.formats.kinds import Kind, _huge, arrow_kind, merge
-from datapipes.formats.parquet.columns import _beyond_float, _kind
-from datapipes.plan.spans import edges_of
+from datapipes.formats.kinds import Kind, is_huge
+from datapipes.formats.typed_arrays import kind_of_array, widened
 
-_VIEWS = {pa.string_view().id: pa.large_string(), pa.binary_view().id: pa.large_binary()}
+_VIEWS = (pa.string_view().id, pa.binary_view().id)
 _LIST_VIEWS = pa.ListViewType | pa.LargeListViewType
 _INDIRECT = pa.DictionaryType | pa.RunEndEncodedType | _LIST_VIEWS
 
@@ -38,28 +37,12 @@ def plain(array: pa.Array) -> pa.Array:
     kind = array.type
     if is_plain(kind):
         return array
-    if isinstance(kind, pa.BaseExtensionType):
-        return plain(array.storage)
     if pa.types.is_dictionary(kind):
         return plain(array.dictionary).take(array.indices)
     if pa.types.is_run_end_encoded(kind):
         runs = np.searchsorted(array.run_ends.to_numpy(), np.arange(len(array)) + array.offset, "right")
         return plain(array.values).take(runs)
-    if kind.id in _VIEWS:
-        return array.cast(_VIEWS[kind.id])
-    mask = array.is_null() if array.null_count else None
-    if pa.types.is_struct(kind):
-        return pa.StructArray.from_arrays(list(map(plain, array.flatten())), [each.name for each in kind], mask=mask)
-    if pa.types.is_fixed_size_list(kind):
-        items = array.values.slice(array.offset * kind.list_size, len(array) * kind.list_size)
-        return pa.FixedSizeListArray.from_arrays(plain(items), kind.list_size, mask=mask)
-    lists = as_lists(array)
-    offsets, items = edges_of(pc.list_value_length(lists).fill_null(0).to_numpy()), lists.flatten()
-    if pa.types.is_map(kind):
-        return pa.MapArray.from_arrays(offsets.astype(np.int32), *map(plain, items.flatten()), mask=mask)
-    if pa.types.is_list(kind):
-        return pa.ListArray.from_arrays(offsets.astype(np.int32), plain(items), mask=mask)
-    return pa.LargeListArray.from_arrays(offsets, plain(items), mask=mask)
+    return without_views(with_children(array, [plain(child) for child in children_of(array)]))
 
 
 def as_lists(array: pa.Array) -> pa.Array:
@@ -100,21 +83,14 @@ def kind_with(found: Kind | None, array: pa.Array, file: File, name: str) -> Kin
     items = array = plain(array)
     while is_list(items.type) and not items.null_count:
         items = items.flatten()
-    try:
-        if is_number(items.type) and not items.null_count:
-            kind = {**by_type, "huge": items.type.bit_width == 64 and _huge(items.to_numpy())}
-        else:
-            kind = _kind(array)
-    except DataError:
-        raise _beyond_float(file, name) from None
-    merged = merge(found or kind, kind)
-    if merged is None and found and (found.get("huge") or kind.get("huge")):
-        raise _beyond_float(file, name)
-    return merged or arrow_kind(array.type)  # nulls at an inner level, which only Arrow can hold
+    if is_number(items.type) and not items.null_count:
+        huge = items.type.bit_width == 64 and is_huge(items.to_numpy())
+        return widened(found, array, file, name, {**by_type, "huge": huge})
+    return widened(found, array, file, name)
 
 
 @lru_cache(256)
 def _kind_of_type(stored: pa.DataType) -> tuple[Kind, bool]:
     """With it comes whether every array of that type has this kind."""
-    kind = _kind(pa.nulls(0, stored))
+    kind = kind_of_array(pa.nulls(0, stored))
     return kind, kind["form"] != "numbers" or (np.dtype(kind["dtype"]).kind == "f" and not kind["shape"])

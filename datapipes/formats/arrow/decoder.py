@@ -11,7 +11,7 @@ import pyarrow as pa
 from datapipes.errors import DataError
 from datapipes.files.file import File
 from datapipes.formats.arrow.messages import Message, framed
-from datapipes.formats.base import find_column
+from datapipes.formats.base import find_columns
 
 
 class Decoder:
@@ -49,8 +49,7 @@ class Decoder:
 
 def _places(file: File, names: list[str], columns: Sequence[str] | None) -> list[int]:
     """If the file stores none of the columns, its first one stands in. `settle` reports those that are missing."""
-    exact, counts = {name: place for place, name in enumerate(names)}, Counter(names)
-    found = {exact[name] if name in exact else find_column(name, names) for name in columns or names}
+    counts, found = Counter(names), set(find_columns(columns or names, names))
     places = sorted(place for place in found if place is not None)
     if repeated := [names[place] for place in places if counts[names[place]] > 1]:
         raise DataError(

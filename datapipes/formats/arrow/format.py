@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -17,9 +16,8 @@ from datapipes.formats.arrow.scan import scan_file
 from datapipes.formats.base import ColumnFormat, Part, Scan, Schema
 from datapipes.formats.cursors import Cursors
 from datapipes.formats.kinds import settle_kinds
-from datapipes.formats.parquet.columns import as_kind
-
-_is_index = re.compile(r"__index_level_\d+__").fullmatch
+from datapipes.formats.pandas_index import without_partial_indexes
+from datapipes.formats.typed_arrays import as_kind
 
 
 class ArrowFormat(ColumnFormat):
@@ -34,6 +32,7 @@ class ArrowFormat(ColumnFormat):
 
     name = "arrow"
     suffixes = (".arrow", ".arrows", ".feather", ".ipc")
+    samples_bytes = True  # of large batches, where not all columns are read
 
     def identity(self) -> Any:
         return self._columns
@@ -43,15 +42,9 @@ class ArrowFormat(ColumnFormat):
 
     def settle(self, files: Sequence[File], scans: Sequence[Scan], columns: Sequence[str] | None) -> Schema:
         kinds = [scan.facts["kinds"] for scan in scans]
-        # pandas saves an unnamed index only where it is not a plain range, so files of one table differ in it.
-        indexes = {} if columns else {n: f for f, own in zip(files, kinds, strict=True) for n in own if _is_index(n)}
-        partial = {name: file for name, file in indexes.items() if not all(name in own for own in kinds)}
-        schema = settle_kinds(files, [{n: k for n, k in own.items() if n not in partial} for own in kinds], columns)
-        schema.notices += [
-            f"{file.path}: the pandas index {name!r} is left out, since other files lack it. "
-            "Pass columns= to choose the columns yourself."
-            for name, file in partial.items()
-        ]
+        notices: list[str] = []
+        schema = settle_kinds(files, kinds if columns else without_partial_indexes(files, kinds, notices), columns)
+        schema.notices += notices
         layouts = (scan.facts["layout"] for scan in scans)
         schema.details = [{**layout, "names": names} for layout, names in zip(layouts, schema.details, strict=True)]
         return schema

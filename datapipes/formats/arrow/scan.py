@@ -19,7 +19,7 @@ from datapipes.formats.arrow.messages import DICTIONARY, Message, Read, damage_a
 from datapipes.formats.arrow.slices import Slicer
 from datapipes.formats.base import NBYTES, ROWS, STOP, Scan, block_table
 from datapipes.formats.kinds import NULL, Kind, kind_of
-from datapipes.formats.parquet.footer import _range_indexes
+from datapipes.formats.pandas_index import range_indexes
 
 _WHOLE_BLOCKS = 16  # up to this many blocks' bytes are decoded in one call
 _READS_A_BLOCK = 4  # a slice that takes more reads is made larger, so that each read is worth its cost
@@ -97,7 +97,7 @@ class _Scanner:
         schema = self._decoder.schema
         if not self._rows or not len(schema):
             return Scan(block_table([]), 0)
-        counted = _range_indexes(schema, self._rows)
+        counted = range_indexes(schema, self._rows)
         kinds = dict.fromkeys(schema.names, NULL) | self._kinds
         kinds |= {name: kind_of(pa.array([each[0], each[-1]]).to_numpy()) for name, each in counted.items()}
         layout = {

@@ -15,7 +15,7 @@ import pyarrow as pa
 from datapipes.chunk.chunk import Chunk, chunk_of, concat_chunks, convert_columns, take_chunk
 from datapipes.errors import DataError, column_names, listed, one_of, whole_number
 from datapipes.files.file import File
-from datapipes.formats.base import Part, Scan, Schema, find_column, match_columns, union_of_names
+from datapipes.formats.base import Part, Scan, Schema, find_columns, match_columns, union_of_names
 from datapipes.formats.csv.cells import Cell, convert, with_nulls
 from datapipes.formats.csv.escapes import escapes_are_text
 from datapipes.formats.csv.header import TITLE_HINT, Header, read_header
@@ -115,8 +115,10 @@ class CsvFormat(LineFormat):
                 hint = ". If that line is a title, pass skip_rows=. If it is a row, pass names="
                 known[names] = match_columns(wanted, names, f"{file.path}, line {each['line']}", hint)
             details.append({**each["dialect"], **escapes, "width": len(names), "places": known[names]})
-        for name in self._types:
-            if all(find_column(name, names) is None for names in known):
+        for name, *places in zip(
+            self._types, *(find_columns(list(self._types), names) for names in known), strict=True
+        ):
+            if set(places) == {None}:
                 found = listed(filter(None, facts[0]["names"]))
                 raise DataError(f"{files[0].path}: types= names {name!r}, but the columns are {found}. Correct it.")
         declared, settled = self._declared(wanted), {}
@@ -179,7 +181,9 @@ class CsvFormat(LineFormat):
     def _declared(self, names: Sequence[str]) -> dict[int, pa.DataType]:
         if self._every_type is not None:
             return {place: self._every_type for place, name in enumerate(names) if name}
-        places = {find_column(name, names): kind for name, kind in self._types.items()}
+        places = (
+            dict(zip(find_columns(list(self._types), names), self._types.values(), strict=True)) if self._types else {}
+        )
         return {place: kind for place, kind in places.items() if place is not None}
 
     def _header_notices(self, file: File, facts: Any) -> list[str]:

@@ -52,7 +52,7 @@ class ImageFormat(Format):
             raise ValueError("mode= converts pixels, but decode=False keeps the bytes. Pass only one of them.")
         self._mode = None if mode is None else one_of("mode", mode, MODES)
         self._reads = "pixels" if decode else "bytes"
-        self._label = label
+        self._label, self.raw_bytes = label, not decode
         self._classes: Classes | None = None
 
     def identity(self) -> Any:
@@ -114,6 +114,8 @@ class ImageFormat(Format):
             if common := _common_kind(files, facts, notices):
                 details, shapes = [{"kind": common} for _ in files], [shape[:2] for shape in shapes]
             forms[0] = "stacked" if all(shape == shapes[0] for shape in shapes) else "list"
+            if any("not_by_pillow" in each for each in facts):  # this enters the keys of caches, which may be misread
+                forms[0] += ", as written"
         if _names(wanted, "label"):
             labels = (self._classes or Classes(files)).labels(files)
             details = [detail | {"label": label} for detail, label in zip(details, labels, strict=True)]
@@ -134,7 +136,7 @@ class ImageFormat(Format):
 
     def _column(self, form: str, parts: Sequence[Part], fetched: Sequence[Any]) -> Column:
         if form == "path":
-            return pa.array([os.fsencode(part.file.path).decode(errors="backslashreplace") for part in parts])
+            return pa.array([part.file.path_as_text for part in parts])
         if form == "label":
             return np.array([part.detail["label"] for part in parts], np.int64)
         if form == "bytes":
@@ -144,7 +146,7 @@ class ImageFormat(Format):
             with part.file.blamed("an image"):
                 pixels = read_pixels(data, self._mode)
             images.append(_as_kind(pixels, *part.detail["kind"]) if "kind" in (part.detail or ()) else pixels)
-        if form == "stacked":
+        if form.startswith("stacked"):
             return np.ascontiguousarray(np.stack(images))
         # Flat even where these few happen to be equally wide, or their batches would be padded and the others not.
         return Ragged.from_arrays([np.ascontiguousarray(image) for image in images]).flattened(images[0].ndim)

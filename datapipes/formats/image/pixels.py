@@ -37,11 +37,12 @@ def examine(data: bytes, mode: str | None) -> dict[str, Any]:
     """The "shape" and "dtype" that `read_pixels` gives, and the number of "frames". Raises if the file is damaged.
 
     A TIFF may also have a "caveat" for the user, and "pillow": the other channels or dtype that Pillow makes of it.
+    "not_by_pillow" marks those whose pixels are not the ones that Pillow gives.
     """
     image = _open(data)
     if _needs_tifffile(image, mode):
         found = tiff.read_tiff(data, pillow().MAX_IMAGE_PIXELS)
-        facts = _facts(_tiff_pixels(found, mode), found.frames)
+        facts = _facts(_tiff_pixels(found, mode), found.frames) | {"not_by_pillow": True}
         extra_bands = found.bands.shape[2] > len(found.colours + found.alpha)
         return facts | _tiff_facts(image, mode, found.colours, extra_bands)
     image.verify()  # decoding a PNG does not look at all of its checksums
@@ -57,6 +58,8 @@ def examine(data: bytes, mode: str | None) -> dict[str, Any]:
         return facts
     if mode is not None and tiff.mistaken_dtype(image) == "int8" and image.getextrema()[1] > 127:
         facts["caveat"] = "have negative pixels, to which mode= adds 256. For the written values, leave mode= out"
+    if mode is None and tiff.mistaken_dtype(image):
+        facts["not_by_pillow"] = True
     colours = tiff.COLOURS.get(image.tag_v2.get(tiff.PHOTOMETRIC), "")
     return facts | _tiff_facts(image, mode, colours, 0 in image.tag_v2.get(tiff.EXTRA_BANDS, ()))
 

@@ -13,7 +13,7 @@ import pyarrow as pa
 from datapipes.chunk.chunk import Chunk, chunk_of, concat_chunks, convert_columns
 from datapipes.errors import DataError, listed
 from datapipes.files.file import File
-from datapipes.formats.base import ColumnFormat, Part, Scan, Schema, match_columns
+from datapipes.formats.base import ColumnFormat, Part, Scan, Schema, by_loose_name, loose_name, match_columns
 from datapipes.formats.csv.types import arrow_type
 from datapipes.formats.jsonl.layout import LINES, Layout
 from datapipes.formats.jsonl.read import JSON, ColumnType, read_columns, read_objects, with_leaves
@@ -69,10 +69,10 @@ class JsonlFormat(LineFormat, ColumnFormat):
         key_lists = [tuple(scan.facts["keys"]) for scan in scans]
         distinct = dict.fromkeys(key_lists)
         # Spellings that stand side by side in any file are different columns in all.
-        twins = {name for keys in distinct for name, count in Counter(map(_loose, keys)).items() if count > 1}
+        twins = {name for keys in distinct for name, count in Counter(map(loose_name, keys)).items() if count > 1}
         union: dict[str, str] = {}
         for key in (key for keys in distinct for key in keys):
-            union.setdefault(key if _loose(key) in twins else _loose(key), key)
+            union.setdefault(key if loose_name(key) in twins else loose_name(key), key)
         names = list(union.values())
         if not names:
             raise DataError(f"{files[0].path}: every row is an empty object, so there are no columns. Check the paths.")
@@ -119,8 +119,8 @@ class JsonlFormat(LineFormat, ColumnFormat):
         return LINES, detail
 
     def _scan(self, scanner: Scanner, layout: Layout) -> JsonScan:
-        asked = set(map(_loose, self._columns or ()))
-        return JsonScan(scanner, layout, lambda key: not asked or _loose(key) in asked, self._declared_by_key)
+        asked = set(map(loose_name, self._columns or ()))
+        return JsonScan(scanner, layout, lambda key: not asked or loose_name(key) in asked, self._declared_by_key)
 
     def _declared_by_key(self, keys: Collection[str]) -> dict[str, ColumnType]:
         """The user's types, under the spellings of a file that has these keys."""
@@ -151,18 +151,12 @@ def _readable(declared: Any) -> ColumnType:
     return kind
 
 
-def _loose(name: str) -> str:
-    return name.strip().casefold()
-
-
 def _finder(names: Iterable[str]) -> Callable[[str], str | None]:
     """As `find_column`, for looking up many names among many."""
-    fitting: dict[str, list[str]] = {}
-    for name in names:
-        fitting.setdefault(_loose(name), []).append(name)
+    fitting = by_loose_name(list(names))
 
     def find(name: str) -> str | None:
-        fits = fitting.get(_loose(name), [])
+        fits = fitting.get(loose_name(name), [])
         return name if name in fits else fits[0] if len(fits) == 1 else None
 
     return find
@@ -170,7 +164,7 @@ def _finder(names: Iterable[str]) -> Callable[[str], str | None]:
 
 def _spellings(names: Sequence[str], keys: Sequence[str], twins: set[str]) -> list[str]:
     find = _finder(keys)
-    return [name if _loose(name) in twins else find(name) or name for name in names]
+    return [name if loose_name(name) in twins else find(name) or name for name in names]
 
 
 def _stored_type(serialized: str) -> pa.DataType:

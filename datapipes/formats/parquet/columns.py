@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from typing import Any
@@ -10,19 +9,14 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from datapipes.chunk.convert import EXACT_IN_FLOAT, Column, as_column, is_list, is_number, is_text
-from datapipes.chunk.nested import holds, is_view, without_views
-from datapipes.chunk.ragged import Ragged
-from datapipes.errors import DataError
+from datapipes.chunk.convert import EXACT_IN_FLOAT, Column, is_list, is_number, is_text
+from datapipes.chunk.nested import holds, is_view
 from datapipes.files.file import File
-from datapipes.formats.kinds import Kind, arrow_kind, conform, kind_of, merge, numbers
+from datapipes.formats.kinds import Kind, arrow_kind, kind_of, numbers
 from datapipes.formats.parquet.footer import Footer
 from datapipes.formats.parquet.groups import stream_group, stream_twice
 from datapipes.formats.parquet.int96 import in_microseconds, is_far
-
-
-def column_kind(file: File, footer: Footer, name: str) -> Kind:
-    return column_kinds(file, footer, [name])[name]
+from datapipes.formats.typed_arrays import as_kind, is_untyped, kind_of_array, unwrapped, widened
 
 
 def column_kinds(file: File, footer: Footer, names: Sequence[str]) -> dict[str, Kind]:
@@ -34,11 +28,8 @@ def column_kinds(file: File, footer: Footer, names: Sequence[str]) -> dict[str, 
     return kinds | {name: {**kinds[name], "far": True} for name in _far_columns(file, footer, int96)}
 
 
-def as_kind(array: pa.Array, kind: Kind) -> Column:
-    if isinstance(array, pa.DictionaryArray) and kind["form"] in ("text", "bytes"):
-        return pa.DictionaryArray.from_arrays(array.indices, as_kind(array.dictionary, kind), safe=False)
-    array = in_microseconds(_unwrapped(array)) if "far" in kind else _unwrapped(array)
-    return conform(array if kind["form"] == "arrow" else _column(array), kind)
+def settled_column(array: pa.Array, kind: Kind) -> Column:
+    return as_kind(in_microseconds(unwrapped(array)) if "far" in kind else array, kind)
 
 
 def _footer_kind(footer: Footer, name: str) -> Kind | None:
@@ -63,11 +54,11 @@ def _footer_kind(footer: Footer, name: str) -> Kind | None:
 
 def _clean_kind(stored_type: pa.DataType) -> tuple[Kind, bool]:
     """The kind of a column with no nulls, and whether its items have no type."""
-    empty = _unwrapped(pa.nulls(0, stored_type))
+    empty = unwrapped(pa.nulls(0, stored_type))
     if pa.types.is_nested(empty.type) and holds(empty.type, is_view):  # so list views stay in Arrow, even of numbers
         return arrow_kind(empty.type), False
-    kind = _kind(empty)
-    return {**kind, "empty": False} if kind["form"] == "numbers" else kind, _untyped(empty.type)
+    kind = kind_of_array(empty)
+    return {**kind, "empty": False} if kind["form"] == "numbers" else kind, is_untyped(empty.type)
 
 
 # Only for text and numbers. Other types compare equal though their kinds differ, as in the names of their fields.
@@ -77,15 +68,7 @@ _remembered_kind = lru_cache(256)(_clean_kind)
 def _read_kinds(file: File, footer: Footer, names: Sequence[str]) -> dict[str, Kind]:
     kinds: dict[str, Kind] = {}
     for name, array in _arrays(file, footer, names) if names else ():
-        try:
-            kind = _kind(array)
-        except DataError:
-            raise _beyond_float(file, name) from None
-        found = kinds.get(name, kind)
-        merged = merge(found, kind)
-        if merged is None and (found.get("huge") or kind.get("huge")):
-            raise _beyond_float(file, name)
-        kinds[name] = merged or arrow_kind(array.type)  # nulls at an inner level, which only Arrow can hold
+        kinds[name] = widened(kinds.get(name), array, file, name)
     return kinds
 
 
@@ -93,7 +76,7 @@ def _arrays(file: File, footer: Footer, names: Sequence[str]) -> Iterator[tuple[
     for group in footer.filled_groups:
         for table in stream_group(file, footer, group, footer.leaves(names)):
             for name, column in zip(table.column_names, table.columns, strict=True):
-                yield from ((name, _unwrapped(array)) for array in column.chunks)
+                yield from ((name, unwrapped(array)) for array in column.chunks)
 
 
 def _far_columns(file: File, footer: Footer, int96: Sequence[str]) -> set[str]:
@@ -112,45 +95,3 @@ def _huge(known: list[Any]) -> bool | None:
     if not all(each.has_min_max for each in filled):
         return None
     return any(each.max > EXACT_IN_FLOAT or each.min < -EXACT_IN_FLOAT for each in filled)
-
-
-def _untyped(kind: pa.DataType) -> bool:
-    """Lists that were all empty are saved with items of no type."""
-    return _untyped(kind.value_type) if is_list(kind) else bool(pa.types.is_null(kind))
-
-
-def _beyond_float(file: File, name: str) -> DataError:
-    return DataError(
-        f"{file.path}: column {name!r} has nulls beside whole numbers that a float cannot hold. "
-        "Fill the nulls, save it as text, or leave it out with columns=."
-    )
-
-
-def _kind(array: pa.Array) -> Kind:
-    column = _column(array)
-    kind = kind_of(column)
-    if isinstance(column, Ragged) and is_list(array.type) and not pa.types.is_fixed_size_list(array.type):
-        kind["shape"] = [None, *column.values.shape[1:]]
-    if kind.get("empty") and not _untyped(array.type):
-        kind["empty"] = False
-    return kind
-
-
-def _unwrapped(array: pa.Array) -> pa.Array:
-    """Whether an extension type is known depends on what has been imported, so only tensors count."""
-    if pa.types.is_dictionary(array.type):
-        return without_views(array).dictionary_decode()
-    tensor = isinstance(array.type, pa.FixedShapeTensorType) and is_number(array.type.value_type)
-    return array.storage if isinstance(array, pa.ExtensionArray) and not tensor else array
-
-
-def _column(array: pa.Array) -> Column:
-    if not isinstance(array.type, pa.FixedShapeTensorType):
-        return as_column(array)
-    flat, shape = as_column(array.storage), array.type.shape
-    order = [0, *(axis + 1 for axis in array.type.permutation or range(len(shape)))]
-    if not isinstance(flat, Ragged):
-        return np.ascontiguousarray(flat.reshape(len(flat), *shape).transpose(order))
-    present = Ragged.from_dense(flat.values.reshape(-1, *shape).transpose(order))
-    offsets = flat.offsets // math.prod(shape) * shape[order[1] - 1]
-    return Ragged(present.values, offsets, flat.dtype, None, flat.missing)

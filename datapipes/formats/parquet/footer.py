@@ -15,6 +15,7 @@ from datapipes.chunk.convert import is_bytes, is_text
 from datapipes.errors import DataError
 from datapipes.files.compression import compression_of
 from datapipes.files.file import File
+from datapipes.formats.pandas_index import range_indexes
 
 _TAIL_BYTES = 64 << 10  # holds most footers, which then cost one read
 _SIGNATURE_BYTES = 28  # follow a plain footer if any column is encrypted
@@ -36,7 +37,7 @@ class Footer:
         self._leaves: dict[str, list[int]] = {}
         for leaf, path in enumerate(reader.column_paths):  # by path, since a name may hold dots
             self._leaves.setdefault(path[0], []).append(leaf)
-        self.counted = _range_indexes(self.schema, self.edges[-1])  # columns with no leaves
+        self.counted = range_indexes(self.schema, self.edges[-1])  # columns with no leaves
         self._leaves |= {name: [] for name in self.counted}
 
     def leaves(self, names: Iterable[str]) -> list[int]:
@@ -72,17 +73,6 @@ class Footer:
     def weight(self, group: int, leaves: Sequence[int]) -> int:
         """About how many bytes these leaves of a row group take once decoded."""
         return max(sum(map(_weight, self.stored([group], leaves))), 1)
-
-
-def _range_indexes(schema: pa.Schema, rows: int) -> dict[str, range]:
-    """pandas saves an index of evenly spaced whole numbers in its metadata alone."""
-    found = {
-        str(each["name"]): range(each["start"], each["stop"], each["step"])
-        for each in (schema.pandas_metadata or {}).get("index_columns", ())
-        if isinstance(each, dict) and each["kind"] == "range" and each["name"] is not None
-    }
-    # A table that was cut or joined in Arrow keeps metadata that no longer fits. pandas ignores that too.
-    return {name: values for name, values in found.items() if len(values) == rows and name not in schema.names}
 
 
 def _weight(stored: Any) -> int:

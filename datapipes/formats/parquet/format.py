@@ -17,10 +17,10 @@ from datapipes.chunk.convert import Column
 from datapipes.errors import DataError
 from datapipes.files.file import File
 from datapipes.formats import base
-from datapipes.formats.base import NBYTES, ROWS, STOP, ColumnFormat, Part, Scan, Schema, block_table
+from datapipes.formats.base import NBYTES, ROWS, STOP, ColumnFormat, Part, Scan, Schema, block_table, find_columns
 from datapipes.formats.cursors import Cursor, Cursors
-from datapipes.formats.kinds import NULL, Kind, find_columns
-from datapipes.formats.parquet.columns import as_kind, column_kinds
+from datapipes.formats.kinds import NULL, Kind
+from datapipes.formats.parquet.columns import column_kinds, settled_column
 from datapipes.formats.parquet.footer import Footer, read_footers, recent_footer
 from datapipes.formats.parquet.groups import decode_groups, fetch_groups, refuse_encrypted, stream_group
 from datapipes.formats.parquet.partitions import repeated
@@ -146,7 +146,7 @@ def _repeats(names: Sequence[str], wanted: Sequence[str]) -> list[str]:
 
 def _settled(file: File, name: str, array: pa.Array, kind: Kind) -> Column:
     try:
-        return as_kind(array, kind)
+        return settled_column(array, kind)
     except pa.ArrowInvalid as error:  # such as the year 9999, where another file has nanoseconds
         raise DataError(
             f"{file.path}: column {name!r} has a value that does not fit its type over all files ({error}). "

@@ -23,8 +23,8 @@ _WHOLE = re.compile(r"0|-?[1-9][0-9]{0,18}")  # as a writer spells a number, so 
 def folders_of(file: File) -> list[str]:
     """The names of all the folders that a file lies in, from the outermost."""
     if not file.remote:
-        return os.path.abspath(file.path).split("/")[:-1]
-    folders = file.path.partition("::")[0].split("/")[:-1]  # what follows :: is the archive that holds the file
+        return os.path.abspath(file.exact_path).split("/")[:-1]
+    folders = file.exact_path.partition("::")[0].split("/")[:-1]  # what follows :: is the archive that holds the file
     return list(map(unquote, folders)) if file.path.startswith(("http://", "https://")) else folders
 
 

@@ -2,20 +2,17 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 
 import pyarrow as pa
 
 from datapipes.errors import DataError
 from datapipes.files.file import File
-from datapipes.formats.base import Schema, find_column
-from datapipes.formats.kinds import NULL, Kind, arrow_kind, conform, find_columns, settle_kinds
+from datapipes.formats.base import Schema, find_column, find_columns
+from datapipes.formats.kinds import NULL, Kinds, arrow_kind, conform, settle_kinds
+from datapipes.formats.pandas_index import without_partial_indexes
 from datapipes.formats.parquet.int96 import in_microseconds
 from datapipes.formats.parquet.partitions import Value, data_set_keys, pairs_of, typed_values
-
-_PANDAS_INDEX = re.compile(r"__index_level_\d+__")
-Kinds = dict[str, Kind]  # by column, for one file
 
 
 def settle_schema(
@@ -23,7 +20,7 @@ def settle_schema(
 ) -> Schema:
     """A file's detail has its `names` for the columns, the `folders`' values, and its columns with `far` times."""
     notices: list[str] = []
-    kinds = list(stored) if columns else _without_partial_indexes(files, stored, notices)
+    kinds = list(stored) if columns else without_partial_indexes(files, stored, notices)
     keys = data_set_keys(files) if partitions else []
     if partitions and not keys:
         notices.append(
@@ -46,18 +43,6 @@ def settle_schema(
         times = in_microseconds(conform(pa.nulls(0), settled[name]))
         settled[name] = {**arrow_kind(times.type), "far": True}
     return Schema(settled, details, notices, from_paths=folders if any(folders) else None)
-
-
-def _without_partial_indexes(files: Sequence[File], kinds: Sequence[Kinds], notices: list[str]) -> list[Kinds]:
-    """pandas saves an unnamed index only where it is not a plain range, so files of one table differ in it."""
-    indexes = {n: file for file, own in zip(files, kinds, strict=True) for n in own if _PANDAS_INDEX.fullmatch(n)}
-    partial = {name: file for name, file in indexes.items() if not all(name in own for own in kinds)}
-    notices += [
-        f"{file.path}: the pandas index {name!r} is left out, since other files lack it. "
-        "Pass columns= to choose the columns yourself."
-        for name, file in partial.items()
-    ]
-    return [{name: kind for name, kind in own.items() if name not in partial} for own in kinds]
 
 
 def _add_folders(

@@ -13,9 +13,9 @@ from datapipes.chunk.convert import Column, is_bytes, is_text
 from datapipes.errors import DataError, listed
 from datapipes.formats.arrow.arrays import joined
 from datapipes.formats.kinds import conform, kind_of
-from datapipes.formats.parquet.columns import _column
-from datapipes.formats.parquet.footer import _range_indexes
-from datapipes.formats.pickle import _is_frame, _length, _table
+from datapipes.formats.pandas_index import range_indexes
+from datapipes.formats.pickle import chunk_of_table, is_frame, row_count
+from datapipes.formats.typed_arrays import column_of_array
 
 WHERE = "from_table"
 _MOST_MAPPED_BYTES = 1 << 30  # of a data set on disk. A larger one is better read from there.
@@ -26,7 +26,7 @@ def columns_from(data: Any) -> dict[str, Column]:
     """They may share memory with `data`."""
     if _is_dataset(data):
         data = _table_of_dataset(data)
-    if _is_frame(data) or getattr(getattr(data, "dtype", None), "names", None):
+    if is_frame(data) or getattr(getattr(data, "dtype", None), "names", None):
         columns = _from_python(data)
     elif isinstance(data, Mapping):
         columns = _from_mapping(data)
@@ -47,7 +47,7 @@ def columns_from(data: Any) -> dict[str, Column]:
 def _cure(data: Any) -> str:
     if isinstance(data, str | os.PathLike):
         return "To read files, use dp.shard_files(path).batched_parse()."
-    if _length(data) is not None:
+    if row_count(data) is not None:
         return 'Name the column, as in from_table({"x": values}).'
     return "If it gives dicts, pass list(data)."
 
@@ -70,7 +70,7 @@ def _records(rows: list[Any] | tuple[Any, ...]) -> list[Any]:
 def _from_mapping(data: Mapping[Any, Any]) -> dict[str, Column]:
     if data and all(map(_is_dataset, data.values())):
         raise TypeError(f"from_table got the splits {listed(data)}. Pass one, as in data[{next(iter(data))!r}].")
-    lengths = {name: _length(values) for name, values in data.items()}
+    lengths = {name: row_count(values) for name, values in data.items()}
     if None in lengths.values() or len(set(lengths.values())) > 1:
         found = listed(
             f"{name} is one {type(data[name]).__name__}" if rows is None else f"{name} has {rows:,} rows"
@@ -90,7 +90,7 @@ def _from_mapping(data: Mapping[Any, Any]) -> dict[str, Column]:
 def _from_python(data: Any) -> dict[str, Column]:
     """As from a pickle of the same object: rows that all have one shape make an array of that shape."""
     try:
-        columns = columns_of(_table(data, WHERE))
+        columns = columns_of(chunk_of_table(data, WHERE))
     except UnicodeEncodeError as error:
         raise DataError(
             f"{WHERE}: the text {error.object!a:.80} is not valid Unicode ({error.reason}). "
@@ -105,7 +105,7 @@ def _from_python(data: Any) -> dict[str, Column]:
 def _from_arrow_table(table: pa.Table) -> dict[str, Column]:
     _check_names(table.column_names)
     columns = {name: _from_arrow(name, values) for name, values in zip(table.column_names, table.columns, strict=True)}
-    return columns | _from_python(_range_indexes(table.schema, len(table)))
+    return columns | _from_python(range_indexes(table.schema, len(table)))
 
 
 def _from_arrow(name: str, values: pa.Array | pa.ChunkedArray) -> Column:
@@ -113,7 +113,7 @@ def _from_arrow(name: str, values: pa.Array | pa.ChunkedArray) -> Column:
         values = values.cast(pa.large_string() if is_text(values.type) else pa.large_binary())
     arrays = (values.chunks or [pa.nulls(0)]) if isinstance(values, pa.ChunkedArray) else [values]
     try:
-        return _column(joined(arrays))
+        return column_of_array(joined(arrays))
     except DataError as error:
         raise DataError(f"{WHERE}: Column {name!r}: {error}.") from None
     except (pa.ArrowInvalid, pa.ArrowCapacityError) as error:

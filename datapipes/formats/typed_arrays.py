@@ -1,0 +1,76 @@
+"""The kinds of Arrow arrays, and their values as columns: what Parquet, Arrow files and tables in memory share."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+import pyarrow as pa
+
+from datapipes.chunk.convert import Column, as_column, is_list, is_number
+from datapipes.chunk.nested import without_views
+from datapipes.chunk.ragged import Ragged
+from datapipes.errors import DataError
+from datapipes.files.file import File
+from datapipes.formats.kinds import Kind, arrow_kind, conform, kind_of, merge
+
+
+def as_kind(array: pa.Array, kind: Kind) -> Column:
+    if isinstance(array, pa.DictionaryArray) and kind["form"] in ("text", "bytes"):
+        return pa.DictionaryArray.from_arrays(array.indices, as_kind(array.dictionary, kind), safe=False)
+    array = unwrapped(array)
+    return conform(array if kind["form"] == "arrow" else column_of_array(array), kind)
+
+
+def widened(found: Kind | None, array: pa.Array, file: File, name: str, own: Kind | None = None) -> Kind:
+    """A column's kind so far, widened for more of its rows. `own` is theirs, if it is known."""
+    try:
+        own = own or kind_of_array(array)
+    except DataError:
+        raise _beyond_float(file, name) from None
+    merged = merge(found or own, own)
+    if merged is None and found and (found.get("huge") or own.get("huge")):
+        raise _beyond_float(file, name)
+    return merged or arrow_kind(array.type)  # nulls at an inner level, which only Arrow can hold
+
+
+def is_untyped(kind: pa.DataType) -> bool:
+    """Lists that were all empty are saved with items of no type."""
+    return is_untyped(kind.value_type) if is_list(kind) else bool(pa.types.is_null(kind))
+
+
+def _beyond_float(file: File, name: str) -> DataError:
+    return DataError(
+        f"{file.path}: column {name!r} has nulls beside whole numbers that a float cannot hold. "
+        "Fill the nulls, save it as text, or leave it out with columns=."
+    )
+
+
+def kind_of_array(array: pa.Array) -> Kind:
+    column = column_of_array(array)
+    kind = kind_of(column)
+    if isinstance(column, Ragged) and is_list(array.type) and not pa.types.is_fixed_size_list(array.type):
+        kind["shape"] = [None, *column.values.shape[1:]]
+    if kind.get("empty") and not is_untyped(array.type):
+        kind["empty"] = False
+    return kind
+
+
+def unwrapped(array: pa.Array) -> pa.Array:
+    """Whether an extension type is known depends on what has been imported, so only tensors count."""
+    if pa.types.is_dictionary(array.type):
+        return without_views(array).dictionary_decode()
+    tensor = isinstance(array.type, pa.FixedShapeTensorType) and is_number(array.type.value_type)
+    return array.storage if isinstance(array, pa.ExtensionArray) and not tensor else array
+
+
+def column_of_array(array: pa.Array) -> Column:
+    if not isinstance(array.type, pa.FixedShapeTensorType):
+        return as_column(array)
+    flat, shape = as_column(array.storage), array.type.shape
+    order = [0, *(axis + 1 for axis in array.type.permutation or range(len(shape)))]
+    if not isinstance(flat, Ragged):
+        return np.ascontiguousarray(flat.reshape(len(flat), *shape).transpose(order))
+    present = Ragged.from_dense(flat.values.reshape(-1, *shape).transpose(order))
+    offsets = flat.offsets // math.prod(shape) * shape[order[1] - 1]
+    return Ragged(present.values, offsets, flat.dtype, None, flat.missing)
