@@ -207,6 +207,8 @@ def written(case, folder, compression=""):
 
 
 def parsed(case, folder, **options):
+    if case.format == "from_table":
+        return dp.from_table([row for path in sorted(folder.iterdir()) for row in case.load(path.read_bytes())])
     if case.format == "zip_lines":
         return dp.zip_lines(src=folder, tgt=folder, **options)
     return dp.shard_files(folder).batched_parse(**case.options)

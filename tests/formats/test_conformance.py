@@ -1,5 +1,6 @@
 """Every format keeps every promise."""
 
+from dataclasses import replace
 from functools import partial
 from itertools import islice
 
@@ -19,6 +20,13 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*are not seekable")
 def case(request, tiny_blocks):
     register_own()
     return CASES[request.param]
+
+
+@pytest.fixture(params=[*CASES, "table"])
+def any_source(request, tiny_blocks):
+    """Also the source that has no files. It gets the rows of JSON files."""
+    register_own()
+    return CASES.get(request.param) or replace(CASES["json"], format="from_table")
 
 
 def loaders(case, folder, ranks, batch_size, workers=0):
@@ -41,7 +49,8 @@ def test_values_come_in_file_order_with_their_origin(case, tmp_path):
     assert found == expected
 
 
-def test_ranks_are_even_and_each_row_comes_once(case, tmp_path):
+def test_ranks_are_even_and_each_row_comes_once(any_source, tmp_path):
+    case = any_source
     expected = written(case, tmp_path)
     ranks = loaders(case, tmp_path, 3, 4)
     epochs = [[list(loader) for loader in ranks] for _ in range(2)]
@@ -51,7 +60,8 @@ def test_ranks_are_even_and_each_row_comes_once(case, tmp_path):
     assert rows_of(epochs[0][0]) != rows_of(epochs[1][0])
 
 
-def test_a_resume_on_another_topology_gives_the_rest_from_a_copy(case, tmp_path):
+def test_a_resume_on_another_topology_gives_the_rest_from_a_copy(any_source, tmp_path):
+    case = any_source
     expected, found = written(case, tmp_path / "first"), []
     (tmp_path / "copy").mkdir()
     for path in (tmp_path / "first").iterdir():

@@ -1,9 +1,11 @@
 """The files that the cases read, a folder for each function. Samples rest on their bytes: add data, but change none."""
 
 import gzip
+import io
 import json
 import os
 import pickle
+import tarfile
 import zipfile
 from pathlib import Path
 
@@ -143,6 +145,36 @@ def images(folder):
         Image.new("L", (160, 128), row).save(folder / f"{row}.png")
 
 
+def arrow(folder):
+    """A stream of small batches, and files of one large batch."""
+    for name, ids in PARTS.items():
+        table = pa.Table.from_pylist(records(ids))
+        with (pa.ipc.new_stream if name == "a" else pa.ipc.new_file)(folder / f"{name}.arrow", table.schema) as writer:
+            writer.write_table(table, 100 if name == "a" else None)
+
+
+def tar(folder):
+    """The last shard is compressed."""
+    for name, ids in PARTS.items():
+        with tarfile.open(folder / f"{name}.tar{'.gz' * (name == 'c')}", "w:gz" if name == "c" else "w") as archive:
+            for row in ids:
+                for extension, text in (("cls", str(row)), ("txt", sequence_of(row))):
+                    member = tarfile.TarInfo(f"{row}.{extension}")
+                    member.size = len(text)
+                    archive.addfile(member, io.BytesIO(text.encode()))
+
+
+def json_arrays(folder):
+    for name, ids in PARTS.items():
+        (folder / f"{name}.json").write_bytes(json.dumps(records(ids), indent=1 if name == "a" else None).encode())
+
+
+def partitioned(folder):
+    for name, ids in PARTS.items():
+        (folder / f"part={name}").mkdir()
+        pq.write_table(pa.Table.from_pylist(records(ids)), folder / f"part={name}/0.parquet", 150, compression="zstd")
+
+
 def store(folder):
     dp.write_store(dp.shard_files(folder.with_name("csv")).batched_parse_csv(), folder, rows_per_shard=2200)
 
@@ -150,11 +182,12 @@ def store(folder):
 # These have the same bytes everywhere, so each run writes them.
 PLAIN = {"csv": write_csv} | {
     write.__name__: write
-    for write in (csv_small, csv_large, csv_wide, csv_many_rows, csv_quoted, pairs, jsonl, text, fasta)
+    for write in (csv_small, csv_large, csv_wide, csv_many_rows, csv_quoted, pairs, jsonl, json_arrays, text, fasta)
 }
 # The bytes of these depend on a library's version, so they are kept with the samples.
 KEPT = {
-    write.__name__: write for write in (csv_gzip, parquet, parquet_one_group, hdf5, pickles, npy, npz, images, store)
+    write.__name__: write
+    for write in (csv_gzip, parquet, parquet_one_group, hdf5, pickles, npy, npz, images, store, arrow, tar, partitioned)
 }
 
 
@@ -178,6 +211,6 @@ def keep_missing(version: Path, folder: Path):
             (folder / name).mkdir()
             write(folder / name)
             with zipfile.ZipFile(version / "files" / f"{name}.zip", "x", zipfile.ZIP_LZMA) as packed:
-                for path in sorted((folder / name).iterdir()):
+                for path in sorted(filter(Path.is_file, (folder / name).rglob("*"))):
                     os.utime(path, (MODIFIED, MODIFIED))
-                    packed.write(path, path.name)
+                    packed.write(path, path.relative_to(folder / name))

@@ -12,7 +12,7 @@ from datapipes.cli.main import main
 from datapipes.formats.csv import CsvFormat
 from tests.support import sequence_of, write_shards
 
-FROZEN = Path(__file__).parent / "frozen" / "v1.index"  # of write_shards(COUNTS). Never write it again.
+FROZEN = Path(__file__).parent / "frozen" / "v1.index"  # of write_shards(COUNTS). Never write it, or v2.index, again.
 COUNTS = [30, 0, 20, 10]
 ROWS = [(row, sequence_of(row)) for row in range(60)]
 
@@ -55,8 +55,9 @@ def test_a_copy_or_a_part_of_it_is_read_without_a_scan(tiny_blocks, travel, scan
 
 
 @pytest.mark.filterwarnings("error")
-def test_version_1_is_still_read(tmp_path, scanned):
-    assert read(write_shards(tmp_path, COUNTS), FROZEN) == ROWS
+@pytest.mark.parametrize("version", [1, 2])
+def test_each_version_is_still_read(tmp_path, scanned, version):
+    assert read(write_shards(tmp_path, COUNTS), FROZEN.with_name(f"v{version}.index")) == ROWS
     assert not scanned
 
 
