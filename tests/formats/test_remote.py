@@ -17,6 +17,7 @@ import pytest
 import datapipes as dp
 from datapipes.files.remote.file import RemoteFile
 from datapipes.files.remote.pages import PAGE_BYTES
+from tests.formats.cases import CASES, rows_of, written
 from tests.s3 import KEY, SECRET
 from tests.support import ids_of, write_shards
 from tests.warm import warm_spawn
@@ -199,6 +200,16 @@ def test_each_format(s3, tmp_path, kind):
     parse = getattr(files(s3, upload(s3, tmp_path, kind)), f"batched_parse_{name}")
     pipe = parse(**({"trust": True} if kind == "pkl" else {})).distribute_even(batch_size=100)
     assert [row for batch in pipe for column in batch.values() for row in column.tolist()] == rows.tolist()
+
+
+@pytest.mark.parametrize("name", ["tar", "arrow file", "arrow stream", "json", "zip_lines"])
+def test_shards_that_braces_name(s3, tmp_path, name):
+    case = CASES[name]
+    expected = written(case, tmp_path)
+    url = f"{upload(s3, tmp_path, name.replace(' ', '-'))}/part-{{0..2}}{case.suffix}"
+    zipped = name == "zip_lines"
+    rows = dp.zip_lines(src=url, tgt=url, storage_options=s3.options) if zipped else files(s3, url).batched_parse()
+    assert rows_of(rows.distribute_even(7, pad_value=None)) == expected
 
 
 def test_cache_dir_saves_the_second_epoch_and_keeps_its_size(s3, tmp_path, fetches):
