@@ -120,7 +120,7 @@ def convert_columns(columns: Mapping[str, Any]) -> dict[str, Column]:
         try:
             converted[name] = as_column(values)
         except (TypeError, DataError) as error:
-            raise type(error)(f"Column {name!r}: {error}.") from None
+            raise type(error)(f"Column {name!r}: {str(error).rstrip('.')}.") from None
     return converted
 
 

@@ -89,11 +89,17 @@ class File:
         head = zlib.crc32(self.read(0, min(_SAMPLE_BYTES, self.size)))
         return head if self.size <= _SAMPLE_BYTES else zlib.crc32(self.read(self.size - _SAMPLE_BYTES, self.size), head)
 
-    def spread_checksum(self) -> int:
-        """Of all bytes up to 32 MiB, and of that many, spread evenly, in a larger file."""
-        step, checksum = max(self.size // _CHECKED_STRETCHES, _STRETCH_BYTES), 0
-        for start in range(0, self.size, step):
-            checksum = zlib.crc32(self.read(start, min(start + _STRETCH_BYTES, self.size)), checksum)
+    def spread_checksum(self, ranges: Sequence[tuple[int, int]] | None = None) -> int:
+        """Of all bytes, or those between these starts and stops. Past 32 MiB, of about that many, spread evenly."""
+        ranges = [(0, self.size)] if ranges is None else ranges
+        step = max(sum(stop - start for start, stop in ranges) // _CHECKED_STRETCHES, _STRETCH_BYTES)
+        checksum = 0
+        with self.open() as stream:
+            for first, stop in ranges:
+                for start in range(first, stop, step):
+                    stream.seek(start)
+                    checksum = zlib.crc32(stream.read(min(_STRETCH_BYTES, stop - start)), checksum)
+        self.check()
         return checksum
 
     def changed(self) -> DataError:

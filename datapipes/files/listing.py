@@ -17,9 +17,9 @@ from datapipes.files.file import File, local_file
 from datapipes.files.remote.secrets import Guarded, redacted
 from datapipes.files.remote.storage import CONCURRENT_READS, Storage, is_url
 from datapipes.files.remote_listing import list_url
-from datapipes.files.saved_datasets import without_descriptions
+from datapipes.files.saved_datasets import warn_of_map_caches, without_descriptions
 from datapipes.files.suffixes import LATER, Suffixes, fitting
-from datapipes.files.table_formats import warn_of_table_logs
+from datapipes.files.table_logs import warn_of_table_logs
 from datapipes.threads import ordered_map
 
 STORE_SHARD = re.compile(r"part-\d{5,}-\d{4,}-[0-9a-f]{8}\.parquet")
@@ -83,7 +83,7 @@ class Paths:
         def expand(path: str) -> list[File]:
             return _expand_url(path, suffixes, self.storage) if is_url(path) else _expand(path, suffixes)
 
-        paths = [pattern] if "{" not in pattern or os.path.exists(pattern) else expand_braces(pattern)
+        paths = [pattern] if "{" not in pattern or _is_spelt_out(pattern) else expand_braces(pattern)
         if paths == [pattern]:
             return expand(pattern)
         try:
@@ -92,6 +92,10 @@ class Paths:
             with suppress(OSError):
                 return expand(pattern)
             raise
+
+
+def _is_spelt_out(pattern: str) -> bool:
+    return not is_url(pattern) and (os.path.exists(pattern) or bool(_matches(pattern)))
 
 
 def _without_stores(found: dict[str, File]) -> dict[str, File]:
@@ -150,7 +154,8 @@ def _expand_url(url: str, suffixes: Suffixes, storage: Storage) -> list[File]:
 def _meant(pattern: str, matched: list[File], inside: list[File], suffixes: Suffixes) -> list[File]:
     """The files that a glob matched, and those that are wanted from the folders that it did."""
     data = fitting(pattern, without_descriptions(inside) if _reads_arrow(inside, suffixes) else inside, suffixes)
-    warn_of_table_logs(matched + data)
+    warn_of_map_caches(pattern, matched)
+    warn_of_table_logs(pattern, matched + data)
     return matched + data
 
 

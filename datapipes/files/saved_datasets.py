@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import json
 import posixpath
+import re
 from typing import Any
 
-from datapipes.errors import DataError, listed
+from datapipes.errors import DataError, listed, warn
 from datapipes.files.file import File
 
 _SPLITS, _STATE, _INFO = "dataset_dict.json", "state.json", "dataset_info.json"
+_MAP_CACHE = re.compile(r"cache-\w+\.arrow")
 
 
 def without_descriptions(files: list[File]) -> list[File]:
@@ -19,18 +21,30 @@ def without_descriptions(files: list[File]) -> list[File]:
     by_folder: dict[str, dict[str, File]] = {}
     for file in files:
         by_folder.setdefault(posixpath.dirname(file.location), {})[file.name] = file
-    for own in by_folder.values():
-        if _SPLITS in own:
-            _check_one_split(own.pop(_SPLITS), "{folder}/{split}")
+    for folder, own in list(by_folder.items()):
+        if _SPLITS in own:  # the folders of splits that an earlier saving had stay on disk
+            split = _only_split(own.pop(_SPLITS), "{folder}/{split}")
+            stale = [each for each in by_folder if posixpath.dirname(each) == folder and each != f"{folder}/{split}"]
+            by_folder |= {each: {} for each in stale if _STATE in by_folder[each]}
     return [file for own in by_folder.values() for file in _data_files(own)]
+
+
+def warn_of_map_caches(pattern: str, matched: list[File]) -> None:
+    """A glob takes its files as they are."""
+    caches = [file.path for file in matched if _MAP_CACHE.fullmatch(file.name)]
+    if 0 < len(caches) < len(matched):
+        warn(
+            f"{pattern} also matches {listed(caches, 3)}, which `datasets` left from a map or a filter, so rows may "
+            "come twice. Pass the folder itself."
+        )
 
 
 def _data_files(own: dict[str, File]) -> list[File]:
     if _INFO not in own:
         return list(own.values())
     if _STATE not in own:
-        _check_one_split(own[_INFO], "{folder}/*-{split}*.arrow")
-        return [file for name, file in own.items() if name != _INFO and not name.startswith("cache-")]
+        _only_split(own[_INFO], "{folder}/*-{split}[.-]*")
+        return [file for name, file in own.items() if name != _INFO and not _MAP_CACHE.fullmatch(name)]
     with own[_STATE].blamed("the state of a saved data set"):
         names = [each["filename"] for each in _contents(own[_STATE])["_data_files"]]
     if missing := [name for name in names if name not in own]:
@@ -38,7 +52,7 @@ def _data_files(own: dict[str, File]) -> list[File]:
     return [own[name] for name in names]
 
 
-def _check_one_split(description: File, pattern: str) -> None:
+def _only_split(description: File, pattern: str) -> str:
     with description.blamed("the description of a saved data set"):
         splits = list(_contents(description).get("splits") or ())
     if len(splits) > 1:
@@ -47,6 +61,7 @@ def _check_one_split(description: File, pattern: str) -> None:
             f"{folder} holds the splits {listed(splits)}, which would be read as one. "
             f"Name the one that you want, as in {pattern.format(folder=folder, split=splits[0])}."
         )
+    return "".join(splits)
 
 
 def _contents(file: File) -> Any:

@@ -16,6 +16,8 @@ from datapipes.threads import ordered_map
 # adds changes no folder that could be read before.
 Suffixes = Mapping[str, int]
 FIRST, LATER, LAST = range(3)
+# Release 0.1 knew all others. JSON comes last, since such files mostly describe the ones beside them.
+_PRIORITIES = dict.fromkeys((".a2m", ".a3m", ".arrow", ".arrows", ".feather", ".ipc", ".tar"), LATER) | {".json": LAST}
 
 _USUAL = {
     ".gzip": ".gz",
@@ -28,6 +30,10 @@ _USUAL = {
     ".txz": ".tar.xz",
 }
 _LAST_SUFFIX = re.compile(r"\.\w+$")
+
+
+def priority_of(suffix: str, built_in: bool) -> int:
+    return _PRIORITIES.get(suffix, FIRST) if built_in else FIRST
 
 
 def usual_name(name: str) -> str:
@@ -51,7 +57,8 @@ def fitting(folder: str, files: list[File], suffixes: Suffixes) -> list[File]:
     """Where a folder has files with these suffixes, its others are skipped."""
     for priority in (FIRST, LATER, LAST):
         endings = tuple(suffix for suffix, own in suffixes.items() if own <= priority)
-        fits = [plain_name(usual_name(file.name) if priority else file.name).endswith(endings) for file in files]
+        named = with_usual_names(files) if priority else files
+        fits = [plain_name(file.name).endswith(endings) for file in named]
         if any(fits):
             break
     if all(fits) or not any(fits):

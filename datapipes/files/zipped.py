@@ -6,8 +6,9 @@ import os
 import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from string import digits
 
-from datapipes.errors import DataError, listed
+from datapipes.errors import DataError, listed, warn
 from datapipes.files.compression import compression_of
 from datapipes.files.file import File
 from datapipes.files.listing import natural_key
@@ -52,15 +53,32 @@ def zip_files(sides: Mapping[str, Sequence[File]]) -> list[File]:
     if len(set(map(len, sides.values()))) > 1:
         found = [f"{name} has {len(own):,} ({listed((file.path for file in own), 3)})" for name, own in sides.items()]
         raise DataError(
-            f"The sides have different numbers of files: {'; '.join(found)}. "
-            "They are paired in sorted order, so give each file a partner on every side."
+            f"The sides have different numbers of files: {'; '.join(found)}. Give each file a partner on every side."
         )
-    return [ZippedFile.of(files) for files in zip(*map(_sorted, sides.values()), strict=True)]
+    return [ZippedFile.of(files) for files in zip(*sides.values(), strict=True)]
 
 
-def _sorted(files: Sequence[File]) -> list[File]:
-    """Without the ending that they share, or a.de, a.extra.de would be paired with a.extra.fr, a.fr."""
-    names = [file.name[: len(file.name) - len(compression_of(file.name))] for file in files]
-    ending = len(os.path.commonprefix([name[::-1] for name in names]))  # noqa: RUF071 (these are not paths)
-    keys = [natural_key(name[: len(name) - ending]) for name in names]
+def in_stem_order(files: Sequence[File]) -> list[File]:
+    """Sorted without the ending that they share, or a.de, a.extra.de would be paired with a.extra.fr, a.fr."""
+    keys = list(map(natural_key, _stems(files)))
     return [files[number] for number in sorted(range(len(files)), key=keys.__getitem__)]
+
+
+def warn_of_unlike_names(first: Sequence[File], second: Sequence[File]) -> None:
+    """For sides that were paired by sorting. With equally long files, nothing else would show a wrong pair."""
+    for one, other, stem, other_stem in zip(first, second, _stems(first), _stems(second), strict=True):
+        if natural_key(stem)[0] != natural_key(other_stem)[0]:
+            warn(
+                f"zip_lines pairs {one.path} with {other.path}, whose names do not match. If that is right, pass each "
+                "side as a list of files, which are paired in the order given."
+            )
+            return
+
+
+def _stems(files: Sequence[File]) -> list[str]:
+    """The part of each name that tells it from the others. A number stays whole."""
+    names = [file.name[: len(file.name) - len(compression_of(file.name))] for file in files]
+    ending = os.path.commonprefix([name[::-1] for name in names]).rstrip(digits)  # noqa: RUF071 (these are not paths)
+    names = [name[: len(name) - len(ending)] for name in names]
+    start = os.path.commonprefix(names).rstrip(digits)  # noqa: RUF071
+    return [name[len(start) :] if len(names) > 1 else "" for name in names]

@@ -14,9 +14,8 @@ from datapipes.chunk.chunk import Chunk, take_chunk
 from datapipes.errors import DataError, listed
 from datapipes.files.file import File
 from datapipes.files.listing import Paths
-from datapipes.files.suffixes import with_usual_names
+from datapipes.files.suffixes import priority_of, with_usual_names
 from datapipes.formats.cursors import Cursors
-from datapipes.formats.suffixes import with_priorities
 
 BLOCK_BYTES = 256 << 10
 START, STOP, ROWS, NBYTES, JOINED = range(5)
@@ -81,11 +80,14 @@ class Format(ABC):
     suffixes: tuple[str, ...] = ()
     files_per_task = 1  # at least. More where a file is one row, so that even large ones share a cache entry
     thread_safe = True  # whether several threads may scan and fetch at once
-    samples_bytes = False  # whether a scan's checksum leaves most of a file out
+    partial_checksum = False  # whether a scan's checksum leaves most of a file out
     raw_bytes = False  # whether users see the bytes, and so may decompress them by themselves
 
     def files_in(self, paths: Paths) -> list[File]:
-        return self.renamed(paths.files(with_priorities(self.suffixes, not self.raw_bytes)))
+        """A folder with none of the format's first suffixes gives all its files, whatever suffixes it gains later."""
+        suffixes = {suffix: priority_of(suffix, not self.raw_bytes) for suffix in self.suffixes}
+        first = min(suffixes.values(), default=0)
+        return self.renamed(paths.files({suffix: own for suffix, own in suffixes.items() if own == first}))
 
     def renamed(self, files: Sequence[File]) -> list[File]:
         """With the names that say how to decompress them."""

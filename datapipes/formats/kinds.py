@@ -11,7 +11,18 @@ import pyarrow as pa
 
 from datapipes.chunk.chunk import Chunk, chunk_of, columns_of
 from datapipes.chunk.columns import empty_lists, nulls_like
-from datapipes.chunk.convert import EXACT_IN_FLOAT, Column, as_column, is_bytes, is_text, objects, to_numpy, to_python
+from datapipes.chunk.convert import (
+    EXACT_IN_FLOAT,
+    Column,
+    as_column,
+    is_bytes,
+    is_list,
+    is_number,
+    is_text,
+    objects,
+    to_numpy,
+    to_python,
+)
 from datapipes.chunk.nested import holds, is_view, without_views
 from datapipes.chunk.ragged import Ragged
 from datapipes.errors import DataError
@@ -154,6 +165,7 @@ def settle_kinds(
     known = set(every_name)
     settled: dict[str, Kind] = {}
     details: list[list[str | None]] = []
+    notices: dict[str, str] = {}  # by column
     for number, (file, own) in enumerate(zip(files, kinds, strict=True)):
         if number and own == kinds[number - 1]:
             details.append(details[-1])
@@ -167,8 +179,30 @@ def settle_kinds(
                     f"{file.path}: column {name!r} holds {in_words(kind)}, but in the files from {files[0].path} on it "
                     f"holds {in_words(settled[name])}. Save it with one type, or leave it out with columns=."
                 )
+            if merged and name in settled and _fields_differ(settled[name], kind):
+                notices.setdefault(
+                    name,
+                    f"{file.path}: the structs in column {name!r} have other fields or number types than in the files "
+                    f"from {files[0].path} on. Missing fields come as None, and whole numbers beside fractions as "
+                    "floats. For each file's own values, give each kind of file a pipe of its own.",
+                )
             settled[name] = merged or {"form": "objects"}
-    return Schema(settled, details)
+    return Schema(settled, details, list(notices.values()))
+
+
+def _fields_differ(first: Kind, second: Kind) -> bool:
+    def differ(one: pa.DataType, other: pa.DataType, inside: bool) -> bool:
+        if pa.types.is_struct(one) and pa.types.is_struct(other):
+            types, others = ({field.name: field.type for field in each} for each in (one, other))
+            return types.keys() != others.keys() or any(differ(types[name], others[name], True) for name in types)
+        if is_list(one) and is_list(other):
+            return differ(one.value_type, other.value_type, inside)
+        return (
+            inside and is_number(one) and is_number(other) and pa.types.is_floating(one) != pa.types.is_floating(other)
+        )
+
+    both = first != second and first["form"] == second["form"] == "arrow"
+    return both and differ(_arrow_type(first), _arrow_type(second), False)
 
 
 def _spellings(

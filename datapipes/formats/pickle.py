@@ -9,16 +9,16 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, BinaryIO
 
-from datapipes.chunk.chunk import Chunk, chunk_from_rows
+from datapipes.chunk.chunk import Chunk
 from datapipes.errors import DataError, listed, one_of
 from datapipes.files.compression import MAGIC
 from datapipes.files.file import File
 from datapipes.formats.base import Scan, Schema
 from datapipes.formats.parsed import ParsedFormat
+from datapipes.formats.python_tables import ROW_HINT, chunk_of_table, is_frame, not_columns, row_count
 
 _GROUP_ROWS = 1024
 _GROUP_BYTES = 4 << 20
-_ROW_HINT = 'If each pickle is one row, pass each="row".'
 
 
 class PickleFormat(ParsedFormat):
@@ -59,7 +59,7 @@ class PickleFormat(ParsedFormat):
         schema = super().settle(files, [replace(scan, facts=scan.facts["kinds"]) for scan in scans], columns)
         doubts = [(file, scan.facts["doubt"]) for file, scan in zip(files, scans, strict=True) if scan.facts["doubt"]]
         schema.notices += [
-            f'{file.path}: {doubt} {_ROW_HINT} If columns are meant, pass each="table".' for file, doubt in doubts[:1]
+            f'{file.path}: {doubt} {ROW_HINT} If columns are meant, pass each="table".' for file, doubt in doubts[:1]
         ]
         return schema
 
@@ -85,7 +85,7 @@ class PickleFormat(ParsedFormat):
             if records != isinstance(value, dict) or (self._each == "auto" and _is_rows(value)):
                 raise DataError(
                     f"{where}: found a {type(value).__name__}, unlike the first pickle. If that one is a header, save "
-                    f"the file without it. Rows must be all dicts, or all other objects. {_ROW_HINT}"
+                    f"the file without it. Rows must be all dicts, or all other objects. {ROW_HINT}"
                 )
             rows.append(value)
             if last or len(rows) == _GROUP_ROWS or counted.count - flushed > _GROUP_BYTES:
@@ -151,40 +151,6 @@ def _load(stream: io.BufferedReader[Any], where: str) -> Any:
         ) from error
 
 
-def is_frame(value: Any) -> bool:
-    return hasattr(value, "columns") and hasattr(value, "iloc")
-
-
-def _is_series(value: Any) -> bool:
-    return hasattr(value, "iloc") and hasattr(value, "to_frame") and value.ndim == 1
-
-
-def _has_labels(index: Any) -> bool:
-    """Whether a pandas index is more than row numbers."""
-    return bool(index.names != [None] or index.dtype.kind not in "iu")
-
-
-def _shared_labels(columns: Mapping[Any, Any], where: str) -> list[tuple[Any, Any]]:
-    """The index of the Series among the columns, as columns."""
-    indexes = {name: each.index for name, each in columns.items() if _is_series(each)}
-    first, index = next(iter(indexes.items()), (None, None))
-    if others := [name for name, each in indexes.items() if not each.equals(index)]:
-        raise DataError(
-            f"{where}: the Series {first!r} and {others[0]!r} have different indexes, so their rows may not belong "
-            "together. Save pd.DataFrame(columns) to pair them by label, or their .to_numpy() to pair them by position."
-        )
-    if index is None or not _has_labels(index):
-        return []
-    labels = columns[first].to_frame().iloc[:, :0].reset_index().items()
-    return [(name, each) for name, each in labels if name not in columns or list(columns[name]) != list(each)]
-
-
-def row_count(value: Any) -> int | None:
-    """The rows that a value would have as a column."""
-    has_axes = hasattr(value, "__array__") and getattr(value, "ndim", 1) > 0 and hasattr(value, "__len__")
-    return len(value) if has_axes or isinstance(value, list | tuple | range) else None
-
-
 def _is_rows(value: Any) -> bool:
     return isinstance(value, list) or is_frame(value)
 
@@ -198,51 +164,11 @@ def _is_row(value: Any, alone: bool, where: str) -> bool:
             return False
         # Alone in its file, it may as well be columns beside metadata, or a data set's splits.
         if alone and (lengths != {None} or all(isinstance(each, Mapping) for each in value.values())):
-            raise _not_columns(value, where)
+            raise not_columns(value, where)
         return True
     if isinstance(value, tuple) and alone and any(row_count(each) is not None for each in value):
         raise DataError(
             f"{where}: a tuple of arrays or lists may be columns, rows or one row. Save columns as a dict. "
-            f'If its items are rows, pass each="table". {_ROW_HINT}'
+            f'If its items are rows, pass each="table". {ROW_HINT}'
         )
     return not (_is_rows(value) or (alone and row_count(value) is not None))
-
-
-def _not_columns(value: Mapping[Any, Any], where: str) -> DataError:
-    found = listed(
-        f"{name} is one {type(each).__name__}" if (rows := row_count(each)) is None else f"{name} has {rows:,} rows"
-        for name, each in value.items()
-    )
-    return DataError(f"{where}: a dict of columns needs columns of one length, but {found}. {_ROW_HINT}")
-
-
-def chunk_of_table(value: Any, where: str) -> Chunk:
-    if _is_series(value) and (value.name is not None or _has_labels(value.index)):
-        value = value.to_frame("item" if value.name is None else value.name)
-    if is_frame(value):
-        if _has_labels(value.index):
-            repeats = [name in value and value[name].tolist() == value.index.tolist() for name in value.index.names]
-            value = value.reset_index(drop=all(repeats), allow_duplicates=True)
-        columns = list(value.items())
-    elif isinstance(value, Mapping):
-        lengths = set(map(row_count, value.values()))
-        if len(lengths) > 1 or None in lengths:
-            raise _not_columns(value, where)
-        columns = [*_shared_labels(value, where), *value.items()]
-    elif row_count(value) is None:
-        raise DataError(f"{where}: expected rows, but found one {type(value).__name__}. {_ROW_HINT}")
-    elif fields := getattr(getattr(value, "dtype", None), "names", None):
-        columns = [(name, value[name]) for name in fields]
-    elif isinstance(value, Sequence) or value.dtype == object:
-        columns = None
-    else:
-        columns = [("item", value)]
-    names = [str(name) for name, _ in columns or ()]
-    if len(set(names)) < len(names):
-        raise DataError(f"{where}: a column name is repeated among {listed(names)}. Give each column its own name.")
-    try:
-        if columns is None:
-            return chunk_from_rows(list(value)) if len(value) else Chunk({})
-        return Chunk({str(name): column for name, column in columns})
-    except (TypeError, DataError) as error:
-        raise DataError(f"{where}: {error}") from error

@@ -14,9 +14,8 @@ from datapipes.errors import DataError, listed
 from datapipes.files.compression import plain_name
 from datapipes.files.file import File
 from datapipes.files.listing import Paths
-from datapipes.files.suffixes import usual_name, with_usual_names
+from datapipes.files.suffixes import priority_of, usual_name, with_usual_names
 from datapipes.formats.base import Format
-from datapipes.formats.suffixes import with_priorities
 
 
 @dataclass(frozen=True)
@@ -66,8 +65,9 @@ class BySuffix:
         return {**vars(self), "_entries": entries, "suffixes": tuple(each for each in self.suffixes if each in entries)}
 
     def files_in(self, paths: Paths) -> list[File]:
-        each = [with_priorities([suffix], self._entries[suffix].built_in) for suffix in self.suffixes]
-        return self.renamed(paths.files({suffix: priority for own in each for suffix, priority in own.items()}))
+        return self.renamed(
+            paths.files({each: priority_of(each, self._entries[each].built_in) for each in self.suffixes})
+        )
 
     def renamed(self, files: Sequence[File]) -> list[File]:
         """A parser that is registered for a suffix such as .tgz gets those files as they are."""

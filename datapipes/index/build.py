@@ -38,7 +38,7 @@ def scan_groups(groups: Sequence[Sequence[File]], format: Format, strict: bool) 
     def work(group: Sequence[File], advance: Callable[[int], None]) -> bytes:
         scans = format.scan_many(group, strict, advance)
         for file, scan in zip(group, scans, strict=True):
-            if format.samples_bytes and not file.remote and scan.spread_checksum is None:
+            if format.partial_checksum and not file.remote and scan.spread_checksum is None:
                 scan.spread_checksum = file.spread_checksum()
         return cache.pack([scan.fields_in_use() for scan in scans])
 

@@ -19,12 +19,14 @@ BYTES, VERSIONS = "bytes", "versions"
 
 def checks_of(sources: Sequence[Source]) -> dict[str, str]:
     """Local files count by their bytes. Remote ones would have to be downloaded, and count by their versions."""
-    indexes = [source.index() for source in sources if source.format.samples_bytes]
+    sources = [source for source in sources if source.format.partial_checksum]
+    indexes = [source.index() for source in sources]
     checksums = np.concatenate([np.zeros(0, np.int64), *(index.spread_checksums for index in indexes)])
     remote = [file for index in indexes if index.remote for file in index.files if file.remote]
     checks = {}
     if (known := checksums >= 0).any():
-        checks[f"{BYTES} {digest(known)[:8]}"] = digest(checksums)
+        columns = [source.format.for_columns(source.columns).identity() for source in sources]  # only theirs may count
+        checks[f"{BYTES} {digest(known, columns)[:8]}"] = digest(checksums)
     if remote:
         checks[f"{VERSIONS} {digest([file.location for file in remote])[:8]}"] = digest([file.stamp for file in remote])
     return checks

@@ -10,7 +10,7 @@ from datapipes.dataset.wrapping import Input
 from datapipes.errors import listed
 from datapipes.files.file import File
 from datapipes.files.listing import Paths
-from datapipes.formats.table import TableFormat
+from datapipes.formats.memory import TableFormat
 from datapipes.index.build import settle
 from datapipes.index.index import Index
 from datapipes.index.source import Source

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from torch.utils.data import IterDataPipe
@@ -16,7 +16,7 @@ from datapipes.files.file import File
 from datapipes.files.listing import NoFilesError, Paths, guarded
 from datapipes.files.remote.pages import CACHE_BYTES
 from datapipes.files.remote.storage import Storage
-from datapipes.files.zipped import sides_of, zip_files
+from datapipes.files.zipped import in_stem_order, sides_of, warn_of_unlike_names, zip_files
 from datapipes.formats.zipped import ZipFormat
 from datapipes.index.source import Source
 from datapipes.pipes.chain import PathLike
@@ -32,7 +32,12 @@ class ZipSource(Source):
 
     def files(self) -> list[File]:
         if self._files is None:
-            self._files = zip_files({name: self._files_of(name) for name in self.sides})
+            sides = {name: self._files_of(name) for name in self.sides}
+            self._files = zip_files(sides)
+            first, *others = sides.values()
+            if any(len(list(paths.given)) < len(first) for paths in self.sides.values()):
+                for other in others:
+                    warn_of_unlike_names(first, other)
         return self._files
 
     def listing(self) -> list[tuple[str, int]]:
@@ -43,8 +48,11 @@ class ZipSource(Source):
         ]
 
     def _files_of(self, name: str) -> list[File]:
+        """A list keeps its order, and the files of each folder or glob in it are sorted."""
+        paths = self.sides[name]
         try:
-            return self.choice.files_in(self.sides[name])
+            each = (self.choice.files_in(replace(paths, given=[path])) for path in paths.given)
+            return [file for files in each for file in in_stem_order(files)]
         except NoFilesError as error:  # a misspelt option ends here too
             raise NoFilesError(f"The side {name}= of zip_lines: {error}") from None
 
@@ -82,8 +90,8 @@ def zip_lines(
     """Start a pipe from line-aligned text files. Row n holds line n of every side, in a column for each keyword.
 
     Args:
-        **sides: Two or more, each a file, a folder, a glob, a URL or a list of them. The sides' files are paired in
-            sorted order, and partners must have the same number of lines.
+        **sides: Two or more, each a file, a folder, a glob, a URL or a list of them. Files are paired in the order of
+            a list, and in sorted order within a folder or glob. Partners must have the same number of lines.
         encoding: That of all files.
         on_error: "raise", or "skip" to leave a bad line out on every side and report it.
         origin: Add the columns `file`, which is the first side's, and `row`.

@@ -132,3 +132,16 @@ def test_a_frame_that_pandas_saved_again_and_again_has_pandas_names(tmp_path):
         frame.to_csv(path)
         frame = pd.read_csv(path)
         assert list(read_csv(path).items()) == list(frame.to_dict("list").items())
+
+
+@pytest.mark.parametrize(
+    ("text", "line"),
+    [
+        ("a\tb\n" + '1\t"Open\n2\tx\n3\tClose"\n' * 5 + '1\t"Open\n2\tragged\t\n3\tClose"\n', 2),
+        ('a\t"b\n1\tx\n2\ty"\n3\tz\n', 1),
+        ('\na\t"b" c\n1\tx\n', 2),
+    ],
+)
+def test_neither_a_ragged_line_nor_the_header_hides_stray_quotes(tmp_path, text, line):
+    with pytest.warns(UserWarning, match=rf"a\.tsv, line {line}: .*quote=None"):
+        read_csv(write(tmp_path / "a.tsv", text))

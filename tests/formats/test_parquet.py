@@ -143,8 +143,10 @@ def test_only_the_footer_and_the_columns_asked_for_are_read(tmp_path, monkeypatc
     path = save(tmp_path / "a.parquet", columns, row_group_size=1000)
     sizes, read = [], File.read
     monkeypatch.setattr(File, "read", lambda file, start, stop: sizes.append(stop - start) or read(file, start, stop))
+    checked, checksum = [], File.spread_checksum
+    monkeypatch.setattr(File, "spread_checksum", lambda file, ranges: checked.extend(ranges) or checksum(file, ranges))
     assert columns_of(parse(path, "id", "n"))["id"] == list(range(4000))
-    assert sum(sizes) < path.stat().st_size / 10
+    assert sum(sizes) + sum(stop - start for start, stop in checked) < path.stat().st_size / 10
     assert len(sizes) <= 10  # the footer twice, four samples, and one read for each row group
 
 

@@ -219,7 +219,8 @@ def test_a_bad_member_is_a_bad_row(tmp_path, monkeypatch, layout, name, data, me
     with pytest.warns(UserWarning, match="4 bad rows"):
         found = rows(path, on_error="skip", origin=True)
     assert found == [row | {"file": str(path), "row": row["cls"]} for row in expected_pairs([1, 2, 5, 6])]
-    assert steps(path, columns=["key", "cls"]) == 8
+    if "twice" not in message:  # the other faults lie in a column
+        assert steps(path, columns=["key", "cls"]) == 8
 
 
 def test_doubtful_keys_give_a_warning(tmp_path):
@@ -303,3 +304,12 @@ def test_the_index_does_not_grow_with_the_members(tmp_path, monkeypatch):
     monkeypatch.setattr("datapipes.formats.base.BLOCK_BYTES", 256 << 10)
     index = source_of(shard(tmp_path, [(f"{n}.json", json.dumps(n).encode()) for n in range(2000)])).index()
     assert len(pack([index.blocks, index.details])) < 500
+
+
+def test_doubtful_samples_are_named_whichever_columns_are_read(tmp_path):
+    with pytest.warns(UserWarning, match=r"none of the columns.*README\.md"):
+        rows(shard(tmp_path, [*pairs(2), ("README.md", b"x")]), columns=["jpg"])
+    with pytest.warns(UserWarning, match="keys must hold no dots"):
+        rows(shard(tmp_path, [("img.001.jpg", b"x"), ("img.002.jpg", b"y")], name="dots"))
+    with pytest.raises(dp.DataError, match="extension twice"):
+        rows(shard(tmp_path, [("0.jpg", b"x"), ("0.jpg", b"y")], name="twice"), columns=["key"])

@@ -76,6 +76,7 @@ def test_the_reading_service_refuses_it_too(save):
         next(iter(DataLoader2(pipe, reading_service=dp.ReadingService(state=state))))
 
 
+@pytest.mark.parametrize("save", ["a.npy", "a.h5", "a.parquet"], indirect=True)
 def test_a_remote_file_that_was_written_again_gives_a_warning(save):
     path, store = save(IDS), fsspec.filesystem("memory")
     store.pipe_file(str(path), path.read_bytes())

@@ -74,6 +74,15 @@ def test_a_newer_suffix_changes_no_folder_that_could_be_read_before(newer):
             assert reader("d") == {"x": [1]}
 
 
+def test_a_folder_with_no_usual_suffix_still_gives_a_named_parser_all_its_files():
+    for name in ("a.a3m", "b.aln"):
+        write(Path("d", name), f">{name}\nMKV\n")
+    assert columns_of(dp.shard_files("d").batched_parse_fasta())["id"] == ["a.a3m", "b.aln"]
+    for name in ("a.csv.gzip", "b.dat"):
+        write(Path("e", name), f"x\n{name}\n")
+    assert read_csv("e") == {"x": ["a.csv.gzip", "b.dat"]}
+
+
 def test_a_users_parser_keeps_its_suffix_and_its_bytes():
     dp.register_parser("packed", (".tgz", ".json"))(lambda file: {"x": [gzip.decompress(file.read())]})
     for name in ("a.tgz", "b.json"):
@@ -100,7 +109,7 @@ def test_braces_name_each_file_and_a_missing_one_is_an_error(at):
         ("_delta_log/00000.json", "year=1/day=2", "Delta Lake"),
         ("_delta_log/00000.json", ".", "Delta Lake"),
         ("metadata/00001-ab.metadata.json", "data/year=1", "Iceberg"),
-        (".hoodie/hoodie.properties", "europe", "Hudi"),
+        (".hoodie/hoodie.properties", "2020/01/02", "Hudi"),
     ],
 )
 def test_a_table_with_a_log_warns_unless_its_files_are_listed(at, log, folder, kind):
@@ -108,10 +117,10 @@ def test_a_table_with_a_log_warns_unless_its_files_are_listed(at, log, folder, k
     pq.write_table(pa.table({"x": [1]}), path)
     assert read(at("t")) == {"x": [1]}
     write(Path("t", log), "{}")
-    for paths in ("t", "t/**/*.parquet", str(path.parent)):
+    for paths in ("t", "t/**/*.parquet", str(path.parent) if at is str or "2020" not in folder else "t/"):
         with pytest.warns(UserWarning) as caught:
             assert read(at(paths)) == {"x": [1]}
-        assert any(f"/t holds a {kind} table" in str(each.message) for each in caught)
+        assert any(f"/t holds a table of {kind}" in str(each.message) for each in caught)
     assert read([at(path)]) == {"x": [1]}
 
 
@@ -122,6 +131,8 @@ def test_a_saved_data_set_is_read_as_it_stands(at):
     datasets.load_from_disk("d").map(lambda row: {"x": -1})  # leaves a cache file
     assert len(list(Path("d").glob("*.arrow"))) == 6
     assert read(at("d")) == columns_of(dp.shard_files(at("d")).batched_parse_arrow()) == {"x": list(range(9))}
+    with pytest.warns(UserWarning, match="also matches .*cache-"):
+        read(at("d/*.arrow"))
 
 
 def test_a_saved_data_set_that_lacks_a_shard_is_refused():
@@ -142,7 +153,8 @@ def test_several_splits_are_refused_by_name_and_one_is_read(at):
         with pytest.raises(dp.DataError, match=f"{folder} holds the splits train, test") as caught:
             read(at(folder))
         assert read(str(caught.value).split()[-1].removesuffix(".")) == {"x": ["train"]}
-    assert read(at("one")) == {"x": ["train"]}
+    datasets.DatasetDict(train=splits["train"]).save_to_disk("two")  # its folder test stays
+    assert read(at("one")) == read(at("two")) == {"x": ["train"]}
 
 
 def test_odd_file_names_are_read_and_escaped_in_messages():

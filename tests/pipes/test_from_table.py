@@ -87,7 +87,7 @@ def test_a_dataset_gives_its_selected_rows_and_columns(tmp_path, monkeypatch):
     with pytest.raises(TypeError, match="vectorized_map"):
         dp.from_table(data.with_transform(dict))
     data.save_to_disk(tmp_path / "saved")
-    monkeypatch.setattr("datapipes.formats.table.convert._MOST_MAPPED_BYTES", 100)
+    monkeypatch.setattr("datapipes.formats.memory.convert._MOST_MAPPED_BYTES", 100)
     with pytest.raises(ValueError, match="batched_parse_arrow"):
         dp.from_table(datasets.load_from_disk(tmp_path / "saved"))
 

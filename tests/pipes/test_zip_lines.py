@@ -110,13 +110,22 @@ def test_files_are_paired_in_sorted_order_and_origin_names_the_first_side(tmp_pa
     for name, rows in parts.items():
         write(tmp_path / "de" / f"{name}.de", text(SRC[n] for n in rows))
         write(tmp_path / f"{name}.fr", text(TGT[n] for n in rows))
-    for tgt in ("*.fr", [f"{name}.fr" for name in reversed(parts)]):
+    for tgt in ("*.fr", [f"{name}.fr" for name in parts]):
         found = columns_of(dp.zip_lines(src="de", tgt=tgt, origin=True))
         assert (found["src"], found["tgt"]) == (SRC, TGT)
         assert list(zip(found["file"], found["row"], strict=True)) == [
             (f"de/{name}.de", row) for name, rows in parts.items() for row in range(len(rows))
         ]
     assert "src has 5 (de/a.de, de/a.extra.de, de/b2.de and 2 more); tgt has 1 (a.fr)" in refusal(src="de", tgt="a.fr")
+
+
+def test_lists_are_paired_as_given_and_unlike_names_from_a_glob_warn(tmp_path):
+    for name in ("train.de", "valid.de", "train.en", "dev.en"):
+        write(tmp_path / name, f"{name}\n")
+    found = columns_of(dp.zip_lines(src=["train.de", "valid.de"], tgt=["train.en", "dev.en"]))
+    assert found == {"src": ["train.de", "valid.de"], "tgt": ["train.en", "dev.en"]}
+    with pytest.warns(UserWarning, match=r"pairs train\.de with dev\.en"):
+        dp.zip_lines(src="*.de", tgt="*.en").count_rows()
 
 
 @pytest.mark.parametrize(

@@ -32,7 +32,6 @@ class ArrowFormat(ColumnFormat):
 
     name = "arrow"
     suffixes = (".arrow", ".arrows", ".feather", ".ipc")
-    samples_bytes = True  # of large batches, where not all columns are read
 
     def identity(self) -> Any:
         return self._columns

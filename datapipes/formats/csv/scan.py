@@ -38,6 +38,7 @@ class CsvScan:
     def run(self) -> dict[str, Any]:
         """The tallies. Also the first sign of stray quotes, and the first lines with unquoted escapes, if any."""
         strays = StrayQuotes(self._dialect, len(self._header.names), self._header.spaced)
+        strays.see_header(self._header.text, self._header.line)
         escapes: dict[str, int] = {}
         for piece in self._scanner.pieces(self._row_ends, len(self._header.names)):
             self._scan(piece)

@@ -42,7 +42,7 @@ class Hdf5Format(ColumnFormat):
 
     name = "hdf5"
     suffixes = (".h5", ".hdf5")
-    samples_bytes = True
+    partial_checksum = True
 
     def __init__(self, *, features: Sequence[str] | None = None, encoding: str = "utf-8") -> None:
         self._features = None if features is None else column_names("features", features)

@@ -37,7 +37,7 @@ class NumpyFormat(ColumnFormat):
 
     name = "numpy"
     suffixes = (".npy", ".npz")
-    samples_bytes = True
+    partial_checksum = True
 
     def identity(self) -> Any:
         return self._columns

@@ -22,7 +22,7 @@ from datapipes.formats.cursors import Cursor, Cursors
 from datapipes.formats.kinds import NULL, Kind
 from datapipes.formats.parquet.columns import column_kinds, settled_column
 from datapipes.formats.parquet.footer import Footer, read_footers, recent_footer
-from datapipes.formats.parquet.groups import decode_groups, fetch_groups, refuse_encrypted, stream_group
+from datapipes.formats.parquet.groups import decode_groups, fetch_groups, joined, refuse_encrypted, stream_group
 from datapipes.formats.parquet.partitions import repeated
 from datapipes.formats.parquet.schema import settle_schema
 
@@ -44,7 +44,7 @@ class ParquetFormat(ColumnFormat):
 
     name = "parquet"
     suffixes = (".parquet", ".pq")
-    samples_bytes = True
+    partial_checksum = True
 
     def __init__(self, *, partitions: bool = False) -> None:
         if not isinstance(partitions, bool):
@@ -82,13 +82,17 @@ class ParquetFormat(ColumnFormat):
         with file.blamed("Parquet"):
             refuse_encrypted(file, footer, wanted)
             leaves = footer.leaves(wanted)
-            if any(stop > file.size for _, stop in footer.ranges(range(len(footer.groups)), leaves)):
+            ranges = footer.ranges(range(len(footer.groups)), leaves)
+            if any(stop > file.size for _, stop in ranges):
                 raise EOFError("its footer lists row groups that lie past its end")
             kinds = dict.fromkeys(names, NULL) | column_kinds(file, footer, wanted)
             from_folders = len(places) - len(wanted) + self._partitions  # about, since a scan knows no path
             blocks = _blocks(footer, leaves, sum(name in footer.counted for name in wanted) + from_folders)
         # The blocks depend on the columns asked for, and a saved state holds only for the same blocks.
-        return Scan(blocks, zlib.crc32(blocks.astype("<i8").tobytes(), footer.checksum ^ sample), kinds)
+        checksum = zlib.crc32(blocks.astype("<i8").tobytes(), footer.checksum ^ sample)
+        return Scan(
+            blocks, checksum, kinds, spread_checksum=None if file.remote else file.spread_checksum(joined(ranges))
+        )
 
     def settle(self, files: Sequence[File], scans: Sequence[Scan], columns: Sequence[str] | None) -> Schema:
         return settle_schema(files, [scan.facts for scan in scans], columns, self._partitions)

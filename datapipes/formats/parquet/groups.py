@@ -30,13 +30,18 @@ def fetch_groups(file: File, footer: Footer, groups: Sequence[int], leaves: Sequ
 
 def fetch_ranges(file: File, ranges: Sequence[tuple[int, int]]) -> Held:
     gap = _REMOTE_GAP if file.remote else _LOCAL_GAP
-    spans: list[list[int]] = []
+    return {start: file.read(start, stop) for start, stop in joined(ranges, gap)}
+
+
+def joined(ranges: Sequence[tuple[int, int]], gap: int = _LOCAL_GAP) -> list[tuple[int, int]]:
+    """Sorted ranges, of which those that lie at most `gap` apart become one."""
+    spans: list[tuple[int, int]] = []
     for start, stop in ranges:
         if spans and start - spans[-1][1] <= gap:
-            spans[-1][1] = max(stop, spans[-1][1])
+            spans[-1] = spans[-1][0], max(stop, spans[-1][1])
         else:
-            spans.append([start, stop])
-    return {start: file.read(start, stop) for start, stop in spans}
+            spans.append((start, stop))
+    return spans
 
 
 def refuse_encrypted(file: File, footer: Footer, names: Sequence[str]) -> None:

@@ -42,7 +42,7 @@ def settle_schema(
     for name in far:
         times = in_microseconds(conform(pa.nulls(0), settled[name]))
         settled[name] = {**arrow_kind(times.type), "far": True}
-    return Schema(settled, details, notices, from_paths=folders if any(folders) else None)
+    return Schema(settled, details, notices + schema.notices, from_paths=folders if any(folders) else None)
 
 
 def _add_folders(

@@ -21,7 +21,7 @@ from datapipes.formats.tar.archive import Archive, PlainArchive, open_archive
 from datapipes.formats.tar.members import DECODERS
 from datapipes.formats.tar.samples import Sample, samples_in_order
 from datapipes.formats.tar.scan import ShardScanner
-from datapipes.formats.tar.table import samples_by_table
+from datapipes.formats.tar.scattered import samples_by_table
 from datapipes.plan.spans import edges_of
 
 _MOST_USUAL_COLUMNS = 100
@@ -39,7 +39,7 @@ class TarFormat(ColumnFormat):
 
     name = "tar"
     suffixes = (".tar",)
-    samples_bytes = True  # of large members, so that a remote scan can jump over them
+    partial_checksum = True  # of large members, so that a remote scan can jump over them
 
     def identity(self) -> Any:
         return self._columns
@@ -57,7 +57,9 @@ class TarFormat(ColumnFormat):
             for file, each, extensions in zip(files, facts, schema.details, strict=True)
         ]
         notices = list(_notices(files, facts))
-        if columns is None and len(schema.columns) > _MOST_USUAL_COLUMNS:
+        dotted = [name for name in schema.columns if "." in name]
+        lone_samples = len(dotted) > 1 and all(scan.rows == 1 for scan in scans)
+        if columns is None and (len(schema.columns) > _MOST_USUAL_COLUMNS or lone_samples):
             notices.append(
                 f"{files[0].path}: the shards have {len(schema.columns):,} columns: {listed(schema.columns, 5)}. "
                 "A key ends at the first dot of a name, so keys must hold no dots. If all is well, pass columns=."
@@ -132,6 +134,11 @@ def _notices(files: Sequence[File], facts: Sequence[Any]) -> Iterator[str]:
         yield (
             f"{count:,} tar member(s) belong to no sample and are left out, such as "
             f"{each['first_stray']!r} in {file.path}. To read them, give them names such as KEY.EXTENSION."
+        )
+    if empty := [f"{each['first_empty']!r} in {file.path}" for file, each in shards if each["first_empty"]]:
+        yield (
+            f"Some samples have none of the columns asked for, and give rows of nulls, such as {empty[0]}. Remove such "
+            'members, or add "key" to columns= and leave the rows out with vectorized_filter.'
         )
     if repeats := [f"{each['repeated']!r} in {file.path}" for file, each in shards if each.get("repeated")]:
         yield (

@@ -20,8 +20,8 @@ from datapipes.formats.base import Scan, find_column
 from datapipes.formats.tar.archive import REQUEST_BYTES, Archive, PlainArchive, open_archive
 from datapipes.formats.tar.listing import cut_off, list_members
 from datapipes.formats.tar.members import DECODERS, EXPECTED, KEY, Member, ending, split_name
-from datapipes.formats.tar.table import MemberTable
-from datapipes.formats.tar.tally import Tally
+from datapipes.formats.tar.scattered import MemberTable
+from datapipes.formats.tar.summary import ShardSummary
 
 _START_BYTES = 4 << 10
 _MOST_LINKS = 8  # in a chain
@@ -53,12 +53,12 @@ class ShardScanner:
 
     def _in_order(self, archive: Archive) -> Scan:
         """START and STOP count bytes, or samples if the file is compressed."""
-        tally = Tally(self._file, self._strict, self._is_wanted(KEY))
+        summary = ShardSummary(self._file, self._strict, self._is_wanted(KEY))
         seen: dict[str, frozenset[str]] = {}
         shared: dict[frozenset[str], frozenset[str]] = {}  # so that `seen` holds few sets
         holes: list[int] = []
         repeated, stop = None, 0
-        for key, group in groupby(filter(tally.in_sample, self._members(archive)), attrgetter("key")):
+        for key, group in groupby(filter(summary.in_sample, self._members(archive)), attrgetter("key")):
             members = list(group)
             extensions = frozenset(member.extension for member in members)
             if key in seen:
@@ -69,22 +69,22 @@ class ShardScanner:
             if not self._compressed and any(member.wanted and member.link for member in members):
                 raise _OutOfOrderError
             start, stop = members[0].start, members[-1].stop
-            if not tally.add(members, *((tally.rows, tally.rows + 1) if self._compressed else (start, stop))):
+            if not summary.add(members, *((summary.rows, summary.rows + 1) if self._compressed else (start, stop))):
                 holes += [start, stop]
-        return replace(tally.finish(repeated=repeated, stop=stop), holes=np.array(holes, np.int64))
+        return replace(summary.finish(repeated=repeated, stop=stop), holes=np.array(holes, np.int64))
 
     def _by_table(self, archive: Archive) -> Scan:
         """START and STOP count samples."""
-        tally, table = Tally(self._file, self._strict, self._is_wanted(KEY)), MemberTable()
+        summary, table = ShardSummary(self._file, self._strict, self._is_wanted(KEY)), MemberTable()
         members = list(self._members(archive))
         by_name = {posixpath.normpath(member.name): member for member in members}
         samples: dict[str, list[Member]] = {}
-        for member in filter(tally.in_sample, members):
+        for member in filter(summary.in_sample, members):
             samples.setdefault(member.key, []).append(self._resolved(member, by_name) if member.wanted else member)
         for sample in samples.values():
-            if tally.add(sample, tally.rows, tally.rows + 1):
+            if summary.add(sample, summary.rows, summary.rows + 1):
                 table.add(sample)
-        return tally.finish(table=table.plain())
+        return summary.finish(table=table.plain())
 
     def _members(self, archive: Archive) -> Iterator[Member]:
         """Files and links. Those that are wanted have been examined."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import pyarrow as pa
@@ -14,7 +14,7 @@ from datapipes.errors import DataError, listed
 from datapipes.formats.arrow.arrays import joined
 from datapipes.formats.kinds import conform, kind_of
 from datapipes.formats.pandas_index import range_indexes
-from datapipes.formats.pickle import chunk_of_table, is_frame, row_count
+from datapipes.formats.python_tables import chunk_of_table, is_frame, row_count
 from datapipes.formats.typed_arrays import column_of_array
 
 WHERE = "from_table"
@@ -55,6 +55,7 @@ def _cure(data: Any) -> str:
 def _records(rows: list[Any] | tuple[Any, ...]) -> list[Any]:
     kinds = set(map(type, rows))
     if all(issubclass(kind, Mapping) for kind in kinds):
+        _check_names(list(map(str, set().union(*rows))))
         return list(rows if kinds == {dict} else map(dict, rows))
     number, row = next((number, row) for number, row in enumerate(rows) if not isinstance(row, Mapping))
     cure = 'For one column of such values, pass {"item": rows}.'
@@ -70,6 +71,7 @@ def _records(rows: list[Any] | tuple[Any, ...]) -> list[Any]:
 def _from_mapping(data: Mapping[Any, Any]) -> dict[str, Column]:
     if data and all(map(_is_dataset, data.values())):
         raise TypeError(f"from_table got the splits {listed(data)}. Pass one, as in data[{next(iter(data))!r}].")
+    data = {name: list(values) if _is_lazy_column(values) else values for name, values in data.items()}
     lengths = {name: row_count(values) for name, values in data.items()}
     if None in lengths.values() or len(set(lengths.values())) > 1:
         found = listed(
@@ -85,6 +87,11 @@ def _from_mapping(data: Mapping[Any, Any]) -> dict[str, Column]:
     columns |= {str(name): _from_arrow(name, values) for name, values in in_arrow.items()}
     given = dict.fromkeys(map(str, data))
     return {name: columns[name] for name in [*(label for label in columns if label not in given), *given]}
+
+
+def _is_lazy_column(values: Any) -> bool:
+    """Such as `dataset["text"]` of `datasets`."""
+    return isinstance(values, Sequence) and not isinstance(values, str | bytes | bytearray | list | tuple | range)
 
 
 def _from_python(data: Any) -> dict[str, Column]:

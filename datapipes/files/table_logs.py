@@ -17,23 +17,33 @@ _LOGS = {  # a glob below the table's folder, and how to get the current files
     "Iceberg": ("metadata/*.metadata.json*", "[task.file.file_path for task in table.scan().plan_files()]"),
     "Hudi": (".hoodie", "the base files of its latest snapshot"),
 }
-_PARTITIONS = re.compile(r"(/[^/=]+=[^/]*)*/[^/]*$")
-_MOST_REMOTE_FOLDERS = 2  # each costs a few requests
+_WILDCARDS_OR_PARTITIONS = re.compile(r"/[^/]*[*?[=].*|/$")
 
 
-def warn_of_table_logs(files: Sequence[File]) -> None:
+def warn_of_table_logs(pattern: str, files: Sequence[File]) -> None:
     """For the files that a folder or a glob gave. A list of files is the cure, and gets no warning."""
     parquet = [file for file in files if file.name.endswith(".parquet") and not file.location.startswith("http")]
-    by_folder = {_PARTITIONS.sub("", file.location): file for file in parquet}
-    folders = {each: file for folder, file in by_folder.items() for each in (folder, posixpath.dirname(folder))}
-    for folder, file in list(folders.items())[: _MOST_REMOTE_FOLDERS if parquet and parquet[0].remote else None]:
+    for folder, file in _folders_above(pattern, parquet).items():
         for kind, (log, current) in _LOGS.items():
             if _finder(file, folder)(log):
                 warn(
-                    f"{printable(folder)} holds a {kind} table, whose log ({log.partition('/')[0]}) is not read. So "
+                    f"{printable(folder)} holds a table of {kind}, whose log ({log.partition('/')[0]}) is not read. So "
                     f"the rows of removed files and deleted rows come too. Pass its current files as a list: {current}."
                 )
                 return
+
+
+def _folders_above(pattern: str, files: Sequence[File]) -> dict[str, File]:
+    """Each with a file below it. Looking into a remote one costs requests, so only the two likeliest count."""
+    if files and files[0].remote:
+        folder = _WILDCARDS_OR_PARTITIONS.sub("", pattern)
+        return dict.fromkeys((folder, posixpath.dirname(folder)), files[0])
+    folders: dict[str, File] = {}
+    for file in files:
+        folder = posixpath.dirname(file.location)
+        while folder not in folders:
+            folders[folder], folder = file, posixpath.dirname(folder)
+    return folders
 
 
 def _finder(file: File, folder: str) -> Callable[[str], bool]:

@@ -19,8 +19,8 @@ from datapipes.chunk.objects import object_columns
 from datapipes.files.cache import digest
 from datapipes.formats import base
 from datapipes.formats.base import block_table
-from datapipes.formats.table.hashing import hash_of
-from datapipes.formats.table.objects import Pickles, unpickled
+from datapipes.formats.memory.hashing import hash_of
+from datapipes.formats.memory.objects import Pickles, unpickled
 from datapipes.plan.spans import edges_of
 
 _LEAST_ROW_BYTES = 8

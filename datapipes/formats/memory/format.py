@@ -12,8 +12,8 @@ from datapipes.chunk.chunk import Chunk, concat_chunks, slice_chunk, take_chunk
 from datapipes.files.file import File
 from datapipes.formats.base import NBYTES, Format, Part, Scan, Schema
 from datapipes.formats.cursors import Cursors
-from datapipes.formats.table.convert import columns_from
-from datapipes.formats.table.snapshot import Snapshot
+from datapipes.formats.memory.convert import columns_from
+from datapipes.formats.memory.snapshot import Snapshot
 
 
 @dataclass(frozen=True)

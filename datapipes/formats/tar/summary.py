@@ -23,7 +23,7 @@ _VALUE_BYTES = 8  # an offset or a number
 _FORMS = {"txt": "text", "json": "objects"}
 
 
-class Tally:
+class ShardSummary:
     def __init__(self, file: File, strict: bool, with_key: bool) -> None:
         self.rows = 0
         self._file, self._strict, self._with_key = file, strict, with_key
@@ -37,7 +37,7 @@ class Tally:
         self._huge: set[str] = set()
         self._skipped: list[int] = []
         self._fault: str | None = None
-        self._strays, self._first_stray = 0, ""
+        self._strays, self._first_stray, self._first_empty = 0, "", ""
         self._first: Sequence[Member] = ()
         self._last: Sequence[Member] = ()
 
@@ -51,13 +51,15 @@ class Tally:
         """False for a bad row."""
         self._first, self._last = self._first or sample, sample
         wanted = [member for member in sample if member.wanted]
-        if fault := _fault(wanted):
+        if fault := _fault(sample):
             row = self.rows + len(self._skipped)
             self._fault = self._fault or f"row {row:,}, {fault}"
             if self._strict:
                 raise bad_row(self._file, self._fault)
             self._skipped.append(row)
             return False
+        if not wanted and not self._with_key:
+            self._first_empty = self._first_empty or sample[0].name
         key = sample[0].key.encode()
         stored = sum(tarfile.BLOCKSIZE + member.size for member in sample)
         weight = sum(_VALUE_BYTES + member.size for member in wanted) + self._with_key * (_VALUE_BYTES + len(key))
@@ -86,6 +88,7 @@ class Tally:
             "eager": 2 * self._wanted_bytes > self._stored_bytes,
             "strays": self._strays,
             "first_stray": self._first_stray,
+            "first_empty": self._first_empty,
             "ends": [[each[0].key, sorted(m.extension for m in each)] for each in (self._first, self._last) if each],
         }
         # The weights depend on the columns asked for, and a saved state holds only for the same blocks.
@@ -124,7 +127,7 @@ class Tally:
 def _fault(members: Sequence[Member]) -> str | None:
     seen = set()
     for member in members:
-        fault = "its sample has this extension twice" if member.extension in seen else member.fault
+        fault = "its sample has this extension twice" if member.extension in seen else member.wanted and member.fault
         if fault:
             return f"member {member.name!r}: {fault}"
         seen.add(member.extension)

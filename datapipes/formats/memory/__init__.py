@@ -1,5 +1,5 @@
 """Rows that are in memory, as a format."""
 
-from datapipes.formats.table.format import TableFormat
+from datapipes.formats.memory.format import TableFormat
 
 __all__ = ["TableFormat"]

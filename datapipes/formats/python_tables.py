@@ -1,0 +1,85 @@
+"""Rows as Python holds them, whether from a pickle or from memory: records, dicts of columns and DataFrames."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from datapipes.chunk.chunk import Chunk, chunk_from_rows
+from datapipes.errors import DataError, listed
+
+ROW_HINT = 'If each pickle is one row, pass each="row".'
+
+
+def is_frame(value: Any) -> bool:
+    return hasattr(value, "columns") and hasattr(value, "iloc")
+
+
+def _is_series(value: Any) -> bool:
+    return hasattr(value, "iloc") and hasattr(value, "to_frame") and value.ndim == 1
+
+
+def _has_labels(index: Any) -> bool:
+    """Whether a pandas index is more than row numbers."""
+    return bool(index.names != [None] or index.dtype.kind not in "iu")
+
+
+def _shared_labels(columns: Mapping[Any, Any], where: str) -> list[tuple[Any, Any]]:
+    """The index of the Series among the columns, as columns."""
+    indexes = {name: each.index for name, each in columns.items() if _is_series(each)}
+    first, index = next(iter(indexes.items()), (None, None))
+    if others := [name for name, each in indexes.items() if not each.equals(index)]:
+        raise DataError(
+            f"{where}: the Series {first!r} and {others[0]!r} have different indexes, so their rows may not belong "
+            "together. Save pd.DataFrame(columns) to pair them by label, or their .to_numpy() to pair them by position."
+        )
+    if index is None or not _has_labels(index):
+        return []
+    labels = columns[first].to_frame().iloc[:, :0].reset_index().items()
+    return [(name, each) for name, each in labels if name not in columns or list(columns[name]) != list(each)]
+
+
+def row_count(value: Any) -> int | None:
+    """The rows that a value would have as a column."""
+    has_axes = hasattr(value, "__array__") and getattr(value, "ndim", 1) > 0 and hasattr(value, "__len__")
+    return len(value) if has_axes or isinstance(value, list | tuple | range) else None
+
+
+def not_columns(value: Mapping[Any, Any], where: str) -> DataError:
+    found = listed(
+        f"{name} is one {type(each).__name__}" if (rows := row_count(each)) is None else f"{name} has {rows:,} rows"
+        for name, each in value.items()
+    )
+    return DataError(f"{where}: a dict of columns needs columns of one length, but {found}. {ROW_HINT}")
+
+
+def chunk_of_table(value: Any, where: str) -> Chunk:
+    if _is_series(value) and (value.name is not None or _has_labels(value.index)):
+        value = value.to_frame("item" if value.name is None else value.name)
+    if is_frame(value):
+        if _has_labels(value.index):
+            repeats = [name in value and value[name].tolist() == value.index.tolist() for name in value.index.names]
+            value = value.reset_index(drop=all(repeats), allow_duplicates=True)
+        columns = list(value.items())
+    elif isinstance(value, Mapping):
+        lengths = set(map(row_count, value.values()))
+        if len(lengths) > 1 or None in lengths:
+            raise not_columns(value, where)
+        columns = [*_shared_labels(value, where), *value.items()]
+    elif row_count(value) is None:
+        raise DataError(f"{where}: expected rows, but found one {type(value).__name__}. {ROW_HINT}")
+    elif fields := getattr(getattr(value, "dtype", None), "names", None):
+        columns = [(name, value[name]) for name in fields]
+    elif isinstance(value, Sequence) or value.dtype == object:
+        columns = None
+    else:
+        columns = [("item", value)]
+    names = [str(name) for name, _ in columns or ()]
+    if len(set(names)) < len(names):
+        raise DataError(f"{where}: a column name is repeated among {listed(names)}. Give each column its own name.")
+    try:
+        if columns is None:
+            return chunk_from_rows(list(value)) if len(value) else Chunk({})
+        return Chunk({str(name): column for name, column in columns})
+    except (TypeError, DataError) as error:
+        raise DataError(f"{where}: {error}") from error
