@@ -91,6 +91,8 @@ class File:
 
     def spread_checksum(self, ranges: Sequence[tuple[int, int]] | None = None) -> int:
         """Of all bytes, or those between these starts and stops. Past 32 MiB, of about that many, spread evenly."""
+        if self.size <= 2 * _SAMPLE_BYTES:  # `sample` covers it all
+            return 0
         ranges = [(0, self.size)] if ranges is None else ranges
         step = max(sum(stop - start for start, stop in ranges) // _CHECKED_STRETCHES, _STRETCH_BYTES)
         checksum = 0

@@ -20,6 +20,7 @@ from datapipes.ranks.sharing import Task, share
 from datapipes.threads import cores
 
 _FEWEST_GROUPS, _MOST_GROUP_FILES, _GROUP_BYTES = 128, 1024, 8 << 20
+_MOST_THREADS, _TINY_BYTES = 16, 8 << 10
 
 
 def format_key(format: Format) -> str:
@@ -55,9 +56,17 @@ def scan_groups(groups: Sequence[Sequence[File]], format: Format, strict: bool) 
         )
         for group in groups
     ]
-    threads = 16 if any(group[0].remote for group in groups) else min(cores(), 16)
-    results = share(tasks, "Indexing", threads if format.thread_safe else 0)
+    results = share(tasks, "Indexing", _threads([file for group in groups for file in group], format))
     return [Scan(**scan) for result in results for scan in cache.unpack(result)]
+
+
+def _threads(files: Sequence[File], format: Format) -> int:
+    if not format.thread_safe:
+        return 0
+    if any(file.remote for file in files):
+        return _MOST_THREADS
+    # Tiny files are all Python work. More threads would only hand the GIL about, at twice the cost.
+    return 1 if sum(file.size for file in files) < len(files) * _TINY_BYTES else min(cores(), _MOST_THREADS)
 
 
 def in_groups(files: Sequence[File], format: Format) -> list[Sequence[File]]:
