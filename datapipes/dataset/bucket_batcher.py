@@ -22,7 +22,7 @@ from datapipes.dataset.rows import Reader
 from datapipes.errors import DataError, warn
 from datapipes.files.cache import digest
 from datapipes.plan.mixture import strands_of
-from datapipes.plan.pools import PoolLayout, Pools, form_pools, pool_window_bytes, pooled_order
+from datapipes.plan.pools import PoolLayout, Pools, form_pools, interleaved_for_pools, pool_window_bytes, pooled_order
 from datapipes.plan.windows import Layout, Visit
 from datapipes.ranks.agreement import reporting_failure, together
 from datapipes.ranks.group import has_group
@@ -51,7 +51,7 @@ class BucketBatcher(Batcher):
         super().__init__(mixture)
         self.columns, self._settings = settings.grid.columns, settings
         self._buckets: Buckets | None = None
-        self._pools: dict[tuple[int, int], Pools] = {}  # those of the last epoch that was asked for
+        self._pools: dict[tuple[int, ...], Pools] = {}  # those of the last epoch that was asked for
 
     @property
     def buckets(self) -> Buckets:
@@ -111,6 +111,7 @@ class BucketBatcher(Batcher):
         for number, sizes in enumerate(self.mixture.sizes(spec, pool_window_bytes(shuffle))):
             order = pooled_order(number, sizes, shuffle)
             strands += strands_of(number, sizes, order, shares[number], shuffle, spec.epoch)
+        strands = interleaved_for_pools(strands, shuffle, _first_ranks(spec))
         return form_pools(strands, [self.buckets.by_block(strand.source, strand.order) for strand in strands], shuffle)
 
     def batch_sizes(self) -> list[int]:
@@ -189,7 +190,7 @@ class BucketBatcher(Batcher):
         return sources
 
     def _pools_of(self, spec: EpochSpec) -> Pools:
-        asked = (spec.epoch if self.steps_vary() else 0, spec.version)
+        asked = (spec.epoch if self.steps_vary() else 0, spec.version, _first_ranks(spec))
         if (pools := self._pools.get(asked)) is None:
             self._pools = {asked: (pools := self.pools(spec, self.mixture.shares))}
         return pools
@@ -203,3 +204,7 @@ class BucketBatcher(Batcher):
                 f"A row that is padded to its bucket's maximum lengths has {padded:,} tokens, more than "
                 f'max_tokens={budget:,}. Raise max_tokens, or pass pad_to="batch".'
             )
+
+
+def _first_ranks(spec: EpochSpec) -> int:
+    return spec.legs[0].ranks if spec.legs else 1

@@ -11,7 +11,7 @@ from datapipes.chunk.row_ids import RowIds
 from datapipes.collate.collator import Batches
 from datapipes.plan.dealing import Leg
 
-STATE_VERSION = 2
+STATE_VERSION = 3
 Notes = Mapping[str, Any]  # plain data that an epoch keeps from its start, and its state with it
 
 

@@ -41,7 +41,8 @@ class ExplodedRows(MappedRows):
         rows = items * (self._place + 1) // of - self._first_item
         nbytes = np.maximum(survey.nbytes, sizes.nbytes)[self._inner_block] // of
         rows_read = np.maximum(rows, sizes.rows_read[self._inner_block] // of)
-        self._sizes = Sizes(rows, nbytes, self._joined(sizes.joined), rows_read)
+        cursor_bytes = None if sizes.cursor_bytes is None else sizes.cursor_bytes[self._inner_block]
+        self._sizes = Sizes(rows, nbytes, self._joined(sizes.joined), rows_read, cursor_bytes, sizes.most_open)
 
     def sizes(self, epoch: int) -> Sizes:
         return self._sizes
@@ -68,7 +69,7 @@ class ExplodedRows(MappedRows):
         copies, rows = np.divmod(np.concatenate([pairs, rejected]), len(facts.counts))
         counts = facts.counts[rows]
         wanted, places = np.unique(edges_of(counts)[pair_of] + items - first_items[parents], return_inverse=True)
-        held = self._explode(Selection(blocks, rows, copies), counts, wanted, reader)
+        held = self._explode(Selection(blocks, rows, copies, may_repeat=True), counts, wanted, reader)
         return lambda rows: Taken.of(held.take(places[rows]), shared=True)
 
     def _explode(self, selection: Selection, counts: np.ndarray, wanted: np.ndarray, reader: Reader) -> Items:

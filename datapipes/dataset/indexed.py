@@ -96,7 +96,7 @@ class IndexedDataset(Dataset):
 
         def loaded() -> Generator[Window, None, None]:
             with ExitStack() as stack:
-                readers = [stack.enter_context(closing(reader)) for reader in self.mixture.readers(spec.epoch, threads)]
+                readers = [stack.enter_context(closing(reader)) for reader in self.mixture.readers(spec, threads)]
                 for visit in self.batcher.plan(spec).visits(spec.rank, worker):
                     yield self._load(visit, spec, readers)
 

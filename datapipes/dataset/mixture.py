@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,7 @@ from datapipes.dataset.transforms import MapContext, Taken
 from datapipes.dataset.wrapping import Input
 from datapipes.errors import DataError, listed, warn
 from datapipes.files.cache import digest
+from datapipes.plan.interleaving import Limits
 from datapipes.plan.mixture import shares_of
 from datapipes.plan.order import Sizes
 from datapipes.plan.spans import edges_of
@@ -72,11 +73,15 @@ class Mixture:
     def sizes(self, spec: EpochSpec, window_bytes: int) -> list[Sizes]:
         """What an epoch is planned with. Version 1 had no limit on the rows of a window."""
         sizes = [rows.sizes(spec.epoch) for rows in self.sources]
+        sizes = sizes if self._interleaves(spec) else [replace(each, cursor_bytes=None) for each in sizes]
         return sizes if spec.version == 1 else with_rows_capped(sizes, sum(self.shares), window_bytes)
 
-    def readers(self, epoch: int, threads: int) -> list[Reader]:
-        context = MapContext(self.shuffle.seed, epoch)
-        return [Reader(rows.source, threads, context, number) for number, rows in enumerate(self.sources)]
+    def readers(self, spec: EpochSpec, threads: int) -> list[Reader]:
+        context, readers = MapContext(self.shuffle.seed, spec.epoch), []
+        for number, rows in enumerate(self.sources):
+            limits = Limits.of(rows.sizes(spec.epoch), self.shuffle.window_bytes) if self._interleaves(spec) else None
+            readers.append(Reader(rows.source, threads, context, number, limits))
+        return readers
 
     def load(self, reads: Sequence[tuple[int, np.ndarray]], picks: Picks, readers: Sequence[Reader]) -> Take:
         """Read a lane's rows of one window. Each source's rows go through its own maps."""
@@ -103,9 +108,13 @@ class Mixture:
 
         return take
 
+    def _interleaves(self, spec: EpochSpec) -> bool:
+        """Before version 3, runs were read one after the other."""
+        return self.shuffle.on and spec.version >= 3
+
     def _joined_samples(self) -> Chunk:
         """Maps decide the columns, so a few rows of each source go through them."""
-        first, *others = samples = list(map(self._sample, self.readers(0, 0)))
+        first, *others = samples = list(map(self._sample, self.readers(EpochSpec(0, ()), 0)))
         for number, other in enumerate(others, 1):
             if set(other) != set(first):
                 raise DataError(

@@ -12,6 +12,7 @@ import numpy as np
 from datapipes.dataset.transforms import MapContext, Taken
 from datapipes.index.reader import BlockReader
 from datapipes.index.source import Source
+from datapipes.plan.interleaving import Limits
 from datapipes.plan.order import Sizes
 
 
@@ -22,6 +23,7 @@ class Selection:
     blocks: np.ndarray
     rows: np.ndarray  # [n] among the rows of those blocks
     copies: np.ndarray | None = None  # [n] which copy of its row each one is, unless all are copy 0
+    may_repeat: bool = False  # whether the next window may want any of the blocks again, and not just the last
 
 
 Take = Callable[[np.ndarray], Taken]  # maps the rows at these places of a selection
@@ -30,17 +32,19 @@ Take = Callable[[np.ndarray], Taken]  # maps the rows at these places of a selec
 class Reader:
     """One lane's open files of one source, and the context of its maps."""
 
-    def __init__(self, source: Source, threads: int, context: MapContext, source_number: int = 0) -> None:
-        self.blocks = BlockReader(source, threads)
+    def __init__(self, source: Source, threads: int, context: MapContext, source_number: int = 0, limits: Limits | None = None) -> None:
+        """`limits` are those of the plan, if it interleaves runs."""
+        self.blocks = BlockReader(source, threads, limits)
         self.context = replace(context, index=source.index())
         self.source_number = source_number
-        self._source = source
+        self._source, self._limits = source, limits
         self._survey_reader: Reader | None = None
 
     def for_survey(self, seed: int, epoch: int, source_number: int) -> Reader:
         """A reader for a survey of the blocks that this one is about to read. Each keeps its own place in the files."""
         context = replace(self.context, seed=seed, epoch=epoch)
-        self._survey_reader = self._survey_reader or Reader(self._source, self.blocks.threads, context, source_number)
+        if self._survey_reader is None:
+            self._survey_reader = Reader(self._source, self.blocks.threads, context, source_number, self._limits)
         return self._survey_reader
 
     def close(self) -> None:

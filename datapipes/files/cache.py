@@ -20,7 +20,7 @@ import numpy as np
 
 from datapipes.errors import warn
 
-_VERSION = "v2"
+_VERSION = "v3"
 
 
 def folder() -> Path:

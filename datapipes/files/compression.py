@@ -17,6 +17,8 @@ from datapipes.errors import DataError
 from datapipes.files.file import File
 
 MAGIC = {".gz": b"\x1f\x8b", ".zst": b"\x28\xb5\x2f\xfd", ".bz2": b"BZh", ".xz": b"\xfd7zXZ"}
+_HEAD_BYTES, _UNKNOWN_HISTORY = 64, 64 << 20
+_PIECE_BYTES = 128 << 10  # about what one call decompresses
 
 
 def compression_of(name: str) -> str:
@@ -31,11 +33,14 @@ def plain_name(name: str) -> str:
 
 
 @contextmanager
-def open_stream(file: File, encoding: str = "utf-8") -> Iterator[BinaryIO]:
-    """The file's bytes, decompressed. Text in another encoding comes as UTF-8."""
+def open_stream(file: File, encoding: str = "utf-8", long_lived: bool = False) -> Iterator[BinaryIO]:
+    """The file's bytes, decompressed. Text in another encoding comes as UTF-8.
+
+    A compressed or `long_lived` stream holds no file descriptor, since a reader keeps hundreds of them open.
+    """
     with ExitStack() as stack:
-        stream: Any = stack.enter_context(file.open())
         suffix = compression_of(file.name) if file.size else ""
+        stream: Any = stack.enter_context(file.open_without_descriptor() if suffix or long_lived else file.open())
         if suffix == ".zst":
             stream = io.BufferedReader(_Pieces(_zstd_frames(stream)))
         elif suffix == ".gz":
@@ -48,6 +53,27 @@ def open_stream(file: File, encoding: str = "utf-8") -> Iterator[BinaryIO]:
         yield stream
 
 
+def decompression_bytes(file: File, nbytes: int) -> int:
+    """About the memory of an open stream, which holds `nbytes` or more. Orders rest on these figures."""
+    suffix = compression_of(file.name)
+    if suffix in (".zst", ".xz"):  # they remember as much of the past as their header says
+        head = file.read(0, min(_HEAD_BYTES, file.size))
+        history = _zstd_window(head) if suffix == ".zst" else _xz_dictionary(head)
+        return min(history, max(nbytes, 4 * file.size)) + (768 << 10)
+    return 4 << 20 if suffix == ".bz2" else 256 << 10
+
+
+def _zstd_window(head: bytes) -> int:
+    """pzstd starts with a frame that is to be skipped."""
+    return zstandard.get_frame_parameters(head[head.find(MAGIC[".zst"]) :]).window_size if MAGIC[".zst"] in head else _UNKNOWN_HISTORY
+
+
+def _xz_dictionary(head: bytes) -> int:
+    """The first block's header ends with the filter LZMA2 (0x21), the length 1, and a byte that spells the size."""
+    code = head[head.rfind(b"\x21\x01", 0, 12 + 4 * head[12]) + 2]
+    return (2 | code & 1) << (code // 2 + 11) if head[12] and code <= 40 else _UNKNOWN_HISTORY
+
+
 def checked_encoding(encoding: str) -> str:
     try:
         return codecs.lookup(encoding).name.removesuffix("-sig")
@@ -58,10 +84,13 @@ def checked_encoding(encoding: str) -> str:
 def _zstd_frames(stream: BinaryIO) -> Iterator[bytes]:
     # zstandard's own stream reader ends without a word where a file is cut off.
     decompressor, frame = zstandard.ZstdDecompressor(max_window_size=1 << 31), None
-    while data := stream.read(1 << 13):
+    taken = given = 0  # a call gives all that its input holds, so the input is sized by the ratio so far
+    while data := stream.read(min(max(_PIECE_BYTES * taken // (given + _PIECE_BYTES) // 2, 128), 1 << 14)):
+        taken += len(data)
         while data:
             frame = frame or decompressor.decompressobj()
-            yield frame.decompress(data)
+            given += len(piece := frame.decompress(data))
+            yield piece
             data, frame = (frame.unused_data, None) if frame.eof else (b"", frame)
     if frame is not None:
         raise EOFError("the file ends in the middle of a zstd frame")
@@ -73,7 +102,7 @@ def _members(stream: BinaryIO, decompressor: Callable[[], Any]) -> Iterator[byte
     while data := stream.read(1 << 16):
         while (data := data if member else data.lstrip(b"\0")) or (member and not member.needs_input):
             member = member or decompressor()
-            yield member.decompress(data, 1 << 18)
+            yield member.decompress(data, _PIECE_BYTES)
             data, member = (member.unused_data, None) if member.eof else (b"", member)
     if member is not None:
         raise EOFError("the file ends in the middle of a compressed member")

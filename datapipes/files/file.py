@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import os
 import stat
 import zlib
@@ -16,6 +17,7 @@ T = TypeVar("T")
 PASSED_ON = (DataError, ImportError, MemoryError, PermissionError, ConnectionError)  # these name their own cause
 _MOST_BUFFERS = 1024  # for one system call
 _SAMPLE_BYTES = 1 << 14
+_BUFFER_BYTES = 32 << 10
 _CHECKED_STRETCHES, _STRETCH_BYTES = 512, 64 << 10
 
 
@@ -78,6 +80,10 @@ class File:
         """The stored bytes. Call `check` after reading and before trusting them."""
         return self._opened(lambda: open(self.location, "rb"))
 
+    def open_without_descriptor(self) -> BinaryIO:
+        """As `open`, for streams of which hundreds may be open at once."""
+        return io.BufferedReader(Ranges(self, self.location), _BUFFER_BYTES)
+
     def check(self) -> None:
         try:
             self._compare(os.stat(self.location))
@@ -133,6 +139,36 @@ class File:
     def _compare(self, status: os.stat_result) -> None:
         if (status.st_size, str(status.st_mtime_ns)) != (self.size, self.stamp):
             raise self.changed()
+
+
+class Ranges(io.RawIOBase):
+    """A stream that asks its file for each range."""
+
+    def __init__(self, file: File, name: str) -> None:
+        self._file, self._position, self.name = file, 0, name
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = 0) -> int:
+        self._position = offset + (0, self._position, self._file.size)[whence]
+        return self._position
+
+    def readinto(self, buffer: Any) -> int:
+        data = self._next(len(buffer))
+        buffer[: len(data)] = data
+        return len(data)
+
+    def readall(self) -> bytes:
+        return self._next(self._file.size)
+
+    def _next(self, count: int) -> bytes:
+        data = self._file.read(self._position, self._position + count)
+        self._position += len(data)
+        return data
 
 
 def local_file(path: str, name: str | None = None) -> File:

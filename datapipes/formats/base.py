@@ -12,10 +12,12 @@ import numpy as np
 
 from datapipes.chunk.chunk import Chunk, take_chunk
 from datapipes.errors import DataError, listed
+from datapipes.files.compression import decompression_bytes
 from datapipes.files.file import File
 from datapipes.files.listing import Paths
 from datapipes.files.suffixes import priority_of, with_usual_names
 from datapipes.formats.cursors import Cursors
+from datapipes.formats.part import Part
 
 BLOCK_BYTES = 256 << 10
 START, STOP, ROWS, NBYTES, JOINED = range(5)
@@ -59,20 +61,6 @@ class Schema:
     from_paths: Any = None  # values that the files' paths give to columns. They count as contents.
 
 
-@dataclass(frozen=True)
-class Part:
-    """Neighbouring blocks of one file."""
-
-    file: File
-    detail: Any
-    start: int
-    stop: int
-    rows: int
-    holes: np.ndarray
-    run: int  # names the run that the last block belongs to
-    continues: bool  # whether that run has more blocks
-
-
 class Format(ABC):
     """A file format, together with the user's options for it."""
 
@@ -81,6 +69,7 @@ class Format(ABC):
     files_per_task = 1  # at least. More where a file is one row, so that even large ones share a cache entry
     thread_safe = True  # whether several threads may scan and fetch at once
     partial_checksum = False  # whether a scan's checksum leaves most of a file out
+    most_open = 256  # runs that a reader interleaves
     raw_bytes = False  # whether users see the bytes, and so may decompress them by themselves
 
     def files_in(self, paths: Paths) -> list[File]:
@@ -115,6 +104,13 @@ class Format(ABC):
     @abstractmethod
     def settle(self, files: Sequence[File], scans: Sequence[Scan], columns: Sequence[str] | None) -> Schema:
         """Decide the columns and their types. Every file given has rows."""
+
+    def cursor_bytes(self, file: File, detail: Any, nbytes: int) -> int:
+        """About the memory that it takes to keep a place in a run of `nbytes`. By default all of it may be held.
+
+        The order of an epoch rests on this, so it must follow from the file's contents alone, and never change.
+        """
+        return decompression_bytes(file, nbytes) + nbytes
 
     @abstractmethod
     def fetch(self, part: Part, columns: dict[str, Any], cursors: Cursors) -> Any:

@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Generator, Hashable
+from collections.abc import Callable, Generator
+from operator import attrgetter
 from typing import Any
 
-_MOST_OPEN = 8
+from datapipes.formats.part import Part
+from datapipes.threads import check_cancelled
+
+_ALWAYS_OPEN = 8
 
 
 class Cursor:
-    """Reads stretches of a stream of slices. It holds the last stretch, since two windows may share a block."""
+    """Reads stretches of a stream of slices. It holds the last one until told, since windows may share a block."""
 
     def __init__(self, slices: Generator[Any, None, None], cut: Callable[[Any, int, int], Any], start: int = 0) -> None:
         self._slices, self._cut = slices, cut
@@ -20,8 +24,8 @@ class Cursor:
     def read(self, start: int, stop: int) -> list[Any]:
         """The slices that make up a stretch: fewer if the stream ends early."""
         while True:
-            while self._held and self.start + len(self._held[0]) <= start:
-                self.start += len(self._held.pop(0))
+            check_cancelled()
+            self.forget_before(start)
             if self._stop >= stop or (more := next(self._slices, None)) is None:
                 break
             self._held.append(more)
@@ -33,39 +37,48 @@ class Cursor:
             position += len(held)
         return found
 
+    def forget_before(self, position: int) -> None:
+        while self._held and self.start + len(self._held[0]) <= position:
+            self.start += len(self._held.pop(0))
+
     def close(self) -> None:
         self._slices.close()
 
 
 class Cursors:
-    """The open cursors of one reader. A cursor serves one thread at a time."""
+    """The open cursors of one reader. A cursor serves one thread at a time.
 
-    def __init__(self) -> None:
-        self._open: dict[Hashable, Cursor] = {}
+    Past the limits, those that were used longest ago are closed. A run may have several, as when a mixture reads it in
+    two places.
+    """
+
+    def __init__(self, most_open: int = 0, most_bytes: int = 0) -> None:
+        self._limits = most_open, most_bytes
+        self._open: dict[Cursor, Part] = {}  # each with the last part that it read
         self._sides: dict[int, Cursors] = {}
         self._lock = threading.Lock()
 
     def of_side(self, side: int) -> Cursors:
         """For files that are read side by side. However many they are, they must not close each other's cursors."""
         with self._lock:
-            return self._sides.setdefault(side, Cursors())
+            return self._sides.setdefault(side, Cursors(*self._limits))
 
-    def read(self, run: Hashable, start: int, stop: int, keep: bool, open_cursor: Callable[[], Cursor]) -> list[Any]:
+    def read(self, part: Part, open_cursor: Callable[[], Cursor]) -> list[Any]:
+        """The slices that make up a part."""
         with self._lock:
-            cursor = self._open.pop(run, None)
-        if cursor is not None and cursor.start > start:
-            cursor.close()
-            cursor = None
+            behind = [each for each, last in self._open.items() if last.run == part.run and each.start <= part.start]
+            if cursor := max(behind, key=attrgetter("start"), default=None):
+                del self._open[cursor]
         cursor = cursor or open_cursor()
         spent = [cursor]
         try:
-            found = cursor.read(start, stop)
-            if keep:
+            found = cursor.read(part.start, part.stop)
+            if not part.may_repeat:
+                cursor.forget_before(part.stop)
+            if part.continues:
                 with self._lock:
-                    spent = [self._open.pop(run)] if run in self._open else []
-                    self._open[run] = cursor
-                    if len(self._open) > _MOST_OPEN:
-                        spent.append(self._open.pop(next(iter(self._open))))
+                    self._open[cursor] = part
+                    spent = self._past_limits()
             return found
         finally:
             for each in spent:
@@ -73,7 +86,19 @@ class Cursors:
 
     def close(self) -> None:
         with self._lock:
-            cursors: list[Cursor | Cursors] = [*self._open.values(), *self._sides.values()]
+            cursors: list[Cursor | Cursors] = [*self._open, *self._sides.values()]
             self._open = {}
         for cursor in cursors:
             cursor.close()
+
+    def _past_limits(self) -> list[Cursor]:
+        """Take out the oldest. The newest few are free, so that a plan which fills the limits loses none."""
+        most_open, most_bytes = self._limits
+        counted = list(self._open)[:-_ALWAYS_OPEN]
+        nbytes, spent = sum(self._open[each].cursor_bytes for each in counted), []
+        for cursor in counted:
+            if len(counted) - len(spent) <= most_open and nbytes <= most_bytes:
+                break
+            nbytes -= self._open.pop(cursor).cursor_bytes
+            spent.append(cursor)
+        return spent

@@ -12,7 +12,8 @@ import pyarrow.compute as pc
 from datapipes.chunk.chunk import Chunk, chunk_of
 from datapipes.chunk.ragged import bytes_of
 from datapipes.files.file import File
-from datapipes.formats.base import Part, Scan, Schema, match_columns
+from datapipes.formats.base import Scan, Schema, match_columns
+from datapipes.formats.part import Part
 from datapipes.formats.lines import LineFormat, join_lines
 from datapipes.formats.marks import as_text, line_ends
 from datapipes.formats.scanner import NOT_UTF8, Piece, Scanner

@@ -19,7 +19,8 @@ from datapipes.errors import DataError
 from datapipes.files.compression import compression_of
 from datapipes.files.file import File
 from datapipes.formats import base
-from datapipes.formats.base import Part, Scan, block_table
+from datapipes.formats.base import Scan, block_table
+from datapipes.formats.part import Part
 from datapipes.formats.blame import parser_blamed
 from datapipes.formats.cursors import Cursors
 from datapipes.formats.kinds import NULL, FileKinds, conformed, in_words, kind_of, merge
@@ -38,6 +39,7 @@ class FunctionFormat(ParsedFormat):
 
     thread_safe = False
     raw_bytes = True
+    most_open = 64  # the parser gets real files, whose number the system limits
 
     def __init__(
         self, name: str, suffixes: tuple[str, ...], parse: Portable, split: Portable | None, /, **options: Any

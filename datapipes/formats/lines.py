@@ -11,15 +11,17 @@ import numpy as np
 
 from datapipes.chunk.ragged import allocate
 from datapipes.errors import DataError
-from datapipes.files.compression import checked_encoding, compression_of, open_stream
+from datapipes.files.compression import checked_encoding, compression_of, decompression_bytes, open_stream
 from datapipes.files.file import File
-from datapipes.formats.base import Format, Part, Scan
+from datapipes.formats.base import Format, Scan
+from datapipes.formats.part import Part
 from datapipes.formats.cursors import Cursor, Cursors
 from datapipes.formats.marks import LF
 from datapipes.formats.scanner import Scanner
 from datapipes.formats.together import JointScanner, NotTogetherError
 
 _TINY_BYTES = 32 << 10
+_SLICE_BYTES = 64 << 10  # each of hundreds of cursors may hold one
 
 
 def join_lines(pieces: Sequence[bytes | Part]) -> np.ndarray:
@@ -88,6 +90,9 @@ class LineFormat(Format):
             scanner = Scanner(file, stream, strict, self._sequential(file), advance)
             return scanner.finish(self.scan_rows(scanner))
 
+    def cursor_bytes(self, file: File, detail: Any, nbytes: int) -> int:
+        return decompression_bytes(file, nbytes)
+
     def fetch(self, part: Part, columns: dict[str, Any], cursors: Cursors) -> bytes | Part:
         """For `join_lines`."""
         file = part.file
@@ -95,7 +100,7 @@ class LineFormat(Format):
             return part
         if self._sequential(file):
             with file.blamed(self.name):
-                found = cursors.read(part.run, part.start, part.stop, part.continues, lambda: self._cursor(file))
+                found = cursors.read(part, lambda: self._cursor(file))
             file.check()
             data = b"".join(found)
         else:
@@ -113,8 +118,8 @@ class LineFormat(Format):
 
     def _cursor(self, file: File) -> Cursor:
         def slices() -> Generator[memoryview, None, None]:
-            with open_stream(file, self.encoding) as stream:
-                while data := stream.read(1 << 18):
+            with open_stream(file, self.encoding, long_lived=True) as stream:
+                while data := stream.read(_SLICE_BYTES):
                     yield memoryview(data)
 
         return Cursor(slices(), lambda data, start, stop: data[start:stop])

@@ -5,6 +5,7 @@ from __future__ import annotations
 import zlib
 from abc import abstractmethod
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -17,7 +18,8 @@ from datapipes.chunk.ragged import Ragged, bytes_of
 from datapipes.files.compression import open_stream
 from datapipes.files.file import File
 from datapipes.formats import base
-from datapipes.formats.base import NBYTES, Format, Part, Scan, Schema, block_table
+from datapipes.formats.base import NBYTES, Format, Scan, Schema, block_table
+from datapipes.formats.part import Part
 from datapipes.formats.cursors import Cursor, Cursors
 from datapipes.formats.kinds import FileKinds, conformed, settle_kinds
 
@@ -42,12 +44,16 @@ class ParsedFormat(Format):
     def settle(self, files: Sequence[File], scans: Sequence[Scan], columns: Sequence[str] | None) -> Schema:
         return settle_kinds(files, [scan.facts for scan in scans], columns, may_lack=self.may_lack, may_mix=True)
 
+    def cursor_bytes(self, file: File, detail: Any, nbytes: int) -> int:
+        """A parser may hold the whole file, as objects and as columns."""
+        return super().cursor_bytes(file, detail, nbytes) + nbytes
+
     def fetch(self, part: Part, columns: dict[str, Any], cursors: Cursors) -> list[Chunk]:
         def cursor() -> Cursor:
             return Cursor((self._settled(chunk, part, columns) for chunk in self._chunks(part.file)), slice_chunk)
 
         stop = part.stop + (not part.continues)  # so that rows past the indexed end are noticed
-        found = cursors.read(part.run, part.start, stop, part.continues, cursor)
+        found = cursors.read(replace(part, stop=stop), cursor)
         part.file.check()
         return found
 
@@ -58,7 +64,7 @@ class ParsedFormat(Format):
         return conformed(chunk, part.detail, columns)
 
     def _chunks(self, file: File) -> Generator[Chunk, None, None]:
-        with file.blamed(self.name), open_stream(file) as stream:
+        with file.blamed(self.name), open_stream(file, long_lived=not self.raw_bytes) as stream:
             yield from filter(len, self.parse(stream, file) if file.size else ())
 
     @staticmethod

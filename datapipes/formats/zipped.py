@@ -16,7 +16,8 @@ from datapipes.files.compression import open_stream
 from datapipes.files.file import File
 from datapipes.files.zipped import sides_of
 from datapipes.formats import base
-from datapipes.formats.base import JOINED, ROWS, START, STOP, Format, Part, Scan, Schema, block_table, check_count
+from datapipes.formats.base import JOINED, ROWS, START, STOP, Format, Scan, Schema, block_table, check_count
+from datapipes.formats.part import Part
 from datapipes.formats.cursors import Cursors
 from datapipes.formats.scanner import NOT_UTF8, Piece, Scanner
 from datapipes.formats.text import Lines, TextFormat, split_lines, stray_notice
@@ -102,6 +103,9 @@ class ZipFormat(Format):
             if line
         ]
         return Schema(dict.fromkeys(self.names, "text"), [scan.facts for scan in scans], notices[:1])
+
+    def cursor_bytes(self, file: File, detail: Any, nbytes: int) -> int:
+        return sum(self.text.cursor_bytes(side, None, nbytes) for side in sides_of(file))
 
     def fetch(self, part: Part, columns: dict[str, Any], cursors: Cursors) -> list[bytes]:
         facts, fetched = part.detail, []

@@ -12,6 +12,7 @@ from itertools import pairwise
 from datapipes.errors import DataError, listed
 from datapipes.files import cache
 from datapipes.files.file import File
+from datapipes.files.remote.storage import CONCURRENT_READS
 from datapipes.formats import base
 from datapipes.formats.base import Format, Scan, bad_row
 from datapipes.index.index import Index
@@ -121,6 +122,7 @@ def load_index(
             if strict and scan.fault:
                 raise bad_row(file, scan.fault)
         index = settle(files, scans, format, columns)
+        index = index.with_cursor_bytes(format, CONCURRENT_READS * index.remote)
         cached = cache.pack({field.name: getattr(index, field.name) for field in fields(index)[1:]})
         cache.write(name, condition, cached)
     index = Index(files, **cache.unpack(cached))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -12,9 +12,11 @@ import numpy as np
 from datapipes.errors import listed
 from datapipes.files.cache import digest, pack
 from datapipes.files.file import File
-from datapipes.formats.base import JOINED, NBYTES, ROWS, START, STOP, Part, Scan, Schema
+from datapipes.formats.base import JOINED, NBYTES, ROWS, START, STOP, Format, Scan, Schema
+from datapipes.formats.part import Part
 from datapipes.plan.order import Sizes
 from datapipes.plan.spans import edges_of, ranges
+from datapipes.threads import ordered_map
 
 LONG_RUN_BYTES = 1 << 20
 _NAMED_FILES, _NAMED_ROWS = 8, 8
@@ -37,6 +39,8 @@ class Index:
     notices: list[str]
     fingerprint: str  # of the contents: the same for a copy elsewhere
     spread_checksums: np.ndarray  # [files with rows] -1 where a scan has none
+    cursor_bytes: np.ndarray | None = None  # [blocks] as in `Sizes`, if there are runs
+    most_open: int = 0
 
     @staticmethod
     def of(files: Sequence[File], scans: Sequence[Scan], schema: Schema) -> Index:
@@ -65,7 +69,7 @@ class Index:
 
     @cached_property
     def sizes(self) -> Sizes:
-        return Sizes(self.blocks[ROWS], self.blocks[NBYTES], self.blocks[JOINED].astype(bool))
+        return Sizes(self.blocks[ROWS], self.blocks[NBYTES], self.blocks[JOINED].astype(bool), None, self.cursor_bytes, self.most_open)
 
     @cached_property
     def row_edges(self) -> np.ndarray:
@@ -88,11 +92,26 @@ class Index:
         same = (np.diff(numbers, prepend=-1) == 0) & (np.diff(stretch, prepend=-1) == 0)
         return np.where(np.bincount(numbers, joined)[numbers] > 0, joined, same)
 
+    def with_cursor_bytes(self, format: Format, threads: int) -> Index:
+        """The format may have to look into the start of each file that has runs."""
+        starts, lengths = self._run_edges[:-1], np.diff(self._run_edges)
+        if not len(runs := np.flatnonzero(lengths > 1)):
+            return self
+
+        def cursor_bytes(number: int, nbytes: int) -> int:
+            return format.cursor_bytes(self.files[number], self.details[self.detail_of[number]], nbytes)
+
+        nbytes = np.add.reduceat(self.blocks[NBYTES], starts)[runs]
+        pairs = zip(self.file_numbers(starts[runs]).tolist(), nbytes.tolist(), strict=True)
+        by_run = np.zeros(len(starts), np.int64)
+        by_run[runs] = list(ordered_map(lambda pair: cursor_bytes(*pair), pairs, threads))
+        return replace(self, cursor_bytes=np.repeat(by_run, lengths), most_open=format.most_open)
+
     def file_numbers(self, blocks: np.ndarray) -> np.ndarray:
         return np.searchsorted(self.file_edges, blocks, "right") - 1
 
-    def parts(self, blocks: np.ndarray, joined: np.ndarray) -> list[Part]:
-        """The blocks as parts. Those that follow each other and are `joined` make one."""
+    def parts(self, blocks: np.ndarray, joined: np.ndarray, may_repeat: np.ndarray) -> list[Part]:
+        """The blocks as parts. Those that follow each other and are `joined` make one. `may_repeat` is by block."""
         edges = np.append(np.flatnonzero(~(joined[blocks] & (np.diff(blocks, prepend=-2) == 1))), len(blocks))
         firsts, lasts = blocks[edges[:-1]], blocks[edges[1:] - 1]
         runs = np.searchsorted(self._run_edges, lasts, "right") - 1
@@ -103,6 +122,8 @@ class Index:
             np.add.reduceat(self.blocks[ROWS, blocks], edges[:-1]),
             runs,
             self._run_edges[runs + 1] > lasts + 1,
+            may_repeat[edges[1:] - 1],
+            np.zeros_like(lasts) if self.cursor_bytes is None else self.cursor_bytes[lasts],
         )
         return [
             Part(self.files[n], self.details[self.detail_of[n]], start, stop, rows, self.holes.get(str(n), _NONE), *run)

@@ -14,9 +14,11 @@ import pyarrow as pa
 from datapipes.chunk.chunk import Chunk, chunk_of, columns_of
 from datapipes.errors import DataError, listed
 from datapipes.files.remote.storage import CONCURRENT_READS
-from datapipes.formats.base import Part, UnlikeIndexError, bytes_a_call
+from datapipes.formats.base import UnlikeIndexError, bytes_a_call
+from datapipes.formats.part import Part
 from datapipes.formats.cursors import Cursors
 from datapipes.index.source import Source
+from datapipes.plan.interleaving import Limits
 from datapipes.plan.order import cut_by_bytes
 from datapipes.threads import ordered_map
 
@@ -30,38 +32,44 @@ class _Piece:
     blocks: np.ndarray
     parts: list[Part]
     rows: np.ndarray | None  # those that are wanted, unless all are
-    follows: threading.Event | None  # set once the piece before, in the same run, is fetched
-    fetched: threading.Event = field(default_factory=threading.Event)
+    follows: list[threading.Event | None]  # by part: set once the part before it in its run is fetched
+    fetched: list[threading.Event | None]  # by part, where its run goes on
     data: dict[int, Any] = field(default_factory=dict)  # by part
 
 
 class BlockReader:
     """Keeps its place in files that are not seekable."""
 
-    def __init__(self, source: Source, threads: int) -> None:
+    def __init__(self, source: Source, threads: int, limits: Limits | None = None) -> None:
         self._source, self._index = source, source.index()
-        self._cursors = Cursors()
+        self._cursors = Cursors() if limits is None else Cursors(limits.runs, limits.memory)
         self.threads = threads if source.format.thread_safe else 0
         self._joined = self._index.long_runs if self._index.remote else self._index.sizes.joined
 
     def close(self) -> None:
         self._cursors.close()
 
-    def read(self, blocks: np.ndarray, wanted: np.ndarray) -> list[Chunk]:
-        """The rows of the blocks for which `wanted` is true, in order, a few MiB to a chunk."""
-        pieces = self._pieces(blocks, wanted)
+    def read(self, blocks: np.ndarray, wanted: np.ndarray, may_repeat: bool = False) -> list[Chunk]:
+        """The rows of the blocks for which `wanted` is true, in order, a few MiB to a chunk.
+
+        The next call may ask for the last block again at little cost, and with `may_repeat` for each run's last.
+        """
+        pieces = self._pieces(blocks, wanted, may_repeat)
         if self._index.remote and self._source.format.thread_safe:
             pieces = self._fetched_ahead(pieces)
         with closing(pieces), closing(ordered_map(self._decode, pieces, self.threads)) as chunks:
             return list(chunks)
 
-    def _pieces(self, blocks: np.ndarray, wanted: np.ndarray) -> Generator[_Piece, None, None]:
-        last, piece_bytes = None, bytes_a_call(PIECE_BYTES, len(self._index.columns))
+    def _pieces(self, blocks: np.ndarray, wanted: np.ndarray, may_repeat: bool) -> Generator[_Piece, None, None]:
+        latest: dict[int, threading.Event] = {}  # by run
+        piece_bytes = bytes_a_call(PIECE_BYTES, len(self._index.columns))
         for own in cut_by_bytes(blocks, self._index.sizes.nbytes[blocks], piece_bytes):
-            parts = self._index.parts(own, self._joined)
-            follows = last.fetched if last and last.parts[-1].continues and last.parts[-1].run == parts[0].run else None
+            parts, follows, fetched = self._index.parts(own, self._joined, may_repeat | (own == blocks[-1])), [], []
+            for part in parts:
+                follows.append(latest.pop(part.run, None))
+                fetched.append(latest.setdefault(part.run, threading.Event()) if part.continues else None)
             kept, wanted = np.split(wanted, [sum(part.rows for part in parts)])
-            yield (last := _Piece(own, parts, None if kept.all() else np.flatnonzero(kept), follows))
+            yield _Piece(own, parts, None if kept.all() else np.flatnonzero(kept), follows, fetched)
 
     def _fetched_ahead(self, pieces: Iterable[_Piece]) -> Generator[_Piece, None, None]:
         """Many requests at once hide their latency. Decoding stays on few threads."""
@@ -79,12 +87,12 @@ class BlockReader:
 
     def _fetch(self, piece: _Piece, number: int) -> None:
         try:
-            if piece.follows and not number:
-                piece.follows.wait()
+            if earlier := piece.follows[number]:
+                earlier.wait()
             piece.data[number] = self._source.format.fetch(piece.parts[number], self._index.columns, self._cursors)
-        finally:
-            if number == len(piece.parts) - 1 or number not in piece.data:  # after an error, none must wait either
-                piece.fetched.set()
+        finally:  # after an error, none must wait for the later parts either
+            for event in filter(None, piece.fetched[number : number + 1 if number in piece.data else None]):
+                event.set()
 
     def _decode(self, piece: _Piece) -> Chunk:
         for number in range(len(piece.data), len(piece.parts)):

@@ -19,6 +19,10 @@ class Sizes:
     nbytes: np.ndarray  # [blocks] once read
     joined: np.ndarray  # [blocks] true where a block must follow the one before it. Such a stretch is a run.
     unfiltered: np.ndarray | None = None  # [blocks] the rows before filters, if there are any
+    # [blocks] the memory that a reader needs to keep its place in a block's run, or 0 if the block is seekable.
+    # None where no runs are to be interleaved.
+    cursor_bytes: np.ndarray | None = None
+    most_open: int = 0  # runs that may be open at once
 
     @property
     def rows_read(self) -> np.ndarray:
@@ -83,6 +87,14 @@ class Order:
         skips = starts - self.row_edges[first:last] + (0 if self.skips is None else self.skips[first:last])
         filled = counts > 0
         return self.blocks[first:last][filled], skips[filled], counts[filled]
+
+    def cut_at(self, edges: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+        """All `stretches`, with a block twice where a row in `edges` cuts it. Last, the edges up to each one."""
+        cuts = np.union1d(self.row_edges, edges)
+        starts = cuts[:-1]
+        places = np.searchsorted(self.row_edges, starts, "right") - 1
+        skips = starts - self.row_edges[places] + (0 if self.skips is None else self.skips[places])
+        return self.blocks[places], skips, np.diff(cuts), np.searchsorted(edges, starts, "right")
 
     def bytes_before(self, rows: np.ndarray) -> np.ndarray:
         return _interpolate(rows, self.row_edges, self.byte_edges)

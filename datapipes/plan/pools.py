@@ -2,7 +2,8 @@
 
 A pool is a window whose rows are batched together. Pools are the same on every topology, so the number of batches is
 too. They are also the same in every epoch, unless a mixture draws other rows. Each epoch permutes the pools, the rows
-of each, and its batches.
+of each, and its batches. Pools that lie in one cycle of runs stay in their order, since a run cannot be read backwards.
+Those cycles, and so their pools, depend on the number of ranks that the epoch began with.
 """
 
 from __future__ import annotations
@@ -18,8 +19,12 @@ from datapipes.plan.dealing import Deal, Leg
 from datapipes.plan.hashing import Use, key, permutation
 from datapipes.plan.order import Order, Sizes, shuffle_runs
 from datapipes.plan.spans import Spans, edges_of, ranges
-from datapipes.plan.strands import Contents, Strand
+from datapipes.plan.strands import Contents, Strand, interleaved
 from datapipes.plan.windows import WINDOW_BYTES, Picks, Shuffle, Visit
+
+# Pools cannot depend on workers, so a worker may begin within a cycle, and must then skip to its place. Many short
+# cycles keep that cheap, and long ones mix well.
+_SHARES_A_RANK, _LEAST_SHARE_BYTES = 8, 256 << 20
 
 
 @dataclass(frozen=True)
@@ -32,8 +37,21 @@ class Pools:
         """[pools, buckets]"""
         return -(-self.counts // batch_sizes)
 
+    def joined(self) -> np.ndarray:
+        """[pools] true where a pool must follow the one before it. The strand with the longest cycles decides."""
+        in_runs = [(each, cuts) for each, cuts in zip(self.strands, self.cuts, strict=True) if each.cycles is not None]
+        begun = [_cycles_begun(strand, cuts[:-1]) for strand, cuts in in_runs]
+        fewest = min(begun, key=lambda counts: counts[-1], default=np.arange(len(self.counts)))
+        return np.diff(fewest, prepend=-1) == 0
+
     def contents(self, pool: int) -> Contents:
         return Contents(self.strands, self.cuts[:, pool].tolist(), self.cuts[:, pool + 1].tolist())
+
+
+def _cycles_begun(strand: Strand, rows: np.ndarray) -> np.ndarray:
+    assert strand.cycles is not None
+    rounds, rest = np.divmod(rows, strand.order.rows)
+    return rounds * len(strand.cycles) + np.searchsorted(strand.cycles, rest, "right")
 
 
 def pool_window_bytes(shuffle: Shuffle) -> int:
@@ -45,6 +63,18 @@ def pooled_order(source: int, sizes: Sizes, shuffle: Shuffle) -> Order:
     """The blocks of a source that have rows, in the same order for each epoch."""
     blocks = shuffle_runs(sizes.joined, shuffle.key(Use.POOLED_BLOCKS, source) if source else shuffle.key(Use.POOLS))
     return Order(sizes, blocks[sizes.rows[blocks] > 0])
+
+
+def interleaved_for_pools(strands: Sequence[Strand], shuffle: Shuffle, ranks: int) -> list[Strand]:
+    """Runs are interleaved within equal shares of each strand, which end where runs do."""
+    shares = min(max(sum(strand.nbytes for strand in strands) // _LEAST_SHARE_BYTES, 1), _SHARES_A_RANK * ranks)
+
+    def edges(strand: Strand) -> np.ndarray:
+        order = strand.order
+        runs = np.flatnonzero(np.append(~strand.sizes.joined[order.blocks], True))
+        return order.row_edges[runs[np.searchsorted(order.byte_edges[runs], np.arange(shares) * (order.nbytes // shares))]]
+
+    return interleaved(strands, list(map(edges, strands)), shuffle.window_bytes)
 
 
 def form_pools(strands: Sequence[Strand], by_bucket: Sequence[np.ndarray], shuffle: Shuffle) -> Pools:
@@ -81,7 +111,7 @@ class PoolLayout:
     def __init__(self, pools: Pools, batch_sizes: np.ndarray, shuffle: Shuffle, epoch: int) -> None:
         self._pools, self._batch_sizes, self._shuffle = pools, batch_sizes, shuffle
         self._epoch = epoch if shuffle.on else 0
-        self._order = shuffle_runs(np.zeros(len(pools.counts), bool), shuffle.key(Use.POOLS, epoch))
+        self._order = shuffle_runs(pools.joined(), shuffle.key(Use.POOLS, epoch))
         self._cuts = edges_of(pools.batches(batch_sizes).sum(axis=1)[self._order])
         self.units = int(self._cuts[-1])
         self._parts = np.zeros((4, 0), np.int64)  # as `_batches` gives them

@@ -10,7 +10,7 @@ import numpy as np
 from datapipes.plan.dealing import Deal, Leg
 from datapipes.plan.hashing import Use
 from datapipes.plan.spans import Spans, edges_of, ranges
-from datapipes.plan.strands import Contents, Strand
+from datapipes.plan.strands import Contents, Strand, interleaved
 from datapipes.plan.windows import Picks, Shuffle, Visit, shared_edges
 
 
@@ -41,10 +41,14 @@ class RowLayout:
         return contents.picks(self._shuffle.key(Use.ROWS, self._epoch, window), positions)
 
     def _cut(self, deal: Deal) -> np.ndarray:
+        """Fix the order within each lane's share, and cut that into windows."""
         lane_edges = edges_of(deal.rows(deal.steps))
         lane_edges[-1] = self.units  # rows that sit out belong to the last window
         nbytes = sum(strand.nbytes for strand in self._strands)
         edges = shared_edges(lane_edges, nbytes, self._shuffle)
+        if any(strand.sizes.cursor_bytes is not None for strand in self._strands):
+            by_strand = np.array([self._apportion(edge) for edge in edges.tolist()]).T
+            self._strands = interleaved(self._strands, list(by_strand), self._shuffle.window_bytes)
         order = self._strands[0].order
         by_bytes = len(self._strands) == 1 and order.rows == self.units
         if by_bytes:

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from datapipes.plan.hashing import permutation
+from datapipes.plan.interleaving import Limits, interleave
 from datapipes.plan.order import Order, Sizes
 from datapipes.plan.spans import Spans, edges_of
 from datapipes.plan.windows import Picks
@@ -22,10 +23,26 @@ class Strand:
     order: Order
     rows: int
     first_copy: int = 0  # a row that an epoch repeats comes as copies 0, 1, 2, ...
+    cycles: np.ndarray | None = None  # [cycles + 1] rows of the order, once its runs are interleaved
 
     @property
     def nbytes(self) -> int:
         return self.order.nbytes * self.rows // self.order.rows
+
+
+def interleaved(strands: Sequence[Strand], edges: Sequence[np.ndarray], window_bytes: int) -> list[Strand]:
+    """The strands with their runs interleaved. No row moves across a strand's `edges`."""
+    sharing = sum(strand.sizes.cursor_bytes is not None for strand in strands)
+
+    def one(strand: Strand, edges: np.ndarray) -> Strand:
+        if strand.sizes.cursor_bytes is None:
+            return strand
+        limits = Limits.of(strand.sizes, window_bytes).shared_by(sharing)
+        own_window = window_bytes * strand.nbytes // sum(each.nbytes for each in strands)
+        order, cycles = interleave(strand.sizes, strand.order, np.unique(edges % strand.order.rows), limits, own_window)
+        return replace(strand, order=order, cycles=cycles)
+
+    return list(map(one, strands, edges))
 
 
 class Contents:

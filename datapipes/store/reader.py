@@ -15,7 +15,8 @@ from datapipes.chunk.chunk import Chunk, chunk_of, concat_chunks
 from datapipes.chunk.gather import Gather
 from datapipes.errors import DataError
 from datapipes.files.file import File
-from datapipes.formats.base import Format, Part, Scan, Schema, block_table
+from datapipes.formats.base import Format, Scan, Schema, block_table
+from datapipes.formats.part import Part
 from datapipes.formats.cursors import Cursors
 from datapipes.formats.kinds import conform, settle_kinds
 from datapipes.formats.parquet.footer import Footer

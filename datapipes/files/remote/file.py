@@ -13,7 +13,7 @@ from typing import Any, BinaryIO, ClassVar
 from fsspec.asyn import sync
 
 from datapipes.errors import warn
-from datapipes.files.file import File
+from datapipes.files.file import File, Ranges
 from datapipes.files.remote.secrets import Guarded, redacted
 from datapipes.files.remote.storage import Storage, is_s3
 
@@ -54,7 +54,10 @@ class RemoteFile(File):
         self._fill(start, buffers)
 
     def open(self) -> BinaryIO:
-        return io.BufferedReader(_Ranges(self), _BUFFER_BYTES)
+        return io.BufferedReader(Ranges(self, self.path), _BUFFER_BYTES)
+
+    def open_without_descriptor(self) -> BinaryIO:
+        return self.open()
 
     def check(self) -> None:
         """Every read has done so."""
@@ -123,29 +126,3 @@ def remote_file(url: str, info: Mapping[str, Any], storage: Storage) -> RemoteFi
     return RemoteFile(shown, shown, shown.rpartition("/")[2], int(info["size"]), stamp_of(info), Guarded(url), storage)
 
 
-class _Ranges(io.RawIOBase):
-    def __init__(self, file: File) -> None:
-        self._file, self._position, self.name = file, 0, file.path
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = 0) -> int:
-        self._position = offset + (0, self._position, self._file.size)[whence]
-        return self._position
-
-    def readinto(self, buffer: Any) -> int:
-        data = self._next(len(buffer))
-        buffer[: len(data)] = data
-        return len(data)
-
-    def readall(self) -> bytes:
-        return self._next(self._file.size)
-
-    def _next(self, count: int) -> bytes:
-        data = self._file.read(self._position, self._position + count)
-        self._position += len(data)
-        return data

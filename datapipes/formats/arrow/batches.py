@@ -27,7 +27,7 @@ from datapipes.formats.arrow.messages import (
 )
 from datapipes.formats.arrow.scan import Dictionary, Stretch
 from datapipes.formats.arrow.slices import Slicer
-from datapipes.formats.base import Part
+from datapipes.formats.part import Part
 from datapipes.formats.cursors import Cursor, Cursors
 
 _FIRST_ROW = itemgetter(0)
@@ -39,7 +39,7 @@ def batches_of(part: Part, cursors: Cursors) -> Iterator[list[pa.RecordBatch]]:
 
     def in_order(batches: Generator[pa.RecordBatch, None, None], first_row: int) -> list[pa.RecordBatch]:
         cursor = Cursor(batches, lambda batch, start, stop: batch[start:stop], first_row)
-        return cursors.read(part.run, part.start, part.stop, part.continues, lambda: cursor)
+        return cursors.read(part, lambda: cursor)
 
     if compression_of(file.name):
         yield in_order(_from_start(file, detail["names"]), 0)

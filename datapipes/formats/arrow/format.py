@@ -13,7 +13,8 @@ from datapipes.files.file import File
 from datapipes.formats.arrow.arrays import joined
 from datapipes.formats.arrow.batches import batches_of
 from datapipes.formats.arrow.scan import scan_file
-from datapipes.formats.base import ColumnFormat, Part, Scan, Schema
+from datapipes.formats.base import ColumnFormat, Scan, Schema
+from datapipes.formats.part import Part
 from datapipes.formats.cursors import Cursors
 from datapipes.formats.kinds import settle_kinds
 from datapipes.formats.pandas_index import without_partial_indexes

@@ -15,7 +15,8 @@ import pyarrow as pa
 from datapipes.chunk.chunk import Chunk, chunk_of, concat_chunks, convert_columns, take_chunk
 from datapipes.errors import DataError, column_names, listed, one_of, whole_number
 from datapipes.files.file import File
-from datapipes.formats.base import Part, Scan, Schema, find_columns, match_columns, union_of_names
+from datapipes.formats.base import Scan, Schema, find_columns, match_columns, union_of_names
+from datapipes.formats.part import Part
 from datapipes.formats.csv.cells import Cell, convert, with_nulls
 from datapipes.formats.csv.escapes import escapes_are_text
 from datapipes.formats.csv.header import TITLE_HINT, Header, read_header

@@ -15,7 +15,8 @@ from datapipes.chunk.ragged import allocate
 from datapipes.errors import DataError, column_names
 from datapipes.files.compression import checked_encoding
 from datapipes.files.file import File
-from datapipes.formats.base import START, STOP, ColumnFormat, Part, Scan, Schema, block_table
+from datapipes.formats.base import START, STOP, ColumnFormat, Scan, Schema, block_table
+from datapipes.formats.part import Part
 from datapipes.formats.cursors import Cursors
 from datapipes.formats.hdf5.datasets import opened
 from datapipes.formats.hdf5.ranges import decode_ranges, fetch_ranges, read_rows_into, row_bytes

@@ -12,9 +12,11 @@ import numpy as np
 
 from datapipes.chunk.chunk import Chunk, chunk_of, concat_chunks, slice_chunk
 from datapipes.errors import DataError, listed
+from datapipes.files.compression import decompression_bytes
 from datapipes.files.file import File
 from datapipes.formats import base
-from datapipes.formats.base import ColumnFormat, Part, Scan, Schema, block_table, match_columns
+from datapipes.formats.base import ColumnFormat, Scan, Schema, block_table, match_columns
+from datapipes.formats.part import Part
 from datapipes.formats.cursors import Cursor, Cursors
 from datapipes.formats.kinds import NULL, Kind, conform, kind_of, settle_kinds
 from datapipes.formats.numpy.columns import column_of, named_fields
@@ -86,6 +88,12 @@ class NumpyFormat(ColumnFormat):
         )
         return Schema(schema.columns, details, [notice] * bool(first_in) + _unread_notices(files, facts))
 
+    def cursor_bytes(self, file: File, detail: Any, nbytes: int) -> int:
+        arrays = [Array(*array) for array, _ in detail]
+        whole = sum(array.nbytes for array in arrays if array.fortran)
+        step = min(_rows_a_block(arrays) * _BLOCKS_A_STEP * sum(array.row_bytes for array in arrays), nbytes)
+        return len({array.member for array in arrays}) * decompression_bytes(file, nbytes) + whole + 2 * step
+
     def fetch(self, part: Part, columns: dict[str, Any], cursors: Cursors) -> list[Chunk]:
         file, sources = part.file, [(Array(*array), fields) for array, fields in part.detail]
         arrays = {array.member: array for array, _ in sources}
@@ -107,7 +115,7 @@ class NumpyFormat(ColumnFormat):
         if not any(array.streamed for array in arrays.values()):
             return [chunk([read_rows(file, array, part.start, part.stop) for array in arrays.values()])]
         found = cursors.read(
-            part.run, part.start, part.stop, part.continues, lambda: Cursor(chunks(), slice_chunk, part.start)
+            part, lambda: Cursor(chunks(), slice_chunk, part.start)
         )
         file.check()
         return found

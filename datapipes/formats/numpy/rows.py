@@ -51,7 +51,7 @@ def stream_rows(file: File, array: Array, start: int, step: int) -> Generator[np
         yield from (read_rows(file, array, *stretch) for stretch in stretches)
         return
     with file.blamed("NumPy arrays"), ExitStack() as stack:
-        stream = stack.enter_context(open_stream(file))
+        stream = stack.enter_context(open_stream(file, long_lived=True))
         source = stack.enter_context(zipfile.ZipFile(stream).open(array.member)) if array.member else stream
         before = array.offset + (0 if array.fortran else start * array.row_bytes)
         for done in range(0, before, 1 << 20):

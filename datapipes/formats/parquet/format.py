@@ -17,7 +17,8 @@ from datapipes.chunk.convert import Column
 from datapipes.errors import DataError
 from datapipes.files.file import File
 from datapipes.formats import base
-from datapipes.formats.base import NBYTES, ROWS, STOP, ColumnFormat, Part, Scan, Schema, block_table, find_columns
+from datapipes.formats.base import NBYTES, ROWS, STOP, ColumnFormat, Scan, Schema, block_table, find_columns
+from datapipes.formats.part import Part
 from datapipes.formats.cursors import Cursor, Cursors
 from datapipes.formats.kinds import NULL, Kind
 from datapipes.formats.parquet.columns import column_kinds, settled_column
@@ -97,6 +98,10 @@ class ParquetFormat(ColumnFormat):
     def settle(self, files: Sequence[File], scans: Sequence[Scan], columns: Sequence[str] | None) -> Schema:
         return settle_schema(files, [scan.facts for scan in scans], columns, self._partitions)
 
+    def cursor_bytes(self, file: File, detail: Any, nbytes: int) -> int:
+        """The stored bytes that `stream_group` holds, a page and a dictionary for each column, and a batch or two."""
+        return min(nbytes, 16 << 20) + min(nbytes, len(detail["names"]) << 21) + (4 << 20)
+
     def fetch(self, part: Part, columns: dict[str, Any], cursors: Cursors) -> Callable[[], list[pa.Table]]:
         """Whole row groups are left for `decode`, where threads need not wait for each other."""
         footer, folders = recent_footer(part.file), part.detail["folders"]
@@ -126,7 +131,7 @@ class ParquetFormat(ColumnFormat):
         def cursor() -> Cursor:
             return Cursor(stream_group(file, footer, first, leaves, far), lambda table, a, b: table[a:b], edges[first])
 
-        tables = cursors.read(part.run, part.start, part.stop, part.continues, cursor)
+        tables = cursors.read(part, cursor)
         return lambda: tables
 
     def decode(self, parts: Sequence[Part], fetched: Sequence[Any], columns: dict[str, Any]) -> Chunk:

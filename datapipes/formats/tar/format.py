@@ -12,9 +12,10 @@ import pyarrow as pa
 from datapipes.chunk.chunk import Chunk, chunk_of
 from datapipes.chunk.convert import Column, objects
 from datapipes.errors import listed
-from datapipes.files.compression import compression_of
+from datapipes.files.compression import compression_of, decompression_bytes
 from datapipes.files.file import File
-from datapipes.formats.base import ColumnFormat, Part, Scan, Schema, UnlikeIndexError, check_count
+from datapipes.formats.base import ColumnFormat, Scan, Schema, UnlikeIndexError, check_count
+from datapipes.formats.part import Part
 from datapipes.formats.cursors import Cursor, Cursors
 from datapipes.formats.kinds import Kind, settle_kinds
 from datapipes.formats.tar.archive import Archive, PlainArchive, open_archive
@@ -25,6 +26,7 @@ from datapipes.formats.tar.scattered import samples_by_table
 from datapipes.plan.spans import edges_of
 
 _MOST_USUAL_COLUMNS = 100
+_HELD_BYTES = 512 << 10  # what a cursor has read ahead, and a sample
 
 
 class TarFormat(ColumnFormat):
@@ -66,6 +68,9 @@ class TarFormat(ColumnFormat):
             )
         return Schema(schema.columns, details, notices)
 
+    def cursor_bytes(self, file: File, detail: Any, nbytes: int) -> int:
+        return decompression_bytes(file, nbytes) + _HELD_BYTES
+
     def fetch(self, part: Part, columns: dict[str, Any], cursors: Cursors) -> list[Sample]:
         file = part.file
         with file.blamed("a tar archive"):
@@ -73,7 +78,7 @@ class TarFormat(ColumnFormat):
                 return list(samples_by_table(file, part.detail["table"], part.start, part.stop))
             if not compression_of(file.name):
                 return list(_samples(PlainArchive(file, part.start, part.stop, part.detail["eager"]), part.stop, part))
-            found = cursors.read(part.run, part.start, part.stop, part.continues, lambda: _cursor(part))
+            found = cursors.read(part, lambda: _cursor(part))
         file.check()
         return [sample for (sample,) in found]
 
