@@ -15,6 +15,7 @@ from datapipes.dataset.dataset import EpochSpec, Notes
 from datapipes.dataset.mixture import Mixture
 from datapipes.dataset.rows import Reader
 from datapipes.plan.epoch import EpochPlan
+from datapipes.plan.order import Sizes
 from datapipes.plan.windows import Layout, Picks, Visit
 
 
@@ -35,6 +36,14 @@ class Batcher(ABC):
     @abstractmethod
     def prepare(self) -> None:
         """Prepare the mixture, and find what the layouts rest on. A second call does nothing."""
+
+    @abstractmethod
+    def sizes(self, spec: EpochSpec) -> list[Sizes]:
+        """Each source's, as the epoch is planned with them."""
+
+    @abstractmethod
+    def window_bytes(self) -> int:
+        """Of the rows that are shuffled together."""
 
     @abstractmethod
     def layout(self, spec: EpochSpec) -> Layout:

@@ -22,6 +22,7 @@ from datapipes.dataset.rows import Reader
 from datapipes.errors import DataError, warn
 from datapipes.files.cache import digest
 from datapipes.plan.mixture import strands_of
+from datapipes.plan.order import Sizes
 from datapipes.plan.pools import PoolLayout, Pools, form_pools, interleaved_for_pools, pool_window_bytes, pooled_order
 from datapipes.plan.windows import Layout, Visit
 from datapipes.ranks.agreement import reporting_failure, together
@@ -75,6 +76,12 @@ class BucketBatcher(Batcher):
     def identity(self) -> dict[str, Any]:
         return {"buckets": self.buckets.hash}
 
+    def sizes(self, spec: EpochSpec) -> list[Sizes]:
+        return self.mixture.sizes(spec, pool_window_bytes(self.mixture.shuffle))
+
+    def window_bytes(self) -> int:
+        return pool_window_bytes(self.mixture.shuffle) // 2
+
     def layout(self, spec: EpochSpec) -> Layout:
         return PoolLayout(self._pools_of(spec), np.array(spec.notes["sizes"]), self.mixture.shuffle, spec.epoch)
 
@@ -108,7 +115,7 @@ class BucketBatcher(Batcher):
 
     def pools(self, spec: EpochSpec, shares: Sequence[int]) -> Pools:
         shuffle, strands = self.mixture.shuffle, []
-        for number, sizes in enumerate(self.mixture.sizes(spec, pool_window_bytes(shuffle))):
+        for number, sizes in enumerate(self.sizes(spec)):
             order = pooled_order(number, sizes, shuffle)
             strands += strands_of(number, sizes, order, shares[number], shuffle, spec.epoch)
         strands = interleaved_for_pools(strands, shuffle, _first_ranks(spec))

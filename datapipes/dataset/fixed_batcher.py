@@ -11,6 +11,7 @@ from datapipes.dataset.dataset import EpochSpec, Notes
 from datapipes.dataset.rows import Reader
 from datapipes.plan.dealing import batch_sizes
 from datapipes.plan.mixture import epoch_order, strands_of
+from datapipes.plan.order import Sizes
 from datapipes.plan.rows import RowLayout
 from datapipes.plan.windows import Layout, Visit
 
@@ -25,11 +26,18 @@ class FixedBatcher(Batcher):
             self.mixture.prepare()
             self._prepared = True
 
+    def sizes(self, spec: EpochSpec) -> list[Sizes]:
+        sizes = self.mixture.sizes(spec, self.window_bytes())
+        for number in spec.notes.get("long_runs", ()):
+            sizes[number] = replace(sizes[number], joined=self.mixture.sources[number].long_runs())
+        return sizes
+
+    def window_bytes(self) -> int:
+        return self.mixture.shuffle.window_bytes
+
     def layout(self, spec: EpochSpec) -> Layout:
         mixture, shuffle, strands = self.mixture, self.mixture.shuffle, []
-        for number, sizes in enumerate(mixture.sizes(spec, shuffle.window_bytes)):
-            if number in spec.notes.get("long_runs", ()):
-                sizes = replace(sizes, joined=mixture.sources[number].long_runs())
+        for number, sizes in enumerate(self.sizes(spec)):
             order = epoch_order(number, sizes, shuffle, spec.epoch)
             strands += strands_of(number, sizes, order, mixture.shares[number], shuffle, spec.epoch)
         return RowLayout(strands, shuffle, spec.epoch)

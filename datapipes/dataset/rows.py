@@ -32,7 +32,9 @@ Take = Callable[[np.ndarray], Taken]  # maps the rows at these places of a selec
 class Reader:
     """One lane's open files of one source, and the context of its maps."""
 
-    def __init__(self, source: Source, threads: int, context: MapContext, source_number: int = 0, limits: Limits | None = None) -> None:
+    def __init__(
+        self, source: Source, threads: int, context: MapContext, source_number: int = 0, limits: Limits | None = None
+    ) -> None:
         """`limits` are those of the plan, if it interleaves runs."""
         self.blocks = BlockReader(source, threads, limits)
         self.context = replace(context, index=source.index())

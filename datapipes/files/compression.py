@@ -65,7 +65,11 @@ def decompression_bytes(file: File, nbytes: int) -> int:
 
 def _zstd_window(head: bytes) -> int:
     """pzstd starts with a frame that is to be skipped."""
-    return zstandard.get_frame_parameters(head[head.find(MAGIC[".zst"]) :]).window_size if MAGIC[".zst"] in head else _UNKNOWN_HISTORY
+    return (
+        zstandard.get_frame_parameters(head[head.find(MAGIC[".zst"]) :]).window_size
+        if MAGIC[".zst"] in head
+        else _UNKNOWN_HISTORY
+    )
 
 
 def _xz_dictionary(head: bytes) -> int:

@@ -13,9 +13,9 @@ from datapipes.chunk.chunk import Chunk, chunk_of
 from datapipes.chunk.ragged import bytes_of
 from datapipes.files.file import File
 from datapipes.formats.base import Scan, Schema, match_columns
-from datapipes.formats.part import Part
 from datapipes.formats.lines import LineFormat, join_lines
 from datapipes.formats.marks import as_text, line_ends
+from datapipes.formats.part import Part
 from datapipes.formats.scanner import NOT_UTF8, Piece, Scanner
 from datapipes.plan.spans import edges_of
 

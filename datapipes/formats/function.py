@@ -20,11 +20,11 @@ from datapipes.files.compression import compression_of
 from datapipes.files.file import File
 from datapipes.formats import base
 from datapipes.formats.base import Scan, block_table
-from datapipes.formats.part import Part
 from datapipes.formats.blame import parser_blamed
 from datapipes.formats.cursors import Cursors
 from datapipes.formats.kinds import NULL, FileKinds, conformed, in_words, kind_of, merge
 from datapipes.formats.parsed import ParsedFormat, checksum_of, weight
+from datapipes.formats.part import Part
 from datapipes.functions.fingerprint import fingerprint
 from datapipes.functions.portable import Portable
 from datapipes.threads import user_code

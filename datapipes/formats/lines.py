@@ -14,9 +14,9 @@ from datapipes.errors import DataError
 from datapipes.files.compression import checked_encoding, compression_of, decompression_bytes, open_stream
 from datapipes.files.file import File
 from datapipes.formats.base import Format, Scan
-from datapipes.formats.part import Part
 from datapipes.formats.cursors import Cursor, Cursors
 from datapipes.formats.marks import LF
+from datapipes.formats.part import Part
 from datapipes.formats.scanner import Scanner
 from datapipes.formats.together import JointScanner, NotTogetherError
 

@@ -19,9 +19,9 @@ from datapipes.files.compression import open_stream
 from datapipes.files.file import File
 from datapipes.formats import base
 from datapipes.formats.base import NBYTES, Format, Scan, Schema, block_table
-from datapipes.formats.part import Part
 from datapipes.formats.cursors import Cursor, Cursors
 from datapipes.formats.kinds import FileKinds, conformed, settle_kinds
+from datapipes.formats.part import Part
 
 
 class ParsedFormat(Format):

@@ -12,10 +12,10 @@ import pyarrow.compute as pc
 from datapipes.chunk.chunk import Chunk, chunk_of
 from datapipes.files.file import File
 from datapipes.formats.base import Scan, Schema, match_columns
-from datapipes.formats.part import Part
 from datapipes.formats.cursors import Cursors
 from datapipes.formats.lines import LineFormat, join_lines
 from datapipes.formats.marks import CR, LF, as_text, positions_of
+from datapipes.formats.part import Part
 from datapipes.formats.scanner import NOT_UTF8, Piece, Scanner
 from datapipes.formats.together import JointScanner, NotTogetherError
 

@@ -17,8 +17,8 @@ from datapipes.files.file import File
 from datapipes.files.zipped import sides_of
 from datapipes.formats import base
 from datapipes.formats.base import JOINED, ROWS, START, STOP, Format, Scan, Schema, block_table, check_count
-from datapipes.formats.part import Part
 from datapipes.formats.cursors import Cursors
+from datapipes.formats.part import Part
 from datapipes.formats.scanner import NOT_UTF8, Piece, Scanner
 from datapipes.formats.text import Lines, TextFormat, split_lines, stray_notice
 

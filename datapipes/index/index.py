@@ -69,7 +69,14 @@ class Index:
 
     @cached_property
     def sizes(self) -> Sizes:
-        return Sizes(self.blocks[ROWS], self.blocks[NBYTES], self.blocks[JOINED].astype(bool), None, self.cursor_bytes, self.most_open)
+        return Sizes(
+            self.blocks[ROWS],
+            self.blocks[NBYTES],
+            self.blocks[JOINED].astype(bool),
+            None,
+            self.cursor_bytes,
+            self.most_open,
+        )
 
     @cached_property
     def row_edges(self) -> np.ndarray:

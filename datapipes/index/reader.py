@@ -15,8 +15,8 @@ from datapipes.chunk.chunk import Chunk, chunk_of, columns_of
 from datapipes.errors import DataError, listed
 from datapipes.files.remote.storage import CONCURRENT_READS
 from datapipes.formats.base import UnlikeIndexError, bytes_a_call
-from datapipes.formats.part import Part
 from datapipes.formats.cursors import Cursors
+from datapipes.formats.part import Part
 from datapipes.index.source import Source
 from datapipes.plan.interleaving import Limits
 from datapipes.plan.order import cut_by_bytes

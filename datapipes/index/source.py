@@ -32,6 +32,11 @@ class Source:
             self._files = self.choice.files_in(self.paths)
         return self._files
 
+    @property
+    def shuffled(self) -> bool:
+        """Whether the rows are known to lie in a random order."""
+        return False
+
     def listing(self) -> list[tuple[str, int]]:
         return [(file.name, file.size) for file in self.files()]
 

@@ -1,4 +1,4 @@
-"""What it costs that some files, or parts of files, can only be read from their start."""
+"""What the way that files are saved costs an epoch, in work and in mixing. These are expected values over its orders."""
 
 from __future__ import annotations
 
@@ -6,27 +6,52 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from datapipes.plan.interleaving import Limits
 from datapipes.plan.order import Sizes
-from datapipes.plan.windows import Shuffle, shared_edges
+
+# Open runs that are all of a reader's share are drawn on evenly, which mixes as well as twice as many random places.
+_WORTH_OF_AN_EVEN_DRAW = 2
 
 
 @dataclass(frozen=True)
-class RunCosts:
+class Stretch:
+    """Neighbouring rows of a file, which a window takes together."""
+
+    nbytes: float  # of the one that a byte picked at random lies in
+    rows: float  # likewise
     largest: int  # the first block of the largest run
-    repeated_work: float  # bytes gone through in an epoch, over those that would be if any block could be entered
-    lost_mixing: float  # the places in the data that a window would draw from, over those that it does
-    runs_per_window: float
 
 
-def run_costs(sizes: Sizes, shuffle: Shuffle, lanes: int) -> RunCosts:
-    """Expected values over the orders of an epoch."""
+def repeated_work(sizes: Sizes, readers: int) -> tuple[float, int]:
+    """The bytes gone through, over those that would be if every block were seekable. Then the largest run's block."""
+    starts, runs = _runs(sizes)
+    # Each reader but the first starts inside a run, and skips half of it on average.
+    skipped = (readers - 1) * (_typical(runs, runs) - _typical(sizes.nbytes, sizes.nbytes)) / 2
+    return 1 + skipped / runs.sum(), int(starts[runs.argmax()])
+
+
+def typical_stretch(sizes: Sizes, window_bytes: float, share_bytes: float, limits: Limits) -> Stretch:
+    """For a reader that takes `share_bytes` of a source, `window_bytes` at a time."""
+    starts, runs = _runs(sizes)
+    stretches = np.minimum(runs, window_bytes)
+    if sizes.cursor_bytes is not None and (interleaved := sizes.cursor_bytes[starts] > 0).any():
+        own, memory = runs[interleaved], sizes.cursor_bytes[starts][interleaved]
+        in_share = max(share_bytes * len(own) / runs.sum(), 1)
+        open_runs = max(min(in_share, limits.runs, limits.memory / memory.mean(), limits.text / own.mean()), 1)
+        cycle_bytes = max(min(open_runs * runs.sum() / len(own), share_bytes), window_bytes)
+        blocks = own / np.diff(starts, append=len(sizes.nbytes))[interleaved]
+        taken = np.maximum(np.minimum(own, cycle_bytes) * window_bytes / cycle_bytes, blocks)
+        stretches[interleaved] = taken / (_WORTH_OF_AN_EVEN_DRAW if 1 < in_share <= open_runs else 1)
+    rows = stretches * np.add.reduceat(sizes.rows, starts) / runs
+    return Stretch(_typical(stretches, runs), _typical(rows, runs), int(starts[runs.argmax()]))
+
+
+def _runs(sizes: Sizes) -> tuple[np.ndarray, np.ndarray]:
+    """The first block and the bytes of each."""
     starts = np.flatnonzero(~sizes.joined)
-    runs, total = np.add.reduceat(sizes.nbytes, starts).astype(float), float(sizes.nbytes.sum())
-    typical_run = float(runs @ runs) / total  # the one that a byte picked at random lies in
-    typical_block = float(np.square(sizes.nbytes, dtype=float).sum()) / total
-    groups = len(shared_edges(np.arange(lanes + 1), int(total), shuffle)) - 1
-    window = min(shuffle.window_bytes, total / groups)
-    # Each group of lanes but the first starts inside a run, and skips half of it on average.
-    repeated = 1 + (groups - 1) * (typical_run - typical_block) / 2 / total
-    lost = max(min(typical_run, window) / typical_block, 1) if shuffle.on and total > window else 1
-    return RunCosts(int(starts[runs.argmax()]), repeated, lost, window / typical_run)
+    return starts, np.maximum(np.add.reduceat(sizes.nbytes, starts), 1).astype(float)
+
+
+def _typical(values: np.ndarray, nbytes: np.ndarray) -> float:
+    """The mean over all bytes."""
+    return float(np.average(values, weights=nbytes))

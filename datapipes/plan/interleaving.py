@@ -79,6 +79,8 @@ def _cut_into_cycles(loads: np.ndarray, edges: np.ndarray, limits: Limits) -> np
     for _, end in pairwise(edges.tolist()):
         while (start := cuts[-1]) < end:
             cycles = max(int((-((before[:, start] - before[:, end]) // most)).max()), 1)
-            fitting = min(own.searchsorted(own[start] + limit, "right") - 1 for own, limit in zip(before, most, strict=True))
+            fitting = min(
+                own.searchsorted(own[start] + limit, "right") - 1 for own, limit in zip(before, most, strict=True)
+            )
             cuts.append(min(int(fitting), start - (start - end) // cycles))
     return np.array(cuts)

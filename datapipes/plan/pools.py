@@ -72,7 +72,9 @@ def interleaved_for_pools(strands: Sequence[Strand], shuffle: Shuffle, ranks: in
     def edges(strand: Strand) -> np.ndarray:
         order = strand.order
         runs = np.flatnonzero(np.append(~strand.sizes.joined[order.blocks], True))
-        return order.row_edges[runs[np.searchsorted(order.byte_edges[runs], np.arange(shares) * (order.nbytes // shares))]]
+        return order.row_edges[
+            runs[np.searchsorted(order.byte_edges[runs], np.arange(shares) * (order.nbytes // shares))]
+        ]
 
     return interleaved(strands, list(map(edges, strands)), shuffle.window_bytes)
 

@@ -16,11 +16,11 @@ from datapipes.chunk.gather import Gather
 from datapipes.errors import DataError
 from datapipes.files.file import File
 from datapipes.formats.base import Format, Scan, Schema, block_table
-from datapipes.formats.part import Part
 from datapipes.formats.cursors import Cursors
 from datapipes.formats.kinds import conform, settle_kinds
 from datapipes.formats.parquet.footer import Footer
 from datapipes.formats.parquet.groups import decode_groups, fetch_ranges
+from datapipes.formats.part import Part
 from datapipes.index.index import Index
 from datapipes.index.source import Source
 from datapipes.store.columns import from_stored

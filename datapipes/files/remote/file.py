@@ -124,5 +124,3 @@ def remote_file(url: str, info: Mapping[str, Any], storage: Storage) -> RemoteFi
     if storage.pages is not None and not stamp_of(info):
         warn("cache_dir is not used for files whose server names no version or time: a copy could go stale unnoticed.")
     return RemoteFile(shown, shown, shown.rpartition("/")[2], int(info["size"]), stamp_of(info), Guarded(url), storage)
-
-

@@ -27,8 +27,8 @@ from datapipes.formats.arrow.messages import (
 )
 from datapipes.formats.arrow.scan import Dictionary, Stretch
 from datapipes.formats.arrow.slices import Slicer
-from datapipes.formats.part import Part
 from datapipes.formats.cursors import Cursor, Cursors
+from datapipes.formats.part import Part
 
 _FIRST_ROW = itemgetter(0)
 

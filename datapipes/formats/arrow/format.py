@@ -14,10 +14,10 @@ from datapipes.formats.arrow.arrays import joined
 from datapipes.formats.arrow.batches import batches_of
 from datapipes.formats.arrow.scan import scan_file
 from datapipes.formats.base import ColumnFormat, Scan, Schema
-from datapipes.formats.part import Part
 from datapipes.formats.cursors import Cursors
 from datapipes.formats.kinds import settle_kinds
 from datapipes.formats.pandas_index import without_partial_indexes
+from datapipes.formats.part import Part
 from datapipes.formats.typed_arrays import as_kind
 
 

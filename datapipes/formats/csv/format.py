@@ -16,7 +16,6 @@ from datapipes.chunk.chunk import Chunk, chunk_of, concat_chunks, convert_column
 from datapipes.errors import DataError, column_names, listed, one_of, whole_number
 from datapipes.files.file import File
 from datapipes.formats.base import Scan, Schema, find_columns, match_columns, union_of_names
-from datapipes.formats.part import Part
 from datapipes.formats.csv.cells import Cell, convert, with_nulls
 from datapipes.formats.csv.escapes import escapes_are_text
 from datapipes.formats.csv.header import TITLE_HINT, Header, read_header
@@ -26,6 +25,7 @@ from datapipes.formats.csv.spaces import without_spaces
 from datapipes.formats.csv.split import Layout, split_rows
 from datapipes.formats.csv.types import arrow_type, settle_type
 from datapipes.formats.lines import LineFormat, join_lines
+from datapipes.formats.part import Part
 from datapipes.formats.scanner import Scanner
 from datapipes.formats.together import JointScanner, NotTogetherError
 

@@ -16,13 +16,13 @@ from datapipes.errors import DataError, column_names
 from datapipes.files.compression import checked_encoding
 from datapipes.files.file import File
 from datapipes.formats.base import START, STOP, ColumnFormat, Scan, Schema, block_table
-from datapipes.formats.part import Part
 from datapipes.formats.cursors import Cursors
 from datapipes.formats.hdf5.datasets import opened
 from datapipes.formats.hdf5.ranges import decode_ranges, fetch_ranges, read_rows_into, row_bytes
 from datapipes.formats.hdf5.scan import scan_file
 from datapipes.formats.hdf5.values import as_values, picked
 from datapipes.formats.kinds import conform, kind_of, settle_kinds
+from datapipes.formats.part import Part
 from datapipes.plan.spans import edges_of
 
 _TOKENS = {np.dtype(code).str for code in ["i1", "i2", "i4", "u1", "u2"]}

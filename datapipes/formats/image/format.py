@@ -18,10 +18,10 @@ from datapipes.errors import DataError, listed, one_of, warn
 from datapipes.files.compression import compression_of, open_stream
 from datapipes.files.file import File
 from datapipes.formats.base import Format, Scan, Schema, bad_row, block_table, find_column, match_columns
-from datapipes.formats.part import Part
 from datapipes.formats.cursors import Cursors
 from datapipes.formats.image.labels import Classes
 from datapipes.formats.image.pixels import MODES, UnfitImageError, examine, pillow, read_pixels
+from datapipes.formats.part import Part
 
 _COLUMNS = ("image", "path", "label")
 _PATH_BYTES = 128  # fixed, so that a copy in another folder has the same blocks

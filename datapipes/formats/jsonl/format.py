@@ -14,13 +14,13 @@ from datapipes.chunk.chunk import Chunk, chunk_of, concat_chunks, convert_column
 from datapipes.errors import DataError, listed
 from datapipes.files.file import File
 from datapipes.formats.base import ColumnFormat, Scan, Schema, by_loose_name, loose_name, match_columns
-from datapipes.formats.part import Part
 from datapipes.formats.csv.types import arrow_type
 from datapipes.formats.jsonl.layout import LINES, Layout
 from datapipes.formats.jsonl.read import JSON, ColumnType, read_columns, read_objects, with_leaves
 from datapipes.formats.jsonl.scan import SMALL_BYTES, JsonScan
 from datapipes.formats.jsonl.types import Inference
 from datapipes.formats.lines import LineFormat
+from datapipes.formats.part import Part
 from datapipes.formats.scanner import Scanner
 from datapipes.formats.together import JointScanner, NotTogetherError
 

@@ -11,10 +11,10 @@ import numpy as np
 from datapipes.chunk.chunk import Chunk, concat_chunks, slice_chunk, take_chunk
 from datapipes.files.file import File
 from datapipes.formats.base import NBYTES, Format, Scan, Schema
-from datapipes.formats.part import Part
 from datapipes.formats.cursors import Cursors
 from datapipes.formats.memory.convert import columns_from
 from datapipes.formats.memory.snapshot import Snapshot
+from datapipes.formats.part import Part
 
 
 @dataclass(frozen=True)

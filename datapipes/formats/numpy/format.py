@@ -16,12 +16,12 @@ from datapipes.files.compression import decompression_bytes
 from datapipes.files.file import File
 from datapipes.formats import base
 from datapipes.formats.base import ColumnFormat, Scan, Schema, block_table, match_columns
-from datapipes.formats.part import Part
 from datapipes.formats.cursors import Cursor, Cursors
 from datapipes.formats.kinds import NULL, Kind, conform, kind_of, settle_kinds
 from datapipes.formats.numpy.columns import column_of, named_fields
 from datapipes.formats.numpy.headers import Array, Contents, find_arrays, place_of
 from datapipes.formats.numpy.rows import read_rows, stream_rows
+from datapipes.formats.part import Part
 
 MOST_LOADED_BYTES = 256 << 20
 _BLOCKS_A_STEP = 4  # of a stream
@@ -114,9 +114,7 @@ class NumpyFormat(ColumnFormat):
 
         if not any(array.streamed for array in arrays.values()):
             return [chunk([read_rows(file, array, part.start, part.stop) for array in arrays.values()])]
-        found = cursors.read(
-            part, lambda: Cursor(chunks(), slice_chunk, part.start)
-        )
+        found = cursors.read(part, lambda: Cursor(chunks(), slice_chunk, part.start))
         file.check()
         return found
 

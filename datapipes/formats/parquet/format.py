@@ -18,7 +18,6 @@ from datapipes.errors import DataError
 from datapipes.files.file import File
 from datapipes.formats import base
 from datapipes.formats.base import NBYTES, ROWS, STOP, ColumnFormat, Scan, Schema, block_table, find_columns
-from datapipes.formats.part import Part
 from datapipes.formats.cursors import Cursor, Cursors
 from datapipes.formats.kinds import NULL, Kind
 from datapipes.formats.parquet.columns import column_kinds, settled_column
@@ -26,6 +25,7 @@ from datapipes.formats.parquet.footer import Footer, read_footers, recent_footer
 from datapipes.formats.parquet.groups import decode_groups, fetch_groups, joined, refuse_encrypted, stream_group
 from datapipes.formats.parquet.partitions import repeated
 from datapipes.formats.parquet.schema import settle_schema
+from datapipes.formats.part import Part
 
 _FILES_A_STEP = 32
 _WHOLE_BLOCKS = 16  # a row group up to this many blocks' bytes is one block, decoded in one call

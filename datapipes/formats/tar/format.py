@@ -15,9 +15,9 @@ from datapipes.errors import listed
 from datapipes.files.compression import compression_of, decompression_bytes
 from datapipes.files.file import File
 from datapipes.formats.base import ColumnFormat, Scan, Schema, UnlikeIndexError, check_count
-from datapipes.formats.part import Part
 from datapipes.formats.cursors import Cursor, Cursors
 from datapipes.formats.kinds import Kind, settle_kinds
+from datapipes.formats.part import Part
 from datapipes.formats.tar.archive import Archive, PlainArchive, open_archive
 from datapipes.formats.tar.members import DECODERS
 from datapipes.formats.tar.samples import Sample, samples_in_order
