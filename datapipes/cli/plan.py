@@ -1,4 +1,4 @@
-"""Show an epoch's steps, last batches, reading and memory, beside sharding by file."""
+"""Show an epoch's steps, last batches, reading and memory, beside sharding by file, and how labels mix."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from datapipes.chunk.chunk import chunk_bytes
-from datapipes.cli import plot
+from datapipes.cli import labels, plot
 from datapipes.cli.output import Result, UsageError, counted, in_units, shown
 from datapipes.cli.source import pipe_of, source_of, whole
 from datapipes.dataset.bucket_batcher import BucketBatcher
@@ -35,6 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--workers", type=whole(0), default=0, metavar="N", help="workers of each rank (default: 0)")
     add("--batch-size", type=whole(1), required=True, metavar="N", help="rows in a batch, per rank")
     add("--bucket", metavar="COLUMN", help="form batches by this column's lengths, and show the buckets")
+    add("--label", metavar="COLUMN", help="show how well this column's classes mix, beside a perfect shuffle")
     add("--plot", type=plot.picture_file, metavar="FILE", help="draw lengths and bucket edges (.png, .svg or .pdf)")
 
 
@@ -78,7 +79,18 @@ def run(args: argparse.Namespace) -> Result:
         if args.plot:
             ((lengths, counts),) = batcher.buckets.histograms
             plot.draw(args.plot, lengths, counts, stats)
+    if args.label is not None:
+        facts["labels"] = labels.mixing(batcher, spec, _with_label(args, parsed), args.label, args.batch_size)
+        text += f"\n\n{labels.text(facts['labels'], plan.steps, args.bucket is not None)}"
     return Result(facts, text)
+
+
+def _with_label(args: argparse.Namespace, parsed: Any) -> Any:
+    """A pipe of the same rows, with the label alone if that can be had. Which rows are bad depends on the columns."""
+    if args.on_error == "skip":
+        return parsed
+    alone = pipe_of(argparse.Namespace(**vars(args) | {"columns": [args.label], "modules": []}))
+    return alone if alone.count_rows() == parsed.count_rows() else parsed
 
 
 def _last_batches(plan: EpochPlan, rows: int) -> list[list[int]]:

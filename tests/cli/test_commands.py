@@ -1,7 +1,6 @@
 import gzip
 import json
 import pickle
-import sys
 from pathlib import Path
 
 import pyarrow as pa
@@ -9,25 +8,8 @@ import pyarrow.parquet as pq
 import pytest
 
 import datapipes as dp
-from datapipes.cli.main import main
 from datapipes.index.reader import BlockReader
-from tests.support import run, sequence_of, write_shards
-
-
-@pytest.fixture
-def cli(capsys, tmp_path, monkeypatch):
-    """Runs a command line in a folder that has `data/`. Gives the parsed JSON, or else all that was printed."""
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(sys, "path", list(sys.path))
-    write_shards("data", [700, 3, 299])
-
-    def call(line, *more, code=0):
-        found = main([*line.split(), *more])
-        out, err = capsys.readouterr()
-        assert found == code, out + err
-        return json.loads(out, parse_constant=pytest.fail) if "--json" in line else out + err
-
-    return call
+from tests.support import run, sequence_of
 
 
 def test_index_names_every_bad_file(cli):
@@ -68,9 +50,9 @@ def test_the_plan_is_what_ranks_then_do(cli, tiny_blocks, monkeypatch, workers, 
     pipe = pipe.bucket_by_length("sequence", batch_size=10) if bucket else pipe
     read, pieces = [], BlockReader.read
 
-    def watched(reader, blocks, wanted):
+    def watched(reader, blocks, *rest):
         read.append(reader._index.sizes.nbytes[blocks].sum() / reader._index.sizes.nbytes.sum())
-        return pieces(reader, blocks, wanted)
+        return pieces(reader, blocks, *rest)
 
     monkeypatch.setattr(BlockReader, "read", watched)
     sinks = [pipe.distribute_even(None if bucket else 10, rank=rank, world_size=4) for rank in range(4)]
