@@ -1,0 +1,1 @@
+"""What an order of the rows costs a model, when the data is sorted by class."""
