@@ -3,71 +3,81 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from datapipes.dataset.mixture import Mixture
 from datapipes.dataset.rows import Rows
 from datapipes.errors import warn
-from datapipes.plan.costs import repeated_work, typical_stretch
-from datapipes.plan.dealing import Leg
+from datapipes.formats import base
+from datapipes.plan.costs import Stretch, largest_run, repeated_work, typical_stretch
 from datapipes.plan.interleaving import Limits
 from datapipes.plan.order import Sizes
 from datapipes.plan.windows import SHARED_BYTES, Shuffle, shared_edges
 
 _MOST_REPEATED_WORK = 1.5
-FEWEST_PLACES = 150  # With 100 sorted classes, fewer cost over 0.1 of accuracy: see docs/performance.md.
 _FEW_ROWS = 4  # a stretch of so few is as good as single rows
+_SHUFFLED_STORE = (
+    "If the rows are sorted, as by class or by date, the model will train worse: `datapipes plan --label COLUMN` "
+    "measures that, and `datapipes convert --shuffle 0` or write_store(shuffle=0) mends it."
+)
 
 
-def warn_of_repeated_work(rows: Rows, shuffle: Shuffle, lanes: int) -> None:
+class _PoorMixing(NamedTuple):
+    places: int  # in the data, that the windows of all readers hold at a time
+    source: int  # the one that is most to blame
+    stretch: Stretch  # of that source
+
+
+def advise(mixture: Mixture, sizes: Sequence[Sizes], window_bytes: int, lanes: int) -> None:
+    """At most one warning a source. `sizes` and `window_bytes` are those that the epoch is planned with."""
+    poor = _poor_mixing(mixture, sizes, window_bytes, lanes) if mixture.shuffle.on else None
+    for number, rows in enumerate(mixture.sources):
+        effects = []
+        if (factor := _repeated_work(rows, mixture.shuffle, lanes)) > _MOST_REPEATED_WORK:
+            effects.append(f"the {lanes} readers do {factor:.1f} times the work")
+        own = poor if poor and poor.source == number else None
+        if own:
+            effects.append(f"batches draw on only about {own.places:,} place(s) in the data at a time")
+        if effects:
+            warn(f"{_cause(rows, own)}. So {' and '.join(effects)}. {_cure(rows, own is not None)}")
+
+
+def _repeated_work(rows: Rows, shuffle: Shuffle, lanes: int) -> float:
     sizes = rows.source.index().sizes
     nbytes = int(sizes.nbytes.sum())
     if not sizes.joined.any() or nbytes <= min(SHARED_BYTES, shuffle.window_bytes):  # read in a moment, in any case
-        return
-    factor, block = repeated_work(sizes, _groups(nbytes, shuffle, lanes))
-    if factor > _MOST_REPEATED_WORK:
-        index = rows.source.index()
-        warn(
-            f"{index.path_of_row(index.row_edges[block])} has long stretches that are not seekable, as in a compressed "
-            f"file, a pickle or a large row group. So the {lanes} readers do {factor:.1f} times the work. Decompress "
-            "the files, or save them in more parts than there are readers."
-        )
+        return 1
+    return repeated_work(sizes, _groups(nbytes, shuffle, lanes))
 
 
-def warn_of_poor_mixing(mixture: Mixture, sizes: Sequence[Sizes], window_bytes: int, leg: Leg) -> None:
-    """`sizes` and `window_bytes` are those that the epoch is planned with."""
+def _poor_mixing(mixture: Mixture, sizes: Sequence[Sizes], window_bytes: int, lanes: int) -> _PoorMixing | None:
     shuffle = mixture.shuffle
-    nbytes = np.array(
-        [own.nbytes.sum() * (share / own.rows.sum()) for own, share in zip(sizes, mixture.shares, strict=True)]
-    )
-    total = nbytes.sum()
-    groups = _groups(int(total), shuffle, leg.lanes)
-    window, windows_a_step = min(window_bytes, total / groups), -(-groups // leg.workers)
-    if not shuffle.on or total <= max(SHARED_BYTES, shuffle.window_bytes, round(window * windows_a_step)):
-        return
+    nbytes = [own.nbytes.sum() * (share / own.rows.sum()) for own, share in zip(sizes, mixture.shares, strict=True)]
+    total = round(sum(nbytes))
+    groups = _groups(total, shuffle, lanes)
+    if total <= max(shuffle.window_bytes, window_bytes * groups):  # all rows are in a window at once
+        return None
     sharing = max(sum(own.cursor_bytes is not None for own in sizes), 1)
-    stretches = [
-        typical_stretch(
-            own, window * part, total * part / groups, Limits.of(own, shuffle.window_bytes).shared_by(sharing)
-        )
-        for own, part in zip(sizes, nbytes / total, strict=True)
-    ]
-    matters = [
-        each.rows > _FEW_ROWS and not rows.source.shuffled
-        for each, rows in zip(stretches, mixture.sources, strict=True)
-    ]
-    weighted = np.array([each.nbytes for each in stretches]) * matters * nbytes / total
-    if window * windows_a_step < FEWEST_PLACES * weighted.sum():
-        worst = int(weighted.argmax())
-        rows, places = mixture.sources[worst], max(round(window * windows_a_step / weighted.sum()), 1)
-        path = rows.source.index().path_of_row(rows.first_row_number(stretches[worst].largest))
-        warn(
-            f"A step draws on only about {places:,} place{'s' * (places > 1)} in the data, since files such as {path} "
-            f"are shuffled in stretches of about {stretches[worst].rows:,.0f} rows. If the rows are sorted, as by "
-            "class or by date, the model will train worse: `datapipes plan --label COLUMN` measures it. Convert them "
-            f"with `datapipes convert --shuffle 0` or write_store(shuffle=0), or {_other_cure(rows, sizes[worst])}."
-        )
+    stretches, weighted = [], []
+    for rows, own, own_bytes in zip(mixture.sources, sizes, nbytes, strict=True):
+        part, limits = own_bytes / total, Limits.of(own, shuffle.window_bytes).shared_by(sharing)
+        stretches.append(stretch := typical_stretch(own, window_bytes * part, own_bytes / groups, limits))
+        weighted.append(0 if rows.source.shuffled or stretch.rows <= _FEW_ROWS else stretch.nbytes * part)
+    in_windows, stretch_bytes = window_bytes * groups, sum(weighted)
+    if in_windows >= _fewest_places(total, stretch_bytes) * stretch_bytes:
+        return None
+    worst = int(np.argmax(weighted))
+    return _PoorMixing(max(round(in_windows / stretch_bytes), 1), worst, stretches[worst])
+
+
+def _fewest_places(total_bytes: int, stretch_bytes: float) -> int:
+    """With 100 sorted classes, fewer cost over 0.1 of accuracy. Short stretches cost less, as they pass sooner."""
+    blocks = stretch_bytes / base.BLOCK_BYTES
+    if total_bytes <= SHARED_BYTES:  # it would fit a window, had the user not asked for a small one
+        return 4 if blocks >= 4 else 0
+    return 150 if blocks > 1.25 else 100
 
 
 def _groups(nbytes: int, shuffle: Shuffle, lanes: int) -> int:
@@ -75,9 +85,21 @@ def _groups(nbytes: int, shuffle: Shuffle, lanes: int) -> int:
     return len(shared_edges(np.arange(lanes + 1), nbytes, shuffle)) - 1
 
 
-def _other_cure(rows: Rows, sizes: Sizes) -> str:
+def _cause(rows: Rows, poor: _PoorMixing | None) -> str:
+    index = rows.source.index()
+    path = index.path_of_row(index.row_edges[largest_run(index.sizes)])
+    if poor is None or index.sizes.joined.any():
+        return (
+            f"{path} has long stretches that are not seekable, as in a compressed file, a pickle or a large row group"
+        )
+    return f"Files such as {path} are shuffled in stretches of about {poor.stretch.rows:,.0f} rows"
+
+
+def _cure(rows: Rows, mixes_poorly: bool) -> str:
     if rows.source.format.name == "parquet":
-        return "save row groups of about 256 KB, or raise window_bytes"
-    if sizes.cursor_bytes is not None:
-        return "save them as seekable files or in a few hundred parts, or raise window_bytes"
-    return "raise window_bytes in chunk_shuffle"
+        cure = "Save row groups of about 256 KB"
+    elif rows.source.index().sizes.joined.any():
+        cure = "Decompress the files, or save them in a few hundred parts"
+    else:
+        cure = "Raise window_bytes in chunk_shuffle"
+    return f"{cure}. {_SHUFFLED_STORE}" if mixes_poorly else f"{cure}."

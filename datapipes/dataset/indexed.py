@@ -10,8 +10,7 @@ from typing import Any
 from datapipes.chunk.row_ids import RowIds
 from datapipes.chunk.widening import Widener
 from datapipes.collate.collator import Batches
-from datapipes.dataset import version_1
-from datapipes.dataset.advice import warn_of_poor_mixing, warn_of_repeated_work
+from datapipes.dataset import advice, version_1
 from datapipes.dataset.dataset import Dataset, EpochSpec, Notes
 from datapipes.dataset.file_rows import COPY_BITS
 from datapipes.dataset.fixed_batcher import FixedBatcher
@@ -70,9 +69,7 @@ class IndexedDataset(Dataset):
     def advise(self, spec: EpochSpec) -> None:
         if (lanes := spec.legs[-1].lanes) not in self._advised:
             self._advised.add(lanes)
-            for rows in self.mixture.sources:
-                warn_of_repeated_work(rows, self.mixture.shuffle, lanes)
-            warn_of_poor_mixing(self.mixture, self.batcher.sizes(spec), self.batcher.window_bytes(), spec.legs[-1])
+            advice.advise(self.mixture, self.batcher.sizes(spec), self.batcher.window_bytes(), lanes)
 
     def describe_row(self, ids: RowIds, row: int) -> str:
         sources = [each.source for each in self.mixture.inputs]

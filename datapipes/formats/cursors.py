@@ -75,7 +75,7 @@ class Cursors:
             found = cursor.read(part.start, part.stop)
             if not part.may_repeat:
                 cursor.forget_before(part.stop)
-            if part.continues:
+            if part.continues or (part.may_repeat and part.cursor_bytes):
                 with self._lock:
                     self._open[cursor] = part
                     spent = self._past_limits()
@@ -95,7 +95,7 @@ class Cursors:
         """Take out the oldest. The newest few are free, so that a plan which fills the limits loses none."""
         most_open, most_bytes = self._limits
         counted = list(self._open)[:-_ALWAYS_OPEN]
-        nbytes, spent = sum(self._open[each].cursor_bytes for each in counted), []
+        nbytes, spent = sum(self._open[each].cursor_bytes for each in counted), list[Cursor]()
         for cursor in counted:
             if len(counted) - len(spent) <= most_open and nbytes <= most_bytes:
                 break

@@ -1,4 +1,4 @@
-"""What the way that files are saved costs an epoch, in work and in mixing. These are expected values over its orders."""
+"""What the way that files are saved costs an epoch, in work and in mixing. All are expected values."""
 
 from __future__ import annotations
 
@@ -19,15 +19,20 @@ class Stretch:
 
     nbytes: float  # of the one that a byte picked at random lies in
     rows: float  # likewise
-    largest: int  # the first block of the largest run
 
 
-def repeated_work(sizes: Sizes, readers: int) -> tuple[float, int]:
-    """The bytes gone through, over those that would be if every block were seekable. Then the largest run's block."""
+def largest_run(sizes: Sizes) -> int:
+    """Its first block."""
     starts, runs = _runs(sizes)
+    return int(starts[runs.argmax()])
+
+
+def repeated_work(sizes: Sizes, readers: int) -> float:
+    """The bytes that are gone through in an epoch, over those that would be if every block were seekable."""
+    _, runs = _runs(sizes)
     # Each reader but the first starts inside a run, and skips half of it on average.
     skipped = (readers - 1) * (_typical(runs, runs) - _typical(sizes.nbytes, sizes.nbytes)) / 2
-    return 1 + skipped / runs.sum(), int(starts[runs.argmax()])
+    return float(1 + skipped / runs.sum())
 
 
 def typical_stretch(sizes: Sizes, window_bytes: float, share_bytes: float, limits: Limits) -> Stretch:
@@ -43,7 +48,7 @@ def typical_stretch(sizes: Sizes, window_bytes: float, share_bytes: float, limit
         taken = np.maximum(np.minimum(own, cycle_bytes) * window_bytes / cycle_bytes, blocks)
         stretches[interleaved] = taken / (_WORTH_OF_AN_EVEN_DRAW if 1 < in_share <= open_runs else 1)
     rows = stretches * np.add.reduceat(sizes.rows, starts) / runs
-    return Stretch(_typical(stretches, runs), _typical(rows, runs), int(starts[runs.argmax()]))
+    return Stretch(_typical(stretches, runs), _typical(rows, runs))
 
 
 def _runs(sizes: Sizes) -> tuple[np.ndarray, np.ndarray]:

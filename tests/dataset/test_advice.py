@@ -1,9 +1,13 @@
-"""The warning about files that are not seekable."""
+"""The warnings about files that are not seekable, or that mix poorly."""
 
 import gzip
 import re
 import warnings
 
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+import pyarrow.parquet as pq
 import pytest
 
 import datapipes as dp
@@ -54,3 +58,62 @@ def test_small_data_and_many_parts_give_no_warning(tmp_path, read, files, shuffl
     rows = rows_of(tmp_path, files)
     rows = rows if shuffle is None else rows.chunk_shuffle(**shuffle)
     assert len(list(rows.distribute_even(10, rank=1, world_size=8))) == 5
+
+
+SCALE = 64  # of 200 MB in 100 files, with blocks and windows to match
+
+
+def by_class(folder, save, suffix, files=100):
+    for number, ids in enumerate(np.array_split(np.arange(40_000), files)):
+        save(pa.table({"id": ids, "text": [f"{n:070}x" for n in ids]}), write(folder / f"{number}{suffix}", b""))
+    return dp.shard_files(folder).batched_parse()
+
+
+def save_gzip(table, path):
+    with gzip.open(path, "wb", 1) as stream:
+        pyarrow.csv.write_csv(table, stream)
+
+
+def messages(rows, ranks=1, window_bytes=(64 << 20) // SCALE):
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        next(iter(rows.chunk_shuffle(window_bytes=window_bytes).distribute_even(8, rank=0, world_size=ranks)))
+    return " ".join(str(each.message) for each in caught)
+
+
+@pytest.fixture
+def scaled(monkeypatch):
+    monkeypatch.setattr(base, "BLOCK_BYTES", base.BLOCK_BYTES // SCALE)
+    for module in ("dataset.advice", "plan.windows"):
+        monkeypatch.setattr(f"datapipes.{module}.SHARED_BYTES", (16 << 20) // SCALE)
+
+
+def test_large_row_groups_get_the_count_of_places_and_the_cure_until_all_rows_are_in_windows(tmp_path, scaled):
+    rows = by_class(tmp_path, pq.write_table, ".parquet")
+    places = int(re.search(r"about 400 rows.* about (\d+) place.*row groups.*--label.*--shuffle", messages(rows))[1])
+    window = next(iter(rows.chunk_shuffle(window_bytes=(64 << 20) // SCALE).distribute_even(4000)))
+    assert places == pytest.approx(len((window["id"] // 400).unique()), rel=0.35)
+    assert messages(rows, ranks=4) == messages(rows, window_bytes=4 << 20) == ""
+
+
+def test_a_few_compressed_files_get_the_warning_also_in_a_mixture(tmp_path, scaled):
+    few = by_class(tmp_path / "few", save_gzip, ".csv.gz", 20)
+    plain = by_class(tmp_path / "plain", pyarrow.csv.write_csv, ".csv")
+    for rows in (few, dp.mix([plain, few])):
+        assert re.search(r"few/\d+\.csv\.gz .*not seekable.* place.*Decompress.*--shuffle", messages(rows))
+    assert messages(dp.mix([plain, few], [99, 1])) == ""
+
+
+@pytest.mark.parametrize(
+    ("save", "suffix"),
+    [(pyarrow.csv.write_csv, ".csv"), (save_gzip, ".csv.gz"), (lambda *both: pq.write_table(*both, 50), ".parquet")],
+)
+def test_layouts_that_mix_well_get_no_warning(tmp_path, scaled, save, suffix):
+    assert messages(by_class(tmp_path, save, suffix)) == ""
+
+
+def test_a_store_gets_the_warning_unless_it_is_shuffled(tmp_path, scaled):
+    rows = by_class(tmp_path / "csv", pyarrow.csv.write_csv, ".csv")
+    for name, seed in (("sorted", None), ("shuffled", 0)):
+        dp.write_store(rows, tmp_path / name, shuffle=seed)
+        assert ("--shuffle" in messages(dp.open_store(tmp_path / name))) == (seed is None)

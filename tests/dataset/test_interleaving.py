@@ -66,7 +66,7 @@ def test_every_batch_draws_on_nearly_all_files(tmp_path, kind, cursors):
     batches = list(shuffled(saved(tmp_path, kind)).distribute_even(100))
     assert sorted(ids_in(batches)) == list(range(FILES * ROWS))
     assert min(len(batch["label"].unique()) for batch in batches) >= FILES - 2
-    assert cursors["opened"] <= FILES + 2  # a window may end in a file's last block
+    assert cursors["opened"] == FILES
 
 
 RECIPES = {
@@ -119,7 +119,7 @@ def test_a_resume_on_other_ranks_gives_each_remaining_row_once(tmp_path, batcher
 
 def test_hundreds_of_open_files_need_no_descriptors(tmp_path):
     for number in range(256):
-        write(tmp_path / f"{number}.csv.gz", gzip.compress(b"label\n" + b"%03d\n" % number * 400))
+        write(tmp_path / f"{number}.csv.gz", gzip.compress(b"label\n" + b"%d\n" % (100 + number) * 400))
     script = f"""if True:
         import resource, datapipes as dp, datapipes.formats.base
         datapipes.formats.base.BLOCK_BYTES = 256
