@@ -43,10 +43,11 @@ def make(
     rows: int,
     alphabet: str = ALPHABET,
     log_length: tuple[float, float] = (5.5, 0.6),
+    files: int = FILES,
 ) -> None:
     rng = np.random.default_rng(0)
     codes = np.frombuffer(alphabet.encode(), np.uint8)
-    for file, count in enumerate(rng.multinomial(rows, rng.dirichlet(np.ones(FILES)))):
+    for file, count in enumerate(rng.multinomial(rows, rng.dirichlet(np.ones(files)))):
         if count == 0:
             continue  # At tiny scales. Not every peer accepts a file without rows.
         lengths = rng.lognormal(*log_length, count).clip(SHORTEST, LONGEST).astype(np.int32)
@@ -142,6 +143,16 @@ def in_format(suffix: str, rows: int, write: Callable[[pa.Table, Path], None], r
     pipe = partial(our_pipe, suffix=suffix)
     contenders = Contender("hand-loop", partial(hand_loop, read)), ours("ours", pipe), ours("ours-2w", pipe, workers=2)
     return Job(rows, partial(make, write, suffix), contenders, file_of)
+
+
+def compressed(suffix: str, compress: Callable[[bytes], bytes]) -> Job:
+    """The same rows and hand loop in 256 compressed CSV files."""
+
+    def write(table: pa.Table, file: Path) -> None:
+        write_csv(table, file)
+        file.write_bytes(compress(file.read_bytes()))
+
+    return replace(in_format("csv", 1_000_000, write, read_csv), make=partial(make, write, f"csv.{suffix}", files=256))
 
 
 def write_csv(table: pa.Table, file: Path) -> None:

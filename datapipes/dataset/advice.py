@@ -69,7 +69,8 @@ def _poor_mixing(mixture: Mixture, sizes: Sequence[Sizes], window_bytes: int, la
     if in_windows >= _fewest_places(total, stretch_bytes) * stretch_bytes:
         return None
     worst = int(np.argmax(weighted))
-    return _PoorMixing(max(round(in_windows / stretch_bytes), 1), worst, stretches[worst])
+    even_windows = total / -(-total // in_windows)
+    return _PoorMixing(max(round(even_windows / stretch_bytes), 1), worst, stretches[worst])
 
 
 def _fewest_places(total_bytes: int, stretch_bytes: float) -> int:

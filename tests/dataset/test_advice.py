@@ -91,8 +91,8 @@ def scaled(monkeypatch):
 def test_large_row_groups_get_the_count_of_places_and_the_cure_until_all_rows_are_in_windows(tmp_path, scaled):
     rows = by_class(tmp_path, pq.write_table, ".parquet")
     places = int(re.search(r"about 400 rows.* about (\d+) place.*row groups.*--label.*--shuffle", messages(rows))[1])
-    window = next(iter(rows.chunk_shuffle(window_bytes=(64 << 20) // SCALE).distribute_even(4000)))
-    assert places == pytest.approx(len((window["id"] // 400).unique()), rel=0.35)
+    window = next(iter(rows.chunk_shuffle(window_bytes=(64 << 20) // SCALE).distribute_even(1000)))
+    assert places == pytest.approx(len((window["id"] // 400).unique()), rel=0.1)
     assert messages(rows, ranks=4) == messages(rows, window_bytes=4 << 20) == ""
 
 

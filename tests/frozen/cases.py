@@ -248,6 +248,11 @@ STATES = {
     "zip-lines": Case(lambda: shuffled(dp.zip_lines(source="text", target="jsonl/*"))),
     "table": Case(lambda: shuffled(dp.from_table(records(range(4001))))),
     "stores": Case(lambda: shuffled(dp.open_store(["store", remote("store")]))),
+    # From state version 3 on, these are interleaved
+    "gzip-buckets": Case(lambda: shuffled(csv("csv_gzip")).bucket_by_length("sequence", batch_size=90), **BUCKETS),
+    "gzip-mix": Case(lambda: shuffled(dp.mix([csv("csv_gzip"), csv("csv_small")], [9, 1], epoch_rows=6100)), epoch=1),
+    "gzip-one-reader": Case(lambda: by_suffix("csv_gzip"), Topology(1, 256), epoch=1),
+    "few-open": Case(lambda: shuffled(csv("csv_packed"), 3 << 20), **LARGE),
     # Remote files
     "remote": Case(lambda: shuffled(csv(remote("csv_large")), 3 << 20), **LARGE),
     "remote-then-local": Case(lambda: shuffled(csv()), saved_from=lambda: shuffled(csv(remote("csv")))),

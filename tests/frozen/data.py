@@ -1,18 +1,22 @@
 """The files that the cases read, a folder for each function. Samples rest on their bytes: add data, but change none."""
 
+import bz2
 import gzip
 import io
 import json
+import lzma
 import os
 import pickle
 import tarfile
 import zipfile
+from functools import partial
 from pathlib import Path
 
 import h5py
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+import zstandard
 from PIL import Image
 
 import datapipes as dp
@@ -102,6 +106,14 @@ def csv_gzip(folder):
     for path in list(folder.iterdir()):
         path.with_suffix(".csv.gz").write_bytes(gzip.compress(path.read_bytes(), mtime=0))
         path.unlink()
+
+
+def csv_packed(folder):
+    """More files than the least memory lets a reader keep open, in each kind of compression."""
+    kinds = {"gz": partial(gzip.compress, mtime=0), "zst": zstandard.compress, "bz2": bz2.compress, "xz": lzma.compress}
+    for number, suffix in enumerate([*kinds, *["bz2"] * 16]):
+        text = "id,sequence\n" + "".join(f"{number * 300 + row},{'A' * 2000}\n" for row in range(300))
+        (folder / f"{number}.csv.{suffix}").write_bytes(kinds[suffix](text.encode()))
 
 
 def parquet(folder):
