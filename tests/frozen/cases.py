@@ -252,7 +252,7 @@ STATES = {
     "gzip-buckets": Case(lambda: shuffled(csv("csv_gzip")).bucket_by_length("sequence", batch_size=90), **BUCKETS),
     "gzip-mix": Case(lambda: shuffled(dp.mix([csv("csv_gzip"), csv("csv_small")], [9, 1], epoch_rows=6100)), epoch=1),
     "gzip-one-reader": Case(lambda: by_suffix("csv_gzip"), Topology(1, 256), epoch=1),
-    "few-open": Case(lambda: shuffled(csv("csv_packed"), 3 << 20), **LARGE),
+    "few-open": Case(lambda: shuffled(csv("csv_packed"), 3 << 20), Topology(1, 500), Topology(2, 211)),
     # Remote files
     "remote": Case(lambda: shuffled(csv(remote("csv_large")), 3 << 20), **LARGE),
     "remote-then-local": Case(lambda: shuffled(csv()), saved_from=lambda: shuffled(csv(remote("csv")))),

@@ -199,7 +199,21 @@ PLAIN = {"csv": write_csv} | {
 # The bytes of these depend on a library's version, so they are kept with the samples.
 KEPT = {
     write.__name__: write
-    for write in (csv_gzip, parquet, parquet_one_group, hdf5, pickles, npy, npz, images, store, arrow, tar, partitioned)
+    for write in (
+        csv_gzip,
+        csv_packed,
+        parquet,
+        parquet_one_group,
+        hdf5,
+        pickles,
+        npy,
+        npz,
+        images,
+        store,
+        arrow,
+        tar,
+        partitioned,
+    )
 }
 
 
