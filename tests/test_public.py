@@ -29,7 +29,8 @@ EXPORTS = {
     "open_store": f"(path, columns=None, *, origin=False, {REMOTE})",
     "register_parser": "(name, suffixes=(), *, split=None)",
     "shard_files": f"(paths, *, {REMOTE}, index=None)",
-    "write_store": "(pipe, path, *, level=None, rows_per_shard=None, overwrite=False, storage_options=None)",
+    "write_store": "(pipe, path, *, level=None, rows_per_shard=None, shuffle=None, "
+    "overwrite=False, storage_options=None)",
     "zip_lines": f"(*, encoding='utf-8', on_error='raise', origin=False, {REMOTE}, **sides)",
 }
 PARSER_OPTIONS = {
@@ -89,7 +90,7 @@ FLAGS = {
     "index": "--output",
     "inspect": "",
     "plan": "--ranks=1 --workers=0 --batch-size --bucket --plot",
-    "convert": "out --level --overwrite",
+    "convert": "out --level --shuffle --overwrite",
 }
 
 

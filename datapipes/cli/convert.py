@@ -14,6 +14,9 @@ from datapipes.pipes.write_store import HIGHEST_LEVEL, write_store
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("out", metavar="OUT", help="a folder for the store alone")
     parser.add_argument("--level", type=whole(1, HIGHEST_LEVEL), help="zstd's level (default: chosen for each column)")
+    parser.add_argument(
+        "--shuffle", type=whole(0, 2**64 - 1), metavar="SEED", help="store the rows in a random order, from this seed"
+    )
     parser.add_argument("--overwrite", action="store_true", help="replace a store at OUT once the new one is complete")
 
 
@@ -21,6 +24,11 @@ def run(args: argparse.Namespace) -> Result:
     if os.path.isfile(args.out):  # as after `convert *.csv`
         raise UsageError(f"{args.out} is a file. The last argument must be the folder for the store.")
     report = write_store(
-        pipe_of(args), args.out, level=args.level, overwrite=args.overwrite, storage_options=dict(args.storage_option)
+        pipe_of(args),
+        args.out,
+        level=args.level,
+        shuffle=args.shuffle,
+        overwrite=args.overwrite,
+        storage_options=dict(args.storage_option),
     )
     return Result(asdict(report), store_text(report))

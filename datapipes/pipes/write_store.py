@@ -25,10 +25,11 @@ def write_store(
     *,
     level: int | None = None,
     rows_per_shard: int | None = None,
+    shuffle: int | None = None,
     overwrite: bool = False,
     storage_options: Mapping[str, Any] | None = None,
 ) -> StoreReport:
-    """Write a pipe's rows, in order, as compressed Parquet. Returns a printable report on where the bytes went.
+    """Write a pipe's rows as compressed Parquet. Returns a printable report on where the bytes went.
 
     The store appears whole or not at all, and a rerun keeps the finished shards. Ranks that call this share the work.
 
@@ -37,6 +38,8 @@ def write_store(
         path: A folder or fsspec URL for the store alone.
         level: zstd's level, from 1 to 22. By default each column gets the lowest of 1, 3 and 9 that pays.
         rows_per_shard: Rows in each file. By default a file holds up to 64 MiB of values.
+        shuffle: A seed. The rows are then stored in a uniformly random order, the same on any machine. Meanwhile the
+            store's folder needs room for them uncompressed. By default they keep their order.
         overwrite: Replace a store that is there, once the new one is complete.
         storage_options: As for `shard_files`.
 
@@ -46,9 +49,12 @@ def write_store(
     if level is not None and whole_number("level", level) > HIGHEST_LEVEL:
         raise ValueError(f"level must be at most {HIGHEST_LEVEL}, got {level}.")
     rows = None if rows_per_shard is None else whole_number("rows_per_shard", rows_per_shard)
+    if isinstance(shuffle, bool):
+        raise TypeError(f"shuffle takes a seed, got {shuffle}. Pass shuffle=0 to shuffle, or None to keep the order.")
+    seed = None if shuffle is None else whole_number("shuffle", shuffle, None)
     folder = folder_at(path, Storage(storage_options))
     with folder.blamed():
-        manifest = storing.write(storable(pipe, "write_store"), folder, level and int(level), rows, overwrite)
+        manifest = storing.write(storable(pipe, "write_store"), folder, level and int(level), rows, seed, overwrite)
     return report_on(folder, manifest)
 
 

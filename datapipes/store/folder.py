@@ -26,6 +26,8 @@ _OURS = re.compile(rf"{STORE_SHARD.pattern}|_pending-[0-9a-f]+")
 
 
 class Folder:
+    reading_threads = 0  # that pay for many calls of `read_range`
+
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.shown = os.path.expanduser(os.fspath(path)).rstrip("/")
         if not self.shown or "://" in self.shown:
@@ -75,6 +77,9 @@ class Folder:
         with suppress(FileNotFoundError, NotADirectoryError):
             return self._fs.cat_file(f"{self.root}/{name}")
         return None
+
+    def read_range(self, name: str, start: int, stop: int) -> bytes:
+        return self._fs.cat_file(f"{self.root}/{name}", start, stop)
 
     def write(self, name: str, data: bytes, scratch: str) -> None:
         """All or nothing, also if the machine goes down."""

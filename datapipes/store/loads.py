@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from datapipes.chunk.chunk import Chunk, columns_of, concat_chunks, slice_chunk
 from datapipes.errors import DataError, listed
 from datapipes.formats.parsed import weight
-from datapipes.store.columns import form_of
+from datapipes.store.columns import Form, form_of
 from datapipes.store.encodings import Encoding, choose
 from datapipes.store.shard import Shard
 
@@ -31,14 +31,20 @@ class Cutter:
     def __init__(self, level: int | None, rows_per_shard: int | None, place: Callable[[str], str]) -> None:
         self._level, self._most_rows, self._place = level, rows_per_shard, place
         self._chosen: dict[str, Encoding] = {}
+        self._fixed: dict[str, Encoding] | None = None
         self._names: list[str] = []
         self.open: set[Shard] = set()  # begun, and not yet kept
 
+    def fix(self, encodings: dict[str, Encoding]) -> None:
+        """Start every task from these, so that its shards do not depend on which tasks this writer did before."""
+        self._fixed = {_choice(name, encoding.form): encoding for name, encoding in encodings.items()}
+
     def loads(self, task: int, chunks: Iterable[Chunk]) -> Iterator[Load]:
         """A shard ends when it is full, or where a map changes a column's form."""
+        self._chosen = self._chosen if self._fixed is None else dict(self._fixed)
         shard, held, count, turn, rows, nbytes = None, None, 0, 0, 0, 0
-        for chunk in _resized(chunks):
-            encodings = self._encodings(chunk)
+        for chunk in resized(chunks):
+            encodings = self.encodings(chunk)
             while len(chunk):
                 full = rows >= self._most_rows if self._most_rows else nbytes >= SHARD_BYTES
                 fresh = shard is None or full or shard.encodings != encodings
@@ -55,7 +61,7 @@ class Cutter:
         if shard is not None and held is not None:
             yield Load(shard, held, turn, True)
 
-    def _encodings(self, chunk: Chunk) -> dict[str, Encoding]:
+    def encodings(self, chunk: Chunk) -> dict[str, Encoding]:
         self._names, encodings = self._names or list(chunk), {}
         if set(chunk) != set(self._names):
             raise DataError(
@@ -63,13 +69,18 @@ class Cutter:
             )
         for name in self._names:
             form = form_of(name, column := columns_of(chunk)[name])
-            if (known := repr((name, form))) not in self._chosen:
+            if (known := _choice(name, form)) not in self._chosen:
                 self._chosen[known] = choose(form, column, self._level)
             encodings[name] = self._chosen[known]
         return encodings
 
 
-def _resized(chunks: Iterable[Chunk]) -> Iterator[Chunk]:
+def _choice(name: str, form: Form) -> str:
+    """What an encoding is chosen for. The container is a part of the choice."""
+    return repr((name, [item for item in form.items() if item[0] != "as"]))
+
+
+def resized(chunks: Iterable[Chunk]) -> Iterator[Chunk]:
     """Chunks of about LOAD_BYTES."""
     held: list[Chunk] = []
     nbytes = 0

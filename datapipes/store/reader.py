@@ -16,11 +16,11 @@ from datapipes.chunk.gather import Gather
 from datapipes.errors import DataError
 from datapipes.files.file import File
 from datapipes.formats.base import Format, Scan, Schema, block_table
-from datapipes.formats.part import Part
 from datapipes.formats.cursors import Cursors
 from datapipes.formats.kinds import conform, settle_kinds
 from datapipes.formats.parquet.footer import Footer
 from datapipes.formats.parquet.groups import decode_groups, fetch_ranges
+from datapipes.formats.part import Part
 from datapipes.index.index import Index
 from datapipes.index.source import Source
 from datapipes.store.columns import from_stored
@@ -80,6 +80,7 @@ class StoreSource(Source):
     folder: Folder = field(kw_only=True)
     others: Sequence[Folder] = field(default=(), kw_only=True)
     find: Callable[[], dict[str, Any]] | None = field(default=None, kw_only=True)
+    shuffled: bool = field(default=False, init=False)  # whether all its stores are, once it has been indexed
     _manifests: list[dict[str, Any]] = field(default_factory=list, kw_only=True, repr=False)
 
     @property
@@ -103,6 +104,7 @@ class StoreSource(Source):
     def _load(self) -> Index:
         files = self.files()
         manifests, self._manifests = self._manifests, []
+        self.shuffled = all("shuffle" in manifest for manifest in manifests)
         stores = [File(folder.shown, "", "", 0, "") for folder in self.folders]  # for messages
         schema = settle_kinds(stores, [dict(manifest["columns"]) for manifest in manifests], self.columns)
         shards = [

@@ -27,6 +27,8 @@ def folder_at(path: str | os.PathLike[str], storage: Storage) -> Folder:
 
 
 class RemoteFolder(Folder):
+    reading_threads = 8
+
     def __init__(self, url: str, storage: Storage) -> None:
         self.shown, self._url, self._storage = redacted(url).rstrip("/"), Guarded(url), storage
 
@@ -59,6 +61,9 @@ class RemoteFolder(Folder):
         with suppress(FileNotFoundError):
             return self._call(name, lambda fs, path: fs.cat_file(path))
         return None
+
+    def read_range(self, name: str, start: int, stop: int) -> bytes:
+        return self._call(name, lambda fs, path: fs.cat_file(path, start=start, end=stop))
 
     def local_path(self, scratch: str, name: str) -> str:
         return os.path.join(tempfile.gettempdir(), name)

@@ -18,15 +18,20 @@ from datapipes.index.checks import checks_of, differing
 from datapipes.ranks.group import first_to_come, group_store
 from datapipes.ranks.topology import find_ranks
 from datapipes.store.folder import MANIFEST, Folder
+from datapipes.store.shuffling import ShufflingWriter
 from datapipes.store.tasks import indexed_work, work_of
 from datapipes.store.writer import Writer, usable_manifest
 
 
-def write(pipe: Any, folder: Folder, level: int | None, rows_per_shard: int | None, overwrite: bool) -> dict[str, Any]:
+def write(
+    pipe: Any, folder: Folder, level: int | None, rows_per_shard: int | None, shuffle: int | None, overwrite: bool
+) -> dict[str, Any]:
     """Returns the manifest. Ranks may come at any time, so a late one must know its own job's store."""
-    work, store = work_of(pipe, rows_per_shard), group_store()
+    work, store = work_of(pipe, rows_per_shard if shuffle is None else None), group_store()
+    if shuffle is not None:
+        work = replace(work, key=digest(work.key, "shuffle", shuffle))
     shared_key, job = _shared(
-        folder, _outline(pipe, level, rows_per_shard), [digest(work.key, _checks(pipe)), uuid.uuid4().hex]
+        folder, _outline(pipe, level, rows_per_shard, shuffle), [digest(work.key, _checks(pipe)), uuid.uuid4().hex]
     )
     if store is None and find_ranks(None, None).count > 1:
         job = digest(work.key, level, rows_per_shard)
@@ -45,7 +50,8 @@ def write(pipe: Any, folder: Folder, level: int | None, rows_per_shard: int | No
         raise FileExistsError(f"{folder.shown} holds a store already. Pass overwrite=True to replace it.")
     resumable = shared_key if work.nbytes is not None else job  # a stream may give other rows the next time
     work = replace(work, key=resumable, done=done)
-    manifest = Writer(folder, work, level, rows_per_shard, {"job": job, "rows_key": ""}, old).run()
+    writer, labels = (Writer, {}) if shuffle is None else (ShufflingWriter, {"shuffle": shuffle})
+    manifest = writer(folder, work, level, rows_per_shard, {"job": job, "rows_key": "", **labels}, old).run()
     if store is not None:
         store.set(f"stores/done/{job}", "1")
     return manifest

@@ -21,7 +21,7 @@ from datapipes.dataset.in_order import concat_small, cut_pieces, load_pieces, st
 from datapipes.dataset.rows import Reader, Rows
 from datapipes.dataset.stage import OwnStage, recipe_of
 from datapipes.dataset.stream import Stream, as_chunks
-from datapipes.dataset.transforms import MapContext, Transforms
+from datapipes.dataset.transforms import Map, MapContext, Transforms
 from datapipes.dataset.wrapping import Input
 from datapipes.files.cache import digest
 from datapipes.files.listing import Paths
@@ -53,7 +53,7 @@ def work_of(pipe: Any, rows_per_shard: int | None, version: int = STATE_VERSION)
         list(map(_listed_files, stages)),
         fingerprint(list(map(_settings, stages))),
     )
-    return Work(name, [chunks], None, sum(file.size for source in sources for file in source.files()) or None)
+    return Work(name, [chunks], None, sum(file.size for source in sources for file in source.files()) or None, [0])
 
 
 def _listed_files(stage: Any) -> list[tuple[str, int, str]]:
@@ -91,7 +91,9 @@ def indexed_work(input: Input, rows_per_shard: int | None) -> Work:
         wanted = range(low - row_edges[first], high - row_edges[first])
         tasks.append(partial(_chunks, rows, np.arange(first, stop), wanted, chain))
         nbytes.append(int(byte_edges[stop] - byte_edges[first]))
-    return Work(name, tasks, nbytes, sum(file.size for file in input.source.files()))
+    counted = rows_per_shard or len(tasks) == 1 or all(isinstance(each, Map) for each in input.transforms)
+    source_bytes = sum(file.size for file in input.source.files())
+    return Work(name, tasks, nbytes, source_bytes, cuts[:-1].tolist() if counted else None)
 
 
 def _chunks(

@@ -9,21 +9,30 @@ from __future__ import annotations
 import errno
 import json
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from datapipes.chunk import Chunk
-from datapipes.errors import DataError, listed
+from datapipes.errors import DataError
 from datapipes.files.cache import digest
-from datapipes.formats.kinds import in_words, merge
 from datapipes.ranks.progress import progress_bar
 from datapipes.store.folder import Folder, NewerStoreError
 from datapipes.store.loads import Cutter, Load
+from datapipes.store.settling import merged_kinds
 from datapipes.threads import cores, ordered_map
 
-_MOST_THREADS = 32
+Record = dict[str, Any]  # in a receipt. One that stands for a file has its "file" and "bytes".
+Advance = Callable[[int], None]  # takes the bytes that a task has done
+RowTask = Callable[[Advance], Iterable[Chunk]]
+Step = Record | Callable[[], Record | None]  # a record, or work for another thread that may give one
+Task = Callable[[Advance], Iterable[Step]]
+
+
+class VanishedError(DataError):
+    """Finished work is gone from the pending folder."""
 
 
 @dataclass(frozen=True)
@@ -31,11 +40,10 @@ class Work:
     """Rows to store, in tasks that can be done apart."""
 
     key: str  # the same for the same rows
-    tasks: Sequence[
-        Callable[[Callable[[int], None]], Iterable[Chunk]]
-    ]  # each takes a function for the bytes it has done
+    tasks: Sequence[RowTask]
     nbytes: Sequence[int] | None  # of each task, for the progress bar
     source_bytes: int | None  # of the source files
+    first_rows: Sequence[int] | None  # how many rows come before each task, if that is known without running them
     done: Callable[[], bool] = lambda: False  # whether another rank has finished it, and perhaps replaced it since
 
 
@@ -52,6 +60,8 @@ def usable_manifest(folder: Folder) -> dict[str, Any] | None:
 class Writer:
     """`labels` go into the manifest. `old` is the one that is to be replaced."""
 
+    _most_threads = 32
+
     def __init__(
         self,
         folder: Folder,
@@ -61,24 +71,21 @@ class Writer:
         labels: dict[str, Any],
         old: dict[str, Any] | None,
     ) -> None:
-        self._folder, self._work, self._labels = folder, work, labels
+        self._folder, self._work, self._labels, self._rows_per_shard = folder, work, labels, rows_per_shard
         self._generation = digest(work.key, len(work.tasks), level, rows_per_shard, old and old["generation"])
         self._pending = f"_pending-{self._generation}"
         self._cutter = Cutter(level, rows_per_shard, lambda name: folder.local_path(self._pending, name))
-        self._locks: dict[int, ExitStack] = {}
-        self._shown: set[int] = set()
+        self._locks: dict[str, ExitStack] = {}
+        self._shown: set[str] = set()
 
     def run(self) -> dict[str, Any]:
         """Returns the manifest."""
         work, folder = self._work, self._folder
         try:
-            with progress_bar("Writing", sum(work.nbytes) if work.nbytes else None) as bar:
-                self._do(range(len(work.tasks)), False, bar)
-                for task in range(len(work.tasks)):
-                    self._do([task], True, bar)
-            with folder.locked(self._pending, "manifest", True):
-                if self._committed() is None:
-                    self._commit()
+            self._write_all()
+        except VanishedError:
+            if self._committed() is None:  # or else another rank has finished the store, and tidied up
+                raise
         except OSError as error:
             if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
                 raise
@@ -92,32 +99,56 @@ class Writer:
         folder.remove_leftovers({**manifest, "generation": self._generation})
         return manifest
 
+    def _prepare(self) -> Work:
+        """The rows in the order of the store."""
+        return self._work
+
+    def _write_all(self) -> None:
+        work = self._prepare()
+        tasks = {str(number): partial(self._shard_steps, number, task) for number, task in enumerate(work.tasks)}
+        self._share("Writing", tasks, work.nbytes, min(cores(), self._most_threads))
+        with self._folder.locked(self._pending, "manifest", True):
+            if self._committed() is None:
+                self._commit([shard for name in tasks for shard in self._records(name)])
+
     def _committed(self) -> dict[str, Any] | None:
         manifest = usable_manifest(self._folder)
         return manifest if manifest and (manifest["generation"] == self._generation or self._work.done()) else None
 
-    def _receipt(self, task: int) -> list[dict[str, Any]] | None:
-        """A task's shards, if they are all there. A writer that was killed at its end has moved some out."""
-        data = self._folder.read(f"{self._pending}/{task}.json")
-        shards = None if data is None else json.loads(data)
-        for shard in shards or ():
-            if shard["bytes"] not in (
-                self._folder.size(f"{self._pending}/{shard['file']}"),
-                self._folder.size(shard["file"]),
-            ):
+    def _receipt(self, name: str) -> list[Record] | None:
+        """A task's records, if their files are all there. A writer that was killed at its end has moved some out."""
+        data = self._folder.read(f"{self._pending}/{name}.json")
+        records = None if data is None else json.loads(data)
+        for record in records or ():
+            places = (f"{self._pending}/{record['file']}", record["file"]) if "file" in record else ()
+            if places and not any(self._folder.size(place) == record["bytes"] for place in places):
                 return None
-        return shards
+        return records
 
-    def _do(self, tasks: Iterable[int], wait: bool, bar: Any) -> None:
-        finished: list[dict[str, Any]] = []
+    def _records(self, name: str) -> list[Record]:
+        """Of a task that was finished."""
+        if (records := self._receipt(name)) is None:
+            raise VanishedError(
+                f"{self._folder.shown}: finished shards have vanished. Let only one job write there, and run again."
+            )
+        return records
+
+    def _share(self, title: str, tasks: Mapping[str, Task], nbytes: Sequence[int] | None, threads: int = 0) -> None:
+        """Do the tasks that no other writer has, then wait for the rest. Each gets a receipt of its name."""
+        sizes = dict(zip(tasks, nbytes, strict=True)) if nbytes else {}
+        with progress_bar(title, sum(sizes.values()) or None) as bar:
+            self._do(self._steps(tasks, sizes, False, bar.update), threads)
+            for name, task in tasks.items():
+                self._do(self._steps({name: task}, sizes, True, bar.update), threads)
+
+    def _do(self, steps: Iterable[Step | str], threads: int) -> None:
+        finished: list[Record] = []
         try:
-            with closing(
-                ordered_map(self._write, self._loads(tasks, wait, bar), min(cores(), _MOST_THREADS))
-            ) as results:
+            with closing(ordered_map(lambda step: step() if callable(step) else step, steps, threads)) as results:
                 for result in results:
                     if isinstance(result, dict):
                         finished.append(result)
-                    elif result is not None:  # a task's number, which follows its last load
+                    elif result is not None:  # a task's name, which follows its last step
                         self._folder.write(
                             f"{self._pending}/{result}.json", json.dumps(finished).encode(), self._pending
                         )
@@ -129,22 +160,25 @@ class Writer:
             while self._locks:
                 self._locks.popitem()[1].close()
 
-    def _loads(self, tasks: Iterable[int], wait: bool, bar: Any) -> Iterator[Load | int]:
+    def _steps(
+        self, tasks: Mapping[str, Task], sizes: Mapping[str, int], wait: bool, advance: Advance
+    ) -> Iterator[Step | str]:
         """Runs on the calling thread, so the user's maps never run side by side."""
-        for task in (task for task in tasks if task not in self._shown):
-            self._locks[task] = ExitStack()
-            free = self._locks[task].enter_context(self._folder.locked(self._pending, str(task), wait))
-            self._shown |= {task} if free else set()
-            if free and self._receipt(task) is None and self._committed() is None:
-                yield from self._cutter.loads(task, self._work.tasks[task](bar.update))
-                yield task
+        for name in (name for name in tasks if name not in self._shown):
+            self._locks[name] = ExitStack()
+            free = self._locks[name].enter_context(self._folder.locked(self._pending, name, wait))
+            self._shown |= {name} if free else set()
+            if free and self._receipt(name) is None and self._committed() is None:
+                yield from tasks[name](advance)
+                yield name
             else:
-                self._locks.pop(task).close()
-                bar.update(self._work.nbytes[task] if free and self._work.nbytes else 0)
+                self._locks.pop(name).close()
+                advance(sizes.get(name, 0) if free else 0)
 
-    def _write(self, load: Load | int) -> dict[str, Any] | int | None:
-        if isinstance(load, int):
-            return load
+    def _shard_steps(self, number: int, task: RowTask, advance: Advance) -> Iterator[Step]:
+        return (partial(self._write, load) for load in self._cutter.loads(number, task(advance)))
+
+    def _write(self, load: Load) -> Record | None:
         load.shard.write(load.chunk, load.turn)
         if not load.last:
             return None
@@ -153,13 +187,8 @@ class Writer:
         self._cutter.open.discard(load.shard)
         return record
 
-    def _commit(self) -> None:
-        folder, receipts = self._folder, [self._receipt(task) for task in range(len(self._work.tasks))]
-        if None in receipts:
-            raise DataError(
-                f"{folder.shown}: finished shards have vanished. Let only one job write there, and run again."
-            )
-        shards = [shard for receipt in receipts for shard in receipt or ()]
+    def _commit(self, shards: list[Record]) -> None:
+        folder = self._folder
         if not shards:
             folder.remove(self._pending)
             raise DataError(
@@ -176,17 +205,6 @@ def _settled(shards: list[dict[str, Any]]) -> list[list[Any]]:
     """Each column's name and kind. The shards give up their own kinds."""
     kinds: dict[str, Any] = {}
     for shard in shards:
-        if kinds and shard["columns"].keys() != kinds.keys():
-            raise DataError(
-                f"Some rows have the columns {listed(kinds)}, and others {listed(shard['columns'])}. Give all the same."
-            )
-        for name, column in shard["columns"].items():
-            kind = column.pop("kind")
-            if (merged := merge(kinds.get(name, kind), kind)) is None:
-                raise DataError(
-                    f"Column {name!r} holds {in_words(kinds[name])} in some rows and {in_words(kind)} in others. "
-                    "Let the map return one kind for every chunk."
-                )
-            kinds[name] = merged
+        kinds = merged_kinds(kinds, {name: column.pop("kind") for name, column in shard["columns"].items()})
         shard["columns"] = [{"name": name, **column} for name, column in shard["columns"].items()]
     return [list(pair) for pair in kinds.items()]

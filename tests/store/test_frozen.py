@@ -1,4 +1,4 @@
-"""A store of format version 1, written once, must open for good. Never write `frozen/v1` again."""
+"""A store of format version 1, written once, must open for good. Never write those in `frozen` again."""
 
 import json
 from pathlib import Path
@@ -66,3 +66,12 @@ def test_the_frozen_arrays_need_only_pyarrow_and_the_layout():
         assert table[recipe].type == pa.large_binary()
         found = [plain_decode(blob, 2) for blob in table[recipe].to_pylist()]
         assert found == [(row.shape, row.tobytes()) for row in wanted[recipe]]
+
+
+def test_a_seed_gives_the_order_of_the_frozen_shuffled_store(tmp_path):
+    frozen = FROZEN.with_name("v1-shuffled")
+    dp.write_store(dp.from_table({"id": np.arange(100)}), tmp_path, shuffle=7, rows_per_shard=60)
+    assert read(tmp_path) == read(frozen) != {"id": exactly(np.arange(100))}
+    new, old = (json.loads((folder / "_manifest.json").read_text()) for folder in (tmp_path, frozen))
+    assert [shard["groups"] for shard in new["shards"]] == [shard["groups"] for shard in old["shards"]]
+    assert new["shuffle"] == old["shuffle"] == 7

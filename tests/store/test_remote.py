@@ -6,7 +6,9 @@ import pyarrow.parquet as pq
 import pytest
 
 import datapipes as dp
+from datapipes.store import spills
 from tests.s3 import KEY, SECRET
+from tests.store.test_shuffle import order_of
 from tests.support import ids_of, sequence_of, write_shards
 
 
@@ -41,6 +43,14 @@ def test_a_store_round_trips_and_holds_no_credentials(s3, tmp_path):
         (tmp_path / "copy" / name).write_bytes(data)
     remote = batches("s3://data/plain/", storage_options=s3.options, cache_dir=tmp_path / "pages")
     assert ids_of(dp.Loader(remote, num_workers=2)) == ids_of(dp.Loader(batches(tmp_path / "copy"), num_workers=2))
+
+
+def test_a_shuffled_store_leaves_no_scratch(s3, tmp_path, monkeypatch):
+    monkeypatch.setattr(spills, "HELD_BYTES", 1 << 16)
+    write(s3, "s3://data/shuffled", tmp_path, 250, shuffle=3)
+    chunks = dp.open_store("s3://data/shuffled", storage_options=s3.options)
+    assert [row for chunk in chunks for row in chunk["id"].tolist()] == order_of(250, 3)
+    assert sorted(key.rpartition(".")[2] for key in s3.fs.find("data/shuffled")) == ["json", *["parquet"] * 3]
 
 
 @pytest.mark.parametrize("name", ["replaced", "run[1]"])

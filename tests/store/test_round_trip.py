@@ -44,7 +44,7 @@ def shard_rows(path):
 
 @pytest.fixture
 def chunks_stay_apart(monkeypatch):
-    monkeypatch.setattr(loads, "_resized", lambda chunks: chunks)
+    monkeypatch.setattr(loads, "resized", lambda chunks: chunks)
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
