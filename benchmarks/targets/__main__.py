@@ -9,7 +9,18 @@ from benchmarks.figures import apart, parse_options, save, show
 from benchmarks.job import Data
 from benchmarks.jobs.proteins import JOB
 from benchmarks.runner import make_once
-from benchmarks.targets import bounded, bytes_read, first_run, heavy_map, memory, plan, shapes, tar, waiting
+from benchmarks.targets import (
+    bounded,
+    bytes_read,
+    first_run,
+    heavy_map,
+    memory,
+    plan,
+    shapes,
+    shuffled_store,
+    tar,
+    waiting,
+)
 from benchmarks.targets.bench import Bench
 
 MEASURES = {
@@ -22,6 +33,7 @@ MEASURES = {
     "shapes": shapes,
     "plan": plan,
     "tar": tar,
+    "shuffled-store": shuffled_store,
 }
 
 
@@ -40,7 +52,7 @@ def main() -> None:
     bench = Bench(Data(folder / f"proteins-v{JOB.version}-{rows}"), rows, args.rounds, args.scale)
 
     # All work happens in children, so that none inherits the threads or the freed memory of another.
-    if not args.names or set(args.names) - {"plan", "shapes", "bounded", "tar"}:
+    if not args.names or set(args.names) - {"plan", "shapes", "bounded", "tar", "shuffled-store"}:
         apart("fork", make_data, bench)
     finished = {}
     with tempfile.TemporaryDirectory() as cache:

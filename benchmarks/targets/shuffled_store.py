@@ -1,0 +1,79 @@
+"""3 GB of CSV written as a store, in order and shuffled."""
+
+import resource
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+from pyarrow import csv
+
+import datapipes as dp
+from benchmarks.figures import Figure, apart, ratios, turns
+from benchmarks.jobs.proteins import ALPHABET, LONGEST, SHORTEST
+from benchmarks.targets.bench import Bench
+
+ROWS, FILES = 10_000_000, 100  # of about 300 bytes a row
+DISTINCT_LETTERS = 64 << 20  # too many for zstd to find a sequence again
+
+
+def make_files(folder: Path, rows_per_file: int) -> None:
+    """A file for each label. Their sequences are cut from one random text, since drawing 3 GB would take long."""
+    paths = [folder / f"label-{label:03}.csv" for label in range(FILES)]
+    if all(path.exists() for path in paths):
+        return
+    folder.mkdir(parents=True, exist_ok=True)
+    rng = np.random.default_rng(0)
+    letters = np.frombuffer(ALPHABET.encode(), np.uint8)[rng.integers(20, size=DISTINCT_LETTERS, dtype=np.uint8)]
+    lengths = rng.lognormal(5.5, 0.6, DISTINCT_LETTERS // 300).clip(SHORTEST, LONGEST).astype(np.int32)
+    offsets = np.cumsum([0, *lengths], dtype=np.int32).clip(max=DISTINCT_LETTERS)
+    sequences = pa.StringArray.from_buffers(len(lengths), pa.py_buffer(offsets), pa.py_buffer(letters))
+    for label, path in enumerate(paths):
+        columns = {
+            "id": label * rows_per_file + np.arange(rows_per_file),
+            "sequence": sequences.take(rng.integers(len(sequences), size=rows_per_file)),
+            "label": np.full(rows_per_file, label),
+        }
+        csv.write_csv(
+            pa.table(columns), partial := path.with_suffix(".partial"), csv.WriteOptions(quoting_style="none")
+        )
+        partial.rename(path)
+
+
+def count_rows(folder: Path) -> int:
+    """This builds the index, so that neither side pays for it."""
+    return dp.shard_files(folder).batched_parse_csv().count_rows()
+
+
+def write(folder: Path, rows: int, shuffle: int | None) -> tuple[float, float]:
+    """The seconds, and this process's whole peak in MB."""
+    with tempfile.TemporaryDirectory(dir=folder.parent) as store:
+        start = time.perf_counter()
+        report = dp.write_store(dp.shard_files(folder).batched_parse_csv(), store, shuffle=shuffle)
+        seconds = time.perf_counter() - start
+    if report.rows != rows:
+        raise RuntimeError(f"The store holds {report.rows:,} rows, expected {rows:,}.")
+    return seconds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e6
+
+
+def measure(bench: Bench) -> list[Figure]:
+    per_file = max(1, round(ROWS * bench.scale / FILES))
+    folder = bench.data.root.parent / f"sorted-csv-v1-{per_file * FILES}"
+    apart("fork", make_files, folder, per_file)
+    rows = apart("fork", count_rows, folder)
+    seconds: dict[int | None, list[float]] = {None: [], 0: []}
+    peaks: dict[int | None, list[float]] = {None: [], 0: []}
+    for shuffle in turns(list(seconds), bench.rounds):
+        # A new interpreter, since a fork would not count the pages of libraries that only its parent has touched.
+        took, peak = apart("spawn", write, folder, rows, shuffle)
+        seconds[shuffle].append(took)
+        peaks[shuffle].append(peak)
+    return [
+        Figure("CSV, MB", [sum(path.stat().st_size for path in folder.iterdir()) / 1e6]),
+        Figure("In order, s", seconds[None]),
+        Figure("Shuffled, s", seconds[0]),
+        Figure("Time, shuffled to in order", ratios(seconds[0], seconds[None]), most=3),
+        Figure("In order: peak MB, with imports", peaks[None]),
+        Figure("Shuffled: peak MB, with imports", peaks[0], most=600),
+    ]
