@@ -92,9 +92,10 @@ class Cursors:
             cursor.close()
 
     def _past_limits(self) -> list[Cursor]:
-        """Take out the oldest. The newest few are free, so that a plan which fills the limits loses none."""
+        """Take out the oldest. The newest few that go on are free, so a plan that fills the limits loses none."""
         most_open, most_bytes = self._limits
-        counted = list(self._open)[:-_ALWAYS_OPEN]
+        free = [cursor for cursor, part in self._open.items() if part.continues][-_ALWAYS_OPEN:]
+        counted = [cursor for cursor in self._open if cursor not in free]
         nbytes, spent = sum(self._open[each].cursor_bytes for each in counted), list[Cursor]()
         for cursor in counted:
             if len(counted) - len(spent) <= most_open and nbytes <= most_bytes:

@@ -24,6 +24,7 @@ class Source:
     columns: Sequence[str] | None = None
     strict: bool = True
     origin: bool = False
+    shuffled: bool = field(default=False, init=False)  # once indexed: whether the rows are known to lie in random order
     _files: list[File] | None = field(default=None, repr=False)
     _index: Index | None = field(default=None, repr=False)
 
@@ -31,11 +32,6 @@ class Source:
         if self._files is None:
             self._files = self.choice.files_in(self.paths)
         return self._files
-
-    @property
-    def shuffled(self) -> bool:
-        """Whether the rows are known to lie in a random order."""
-        return False
 
     def listing(self) -> list[tuple[str, int]]:
         return [(file.name, file.size) for file in self.files()]

@@ -80,7 +80,6 @@ class StoreSource(Source):
     folder: Folder = field(kw_only=True)
     others: Sequence[Folder] = field(default=(), kw_only=True)
     find: Callable[[], dict[str, Any]] | None = field(default=None, kw_only=True)
-    shuffled: bool = field(default=False, init=False)  # whether all its stores are, once it has been indexed
     _manifests: list[dict[str, Any]] = field(default_factory=list, kw_only=True, repr=False)
 
     @property
