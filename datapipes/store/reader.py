@@ -103,6 +103,7 @@ class StoreSource(Source):
     def _load(self) -> Index:
         files = self.files()
         manifests, self._manifests = self._manifests, []
+        self.shuffled = all("shuffle" in manifest for manifest in manifests)
         stores = [File(folder.shown, "", "", 0, "") for folder in self.folders]  # for messages
         schema = settle_kinds(stores, [dict(manifest["columns"]) for manifest in manifests], self.columns)
         shards = [
