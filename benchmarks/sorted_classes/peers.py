@@ -47,9 +47,11 @@ def convert(read: Callable[[Any], Iterator[Row]], inputs: list[Any], folder: Pat
 
 
 def _rows(file: str) -> Iterator[Row]:
+    """The text is an array. As a string it is stored in Arrow, where a full shuffle decodes 256 rows to give one."""
     with open(file, newline="") as lines:
         for row in csv.DictReader(lines):
-            yield {"id": int(row["id"]), "label": int(row["label"]), "text": row["text"]}
+            text = np.frombuffer(row["text"].encode(), np.uint8)
+            yield {"id": int(row["id"]), "label": int(row["label"]), "text": text}
 
 
 def _shuffled_rows(files: list[str]) -> Iterator[Row]:
