@@ -89,7 +89,7 @@ COMMON_FLAGS = "paths --help --format --columns --trust --option --storage-optio
 FLAGS = {
     "index": "--output",
     "inspect": "",
-    "plan": "--ranks=1 --workers=0 --batch-size --bucket --plot",
+    "plan": "--ranks=1 --workers=0 --batch-size --bucket --label --plot",
     "convert": "out --level --shuffle --overwrite",
 }
 

@@ -58,6 +58,7 @@ class ExplodedRows(MappedRows):
         return inner | {"explode": [inner.get("explode"), self._survey.checksums]}
 
     def load(self, selection: Selection, reader: Reader) -> Take:
+        reader.blocks.may_repeat = True  # the parts of an inner block may lie in different windows
         blocks, items = self._among_inner_blocks(selection)
         facts = self._survey.facts(blocks, reader)
         first_items = edges_of(facts.counts)
@@ -69,7 +70,7 @@ class ExplodedRows(MappedRows):
         copies, rows = np.divmod(np.concatenate([pairs, rejected]), len(facts.counts))
         counts = facts.counts[rows]
         wanted, places = np.unique(edges_of(counts)[pair_of] + items - first_items[parents], return_inverse=True)
-        held = self._explode(Selection(blocks, rows, copies, may_repeat=True), counts, wanted, reader)
+        held = self._explode(Selection(blocks, rows, copies), counts, wanted, reader)
         return lambda rows: Taken.of(held.take(places[rows]), shared=True)
 
     def _explode(self, selection: Selection, counts: np.ndarray, wanted: np.ndarray, reader: Reader) -> Items:

@@ -54,7 +54,7 @@ class FileRows(Rows):
         row_numbers = self._index.row_numbers(selection.blocks)
         wanted = np.zeros(len(row_numbers), bool)
         wanted[selection.rows] = True
-        gather = Gather(reader.blocks.read(selection.blocks, wanted, selection.may_repeat))
+        gather = Gather(reader.blocks.read(selection.blocks, wanted))
         places = None if wanted.all() else np.cumsum(wanted) - 1  # of each row, among those that were kept
         repeated = None if np.count_nonzero(wanted) == len(selection.rows) else np.bincount(selection.rows) > 1
         source_variant = reader.source_number << COPY_BITS

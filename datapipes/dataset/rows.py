@@ -23,7 +23,6 @@ class Selection:
     blocks: np.ndarray
     rows: np.ndarray  # [n] among the rows of those blocks
     copies: np.ndarray | None = None  # [n] which copy of its row each one is, unless all are copy 0
-    may_repeat: bool = False  # whether the next window may want any of the blocks again, and not just the last
 
 
 Take = Callable[[np.ndarray], Taken]  # maps the rows at these places of a selection

@@ -43,28 +43,33 @@ class BlockReader:
     def __init__(self, source: Source, threads: int, limits: Limits | None = None) -> None:
         self._source, self._index = source, source.index()
         self._cursors = Cursors() if limits is None else Cursors(limits.runs, limits.memory)
+        self.may_repeat = False  # set by a caller whose windows cut through many blocks, and not just their last
         self.threads = threads if source.format.thread_safe else 0
         self._joined = self._index.long_runs if self._index.remote else self._index.sizes.joined
 
     def close(self) -> None:
         self._cursors.close()
 
-    def read(self, blocks: np.ndarray, wanted: np.ndarray, may_repeat: bool = False) -> list[Chunk]:
+    def read(self, blocks: np.ndarray, wanted: np.ndarray) -> list[Chunk]:
         """The rows of the blocks for which `wanted` is true, in order, a few MiB to a chunk.
 
         The next call may ask for the last block again at little cost, and with `may_repeat` for each run's last.
         """
-        pieces = self._pieces(blocks, wanted, may_repeat)
+        pieces = self._pieces(blocks, wanted)
         if self._index.remote and self._source.format.thread_safe:
             pieces = self._fetched_ahead(pieces)
         with closing(pieces), closing(ordered_map(self._decode, pieces, self.threads)) as chunks:
             return list(chunks)
 
-    def _pieces(self, blocks: np.ndarray, wanted: np.ndarray, may_repeat: bool) -> Generator[_Piece, None, None]:
+    def _pieces(self, blocks: np.ndarray, wanted: np.ndarray) -> Generator[_Piece, None, None]:
         latest: dict[int, threading.Event] = {}  # by run
         piece_bytes = bytes_a_call(PIECE_BYTES, len(self._index.columns))
         for own in cut_by_bytes(blocks, self._index.sizes.nbytes[blocks], piece_bytes):
-            parts, follows, fetched = self._index.parts(own, self._joined, may_repeat | (own == blocks[-1])), [], []
+            parts, follows, fetched = (
+                self._index.parts(own, self._joined, self.may_repeat | (own == blocks[-1])),
+                [],
+                [],
+            )
             for part in parts:
                 follows.append(latest.pop(part.run, None))
                 fetched.append(latest.setdefault(part.run, threading.Event()) if part.continues else None)

@@ -330,7 +330,7 @@ def test_a_window_of_tiny_rows_is_capped_unless_its_state_has_version_1(tmp_path
         held.clear()
         states = [(len(batch["text"]), loader.state_dict()["version"]) for batch in loader]
         assert sum(count for count, _ in states) == (10_000 if filtered else 40_000)
-        assert [own for _, own in states] == [version] * (len(states) - 1) + [2]
+        assert [own for _, own in states] == [version] * (len(states) - 1) + [3]
         assert least <= max(count for count, _ in held) <= most
 
 

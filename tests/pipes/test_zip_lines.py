@@ -186,9 +186,9 @@ def test_a_row_costs_one_block_which_weighs_all_sides(sides, monkeypatch):
 def test_many_compressed_sides_are_each_read_once(tmp_path, monkeypatch):
     monkeypatch.setattr("datapipes.index.reader.PIECE_BYTES", 10_000)
     sides = {f"side{n}": write(tmp_path / f"{n}.gz", gzip.compress(text(SRC))) for n in range(12)}
-    pipe, open_file, opened = dp.zip_lines(**sides), File.open, []
+    pipe, open_file, opened = dp.zip_lines(**sides), File.open_without_descriptor, []
     assert pipe.count_rows() == 300
-    monkeypatch.setattr(File, "open", lambda file: opened.append(file) or open_file(file))
+    monkeypatch.setattr(File, "open_without_descriptor", lambda file: opened.append(file) or open_file(file))
     assert columns_of(pipe) == dict.fromkeys(sides, SRC)
     assert len(opened) == 12
 
