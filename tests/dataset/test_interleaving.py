@@ -95,10 +95,10 @@ def test_a_file_belongs_to_one_reader_unless_two_shares_meet_in_it(tmp_path):
     assert len(set(map(len, ranks))) == 1
 
 
-@pytest.mark.filterwarnings("ignore:.*are not seekable")
 def test_open_files_stay_within_the_memory(tmp_path, monkeypatch, cursors):
     monkeypatch.setattr(interleaving, "_LEAST_MEMORY", 4 * (256 << 10))
-    assert len(ids_in(shuffled(saved(tmp_path, "csv.gz")).distribute_even(100))) == FILES * ROWS
+    with pytest.warns(UserWarning, match="only about 4 place"):
+        assert len(ids_in(shuffled(saved(tmp_path, "csv.gz")).distribute_even(100))) == FILES * ROWS
     assert 4 <= cursors["most"] <= 8  # threads begin the next cycle while the last one ends
 
 
