@@ -15,7 +15,7 @@ from datapipes.files.cache import write_atomically
 from datapipes.files.file import File
 from datapipes.files.remote.storage import is_url
 from datapipes.formats.base import Scan, bad_row
-from datapipes.index.build import format_key, in_groups, scan_files, scan_groups, settle
+from datapipes.index.build import files_in_groups, format_key, scan_files, scan_groups, settle
 from datapipes.index.index import Index
 from datapipes.index.portable import portable_index
 from datapipes.index.source import Source
@@ -87,7 +87,7 @@ def _bad_files(source: Source, files: list[File]) -> dict[str, str]:
     bad: dict[str, str] = {}
     good: dict[str, tuple[File, Scan]] = {}
     known: dict[File, Scan] = {}
-    for group in in_groups(files, format):
+    for group in files_in_groups(files, format):
         with suppress(DataError, OSError):  # its files are then tried one by one
             known.update(zip(group, scan_groups([group], format, source.strict), strict=True))
     for file in files:

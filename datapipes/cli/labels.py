@@ -18,30 +18,32 @@ from datapipes.errors import table
 from datapipes.plan.epoch import EpochPlan
 
 _SAMPLE_ROWS = 2_000_000
-_STRETCH_STEPS, _FEWEST_STRETCHES = 32, 64
+_PERIOD_STEPS, _FEWEST_PERIODS = 32, 64
 # Between the layouts that train well in benchmarks/sorted_classes and those that do not.
 _LEAST_SHARE, _MOST_EXTRA_SKEW = 0.7, 0.25
 
 
 def mixing(batcher: Batcher, spec: EpochSpec, chunks: Iterable[Chunk], name: str, batch_size: int) -> dict[str, Any]:
-    """`chunks` are the source's rows in file order. A stretch is a few steps that follow each other."""
+    """`chunks` are the source's rows in file order. A period is a few steps that follow each other."""
     plan = batcher.plan(spec)
     ranks = plan.leg.ranks
-    sampled, stretch_steps = _sampled_steps(plan.steps, ranks * batch_size)
+    sampled, period_steps = _sampled_steps(plan.steps, ranks * batch_size)
     rows, batches = _rows_of_steps(batcher, spec, plan, sampled)
     labels, counts = read_labels(chunks, name, rows)
     steps = batches // ranks
     batch, step = _distinct(batches, labels, counts), _distinct(steps, labels, counts)
-    stretches = steps // stretch_steps
-    skew, perfect_skew = (_skew(stretches, own, counts) for own in (labels, _perfectly_shuffled(counts, len(rows))))
+    periods = steps // period_steps
+    skew, perfect_skew = (_skew(periods, own, counts) for own in (labels, _perfectly_shuffled(counts, len(rows))))
     return {
         "column": name,
         "distinct": len(counts),
         "steps_measured": int(sampled.sum()),
         "batch": batch,
         "step": step,
-        "skew": {"steps": min(stretch_steps, plan.steps), "mean": skew, "perfect": perfect_skew},
-        "mixes_well": step["share"] >= _LEAST_SHARE and skew - perfect_skew <= _MOST_EXTRA_SKEW,
+        "skew": {"steps": min(period_steps, plan.steps), "mean": skew, "perfect": perfect_skew},
+        # Workers take turns, so what one step lacks, the next few may bring.
+        "mixes_well": (step["share"] >= _LEAST_SHARE or plan.leg.workers > 1)
+        and skew - perfect_skew <= _MOST_EXTRA_SKEW,
     }
 
 
@@ -60,22 +62,22 @@ def text(facts: dict[str, Any], steps: int, bucketed: bool) -> str:
     verdict = "The labels mix well."
     if not facts["mixes_well"]:
         verdict = (
-            "The labels mix poorly. Write a shuffled store with `datapipes convert --shuffle SEED`, save smaller row "
-            "groups, or raise window_bytes in chunk_shuffle."
+            "The labels mix poorly. Write a shuffled store with `datapipes convert --shuffle SEED`, save the data in "
+            "smaller row groups or in more files, or raise window_bytes in chunk_shuffle."
         )
         verdict += " If they go with the length, only fewer buckets help." * bucketed
     return "\n".join([title, "", table(["", "datapipes", "perfect shuffle", "share"], rows), "", verdict])
 
 
 def _sampled_steps(steps: int, step_rows: int) -> tuple[np.ndarray, int]:
-    """[steps] true for those to measure, which are whole stretches, and the steps of a stretch."""
+    """[steps] true for those to measure, which are whole periods, and the steps of a period."""
     affordable = max(_SAMPLE_ROWS // step_rows, 1)
     if steps <= affordable:
-        return np.ones(steps, bool), _STRETCH_STEPS
-    length = min(max(affordable // _FEWEST_STRETCHES, 1), _STRETCH_STEPS)
-    stretches, taken = -(-steps // length), affordable // length
-    edges = np.arange(taken + 1) * stretches // taken
-    chosen = np.zeros(stretches, bool)
+        return np.ones(steps, bool), _PERIOD_STEPS
+    length = min(max(affordable // _FEWEST_PERIODS, 1), _PERIOD_STEPS)
+    periods, taken = -(-steps // length), affordable // length
+    edges = np.arange(taken + 1) * periods // taken
+    chosen = np.zeros(periods, bool)
     chosen[np.random.default_rng(0).integers(edges[:-1], edges[1:])] = True  # a fixed stride could meet just one worker
     return np.repeat(chosen, length)[:steps], length
 

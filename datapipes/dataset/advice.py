@@ -7,11 +7,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from datapipes.dataset.batcher import Batcher
+from datapipes.dataset.dataset import EpochSpec
 from datapipes.dataset.mixture import Mixture
 from datapipes.dataset.rows import Rows
 from datapipes.errors import warn
+from datapipes.files.compression import compression_of
 from datapipes.formats import base
-from datapipes.plan.costs import Stretch, largest_run, repeated_work, typical_stretch
+from datapipes.plan.costs import TypicalStretch, largest_run, repeated_work, typical_stretch
 from datapipes.plan.interleaving import Limits
 from datapipes.plan.order import Sizes
 from datapipes.plan.windows import SHARED_BYTES, Shuffle, shared_edges
@@ -27,15 +30,17 @@ _SHUFFLED_STORE = (
 class _PoorMixing(NamedTuple):
     places: int  # in the data, that the windows of all readers hold at a time
     source: int  # the one that is most to blame
-    stretch: Stretch  # of that source
+    stretch: TypicalStretch  # of that source
 
 
-def advise(mixture: Mixture, sizes: Sequence[Sizes], window_bytes: int, lanes: int) -> None:
-    """At most one warning a source. `sizes` and `window_bytes` are those that the epoch is planned with."""
-    poor = _poor_mixing(mixture, sizes, window_bytes, lanes) if mixture.shuffle.on else None
+def advise(batcher: Batcher, spec: EpochSpec) -> None:
+    """At most one warning a source."""
+    mixture, lanes = batcher.mixture, spec.legs[-1].lanes
+    poor = _poor_mixing(mixture, batcher.sizes(spec), batcher.window_bytes(), lanes) if mixture.shuffle.on else None
     for number, rows in enumerate(mixture.sources):
         effects = []
-        if (factor := _repeated_work(rows, mixture.shuffle, lanes)) > _MOST_REPEATED_WORK:
+        factor = _repeated_work(rows, mixture.shuffle, lanes, batcher.shared_cycle_bytes(spec, number))
+        if factor > _MOST_REPEATED_WORK:
             effects.append(f"the {lanes} readers do {factor:.1f} times the work")
         own = poor if poor and poor.source == number else None
         if own:
@@ -44,29 +49,31 @@ def advise(mixture: Mixture, sizes: Sequence[Sizes], window_bytes: int, lanes: i
             warn(f"{_cause(rows, own)}. So {' and '.join(effects)}. {_cure(rows, own is not None)}")
 
 
-def _repeated_work(rows: Rows, shuffle: Shuffle, lanes: int) -> float:
+def _repeated_work(rows: Rows, shuffle: Shuffle, lanes: int, cycle_bytes: float) -> float:
     sizes = rows.source.index().sizes
     nbytes = int(sizes.nbytes.sum())
     if not sizes.joined.any() or nbytes <= min(SHARED_BYTES, shuffle.window_bytes):  # read in a moment, in any case
         return 1
-    return repeated_work(sizes, _groups(nbytes, shuffle, lanes))
+    return repeated_work(sizes, _groups(nbytes, shuffle, lanes), cycle_bytes)
 
 
 def _poor_mixing(mixture: Mixture, sizes: Sequence[Sizes], window_bytes: int, lanes: int) -> _PoorMixing | None:
     shuffle = mixture.shuffle
     nbytes = [own.nbytes.sum() * (share / own.rows.sum()) for own, share in zip(sizes, mixture.shares, strict=True)]
     total = round(sum(nbytes))
+    whole = round(sum(max(own.nbytes.sum(), own_bytes) for own, own_bytes in zip(sizes, nbytes, strict=True)))
     groups = _groups(total, shuffle, lanes)
-    if total <= max(shuffle.window_bytes, window_bytes * groups):  # all rows are in a window at once
+    in_windows = min(window_bytes * groups, total)
+    if whole <= max(shuffle.window_bytes, in_windows):  # also the rows that a mixture leaves to later epochs
         return None
     sharing = max(sum(own.cursor_bytes is not None for own in sizes), 1)
     stretches, weighted = [], []
     for rows, own, own_bytes in zip(mixture.sources, sizes, nbytes, strict=True):
         part, limits = own_bytes / total, Limits.of(own, shuffle.window_bytes).shared_by(sharing)
-        stretches.append(stretch := typical_stretch(own, window_bytes * part, own_bytes / groups, limits))
+        stretches.append(stretch := typical_stretch(own, in_windows / groups * part, own_bytes / groups, limits))
         weighted.append(0 if rows.source.shuffled or stretch.rows <= _FEW_ROWS else stretch.nbytes * part)
-    in_windows, stretch_bytes = window_bytes * groups, sum(weighted)
-    if in_windows >= _fewest_places(total, stretch_bytes) * stretch_bytes:
+    stretch_bytes = sum(weighted)
+    if in_windows >= _fewest_places(whole, stretch_bytes) * stretch_bytes:
         return None
     worst = int(np.argmax(weighted))
     even_windows = total / -(-total // in_windows)
@@ -97,10 +104,13 @@ def _cause(rows: Rows, poor: _PoorMixing | None) -> str:
 
 
 def _cure(rows: Rows, mixes_poorly: bool) -> str:
+    index = rows.source.index()
     if rows.source.format.name == "parquet":
         cure = "Save row groups of about 256 KB"
-    elif rows.source.index().sizes.joined.any():
-        cure = "Decompress the files, or save them in a few hundred parts"
-    else:
+    elif not index.sizes.joined.any():
         cure = "Raise window_bytes in chunk_shuffle"
+    else:
+        compressed = compression_of(index.path_of_row(index.row_edges[largest_run(index.sizes)]))
+        cure = "Decompress the files" if compressed else "Write a store"
+        cure += ", or save the data in a few hundred parts" * (len(index.files) < 100)
     return f"{cure}. {_SHUFFLED_STORE}" if mixes_poorly else f"{cure}."

@@ -69,6 +69,10 @@ class Batcher(ABC):
     def steps(self, spec: EpochSpec) -> int:
         return self.plan(spec).steps
 
+    def shared_cycle_bytes(self, spec: EpochSpec, source: int) -> float:
+        """Of a typical cycle of the source's runs that a lane may begin inside. It is 0 if each has its own."""
+        return 0
+
     def steps_vary(self) -> bool:
         return False
 

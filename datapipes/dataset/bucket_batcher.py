@@ -110,6 +110,13 @@ class BucketBatcher(Batcher):
     def count_rows(self, spec: EpochSpec) -> int:
         return int(self._pools_of(spec).counts.sum())
 
+    def shared_cycle_bytes(self, spec: EpochSpec, source: int) -> float:
+        for strand in self._pools_of(spec).strands:
+            if strand.source == source and strand.cycles is not None:
+                nbytes = np.diff(strand.order.bytes_before(strand.cycles))
+                return float(np.average(nbytes * (nbytes > self.mixture.shuffle.window_bytes), weights=nbytes))
+        return 0
+
     def steps_vary(self) -> bool:
         return any(share % rows for share, rows in zip(self.mixture.shares, self.mixture.source_rows(), strict=True))
 

@@ -69,7 +69,7 @@ class IndexedDataset(Dataset):
     def advise(self, spec: EpochSpec) -> None:
         if (lanes := spec.legs[-1].lanes) not in self._advised:
             self._advised.add(lanes)
-            advice.advise(self.mixture, self.batcher.sizes(spec), self.batcher.window_bytes(), lanes)
+            advice.advise(self.batcher, spec)
 
     def describe_row(self, ids: RowIds, row: int) -> str:
         sources = [each.source for each in self.mixture.inputs]

@@ -77,6 +77,7 @@ class Mixture:
         return sizes if spec.version == 1 else with_rows_capped(sizes, sum(self.shares), window_bytes)
 
     def readers(self, spec: EpochSpec, threads: int) -> list[Reader]:
+        """Each has room for all the runs that a plan may open, of which the plan gives it only its part."""
         context, readers = MapContext(self.shuffle.seed, spec.epoch), []
         for number, rows in enumerate(self.sources):
             limits = Limits.of(rows.sizes(spec.epoch), self.shuffle.window_bytes) if self._interleaves(spec) else None

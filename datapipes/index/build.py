@@ -30,7 +30,7 @@ def format_key(format: Format) -> str:
 
 def scan_files(files: Sequence[File], format: Format, strict: bool) -> list[Scan]:
     """Each file's scan. Only the groups with new or changed files are read."""
-    return scan_groups(in_groups(files, format), format, strict)
+    return scan_groups(files_in_groups(files, format), format, strict)
 
 
 def scan_groups(groups: Sequence[Sequence[File]], format: Format, strict: bool) -> list[Scan]:
@@ -70,7 +70,7 @@ def _threads(files: Sequence[File], format: Format) -> int:
     return 1 if sum(file.size for file in files) < len(files) * _TINY_BYTES else min(cores(), _MOST_THREADS)
 
 
-def in_groups(files: Sequence[File], format: Format) -> list[Sequence[File]]:
+def files_in_groups(files: Sequence[File], format: Format) -> list[Sequence[File]]:
     """A few hundred small files stay apart, and more form a few hundred groups.
 
     A file's name and size decide whether it starts a group, so that a new file changes only its own.

@@ -14,7 +14,7 @@ _WORTH_OF_AN_EVEN_DRAW = 2
 
 
 @dataclass(frozen=True)
-class Stretch:
+class TypicalStretch:
     """Neighbouring rows of a file, which a window takes together."""
 
     nbytes: float  # of the one that a byte picked at random lies in
@@ -27,15 +27,16 @@ def largest_run(sizes: Sizes) -> int:
     return int(starts[runs.argmax()])
 
 
-def repeated_work(sizes: Sizes, readers: int) -> float:
+def repeated_work(sizes: Sizes, readers: int, cycle_bytes: float) -> float:
     """The bytes that are gone through in an epoch, over those that would be if every block were seekable."""
     _, runs = _runs(sizes)
-    # Each reader but the first starts inside a run, and skips half of it on average.
-    skipped = (readers - 1) * (_typical(runs, runs) - _typical(sizes.nbytes, sizes.nbytes)) / 2
+    # Each reader but the first starts inside a run, or a cycle that it shares, and skips half of that on average.
+    entered = max(_typical(runs, runs), cycle_bytes * sizes.nbytes[sizes.joined].sum() / runs.sum())
+    skipped = (readers - 1) * (entered - _typical(sizes.nbytes, sizes.nbytes)) / 2
     return float(1 + skipped / runs.sum())
 
 
-def typical_stretch(sizes: Sizes, window_bytes: float, share_bytes: float, limits: Limits) -> Stretch:
+def typical_stretch(sizes: Sizes, window_bytes: float, share_bytes: float, limits: Limits) -> TypicalStretch:
     """For a reader that takes `share_bytes` of a source, `window_bytes` at a time."""
     starts, runs = _runs(sizes)
     stretches = np.minimum(runs, window_bytes)
@@ -48,7 +49,7 @@ def typical_stretch(sizes: Sizes, window_bytes: float, share_bytes: float, limit
         taken = np.maximum(np.minimum(own, cycle_bytes) * window_bytes / cycle_bytes, blocks)
         stretches[interleaved] = taken / (_WORTH_OF_AN_EVEN_DRAW if 1 < in_share <= open_runs else 1)
     rows = stretches * np.add.reduceat(sizes.rows, starts) / runs
-    return Stretch(_typical(stretches, runs), _typical(rows, runs))
+    return TypicalStretch(_typical(stretches, runs), _typical(rows, runs))
 
 
 def _runs(sizes: Sizes) -> tuple[np.ndarray, np.ndarray]:

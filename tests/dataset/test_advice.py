@@ -117,3 +117,20 @@ def test_a_store_gets_the_warning_unless_it_is_shuffled(tmp_path, scaled):
     for name, seed in (("sorted", None), ("shuffled", 0)):
         dp.write_store(rows, tmp_path / name, shuffle=seed)
         assert ("--shuffle" in messages(dp.open_store(tmp_path / name))) == (seed is None)
+
+
+def test_an_epoch_that_takes_a_small_part_of_a_source_gets_the_warning(tmp_path, scaled):
+    rows = by_class(tmp_path, save_gzip, ".csv.gz")
+    assert "--shuffle" in messages(dp.mix([rows], epoch_rows=10_000))
+
+
+def test_the_work_of_readers_that_share_a_cycle_under_buckets_is_told(tmp_path, read):
+    rows = rows_of(tmp_path, 20).chunk_shuffle(window_bytes=40_000).bucket_by_length("row", batch_size=5)
+    pipes = [rows.distribute_even(rank=rank, world_size=6) for rank in range(6)]
+    len(pipes[0])
+    read.clear()
+    with pytest.warns(UserWarning, match="times the work") as caught:
+        for pipe in pipes:
+            list(pipe)
+    factor = float(re.search(r"do ([\d.]+) times", str(caught[0].message))[1])
+    assert factor == pytest.approx(sum(read) / 400_000, rel=0.2)
