@@ -2,14 +2,12 @@
 
 import argparse
 import json
-import os
-import shutil
 import sys
 import tempfile
 from dataclasses import asdict
 from pathlib import Path
 
-from benchmarks.figures import machine
+from benchmarks.figures import machine, program
 from benchmarks.job import job_names, load_job
 from benchmarks.report import report
 from benchmarks.runner import Runner, Settings
@@ -28,7 +26,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--rounds", type=int, default=5, help="timed turns per contender (default: 5)")
     add("--scale", type=float, default=1.0, help="multiplies each job's rows (default: 1.0)")
     add("--only", metavar="NAME,...", default="", help="run only these contenders and the baseline")
-    add("--peers-python", metavar="PATH", help="the Python of an environment made by install_peers.sh")
+    add("--peers-python", type=program, metavar="PATH", help="the Python of an environment made by install_peers.sh")
     add("--against", metavar="COMMIT", help="also run each datapipes contender with the package of this commit")
     add("--data", metavar="DIR", type=Path, help="where data is made and kept (default: in the temporary folder)")
     add("--json", metavar="FILE", type=Path, help="also write every measurement here")
@@ -45,11 +43,6 @@ def parse_arguments() -> argparse.Namespace:
         parser.error("--rounds and --scale must be positive.")
     if args.json and not args.json.parent.is_dir():
         parser.error(f"--json: there is no folder {args.json.parent}.")
-    if args.peers_python:
-        if not (found := shutil.which(args.peers_python)):
-            parser.error(f"--peers-python: {args.peers_python} is not a program.")
-        # Not resolved: following the link would leave the virtual environment.
-        args.peers_python = os.path.abspath(found)
     return args
 
 

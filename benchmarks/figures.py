@@ -5,6 +5,7 @@ import json
 import multiprocessing
 import os
 import platform
+import shutil
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import asdict, dataclass
@@ -67,6 +68,13 @@ def parse_options(parser: argparse.ArgumentParser, data_help: str) -> argparse.N
     if args.json and not args.json.parent.is_dir():
         parser.error(f"--json: there is no folder {args.json.parent}.")
     return args
+
+
+def program(name: str) -> str:
+    """The type of an option that names a Python. It is not resolved: following the link would leave its environment."""
+    if not (found := shutil.which(name)):
+        raise argparse.ArgumentTypeError(f"{name} is not a program.")
+    return os.path.abspath(found)
 
 
 def show(title: str, figures: Sequence[Figure]) -> None:

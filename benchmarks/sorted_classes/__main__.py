@@ -3,7 +3,6 @@
 import argparse
 import json
 import os
-import shutil
 import subprocess
 import sys
 import tempfile
@@ -15,7 +14,7 @@ from statistics import mean
 
 import numpy as np
 
-from benchmarks.figures import Figure, show
+from benchmarks.figures import Figure, program, show
 from benchmarks.peers import offline_environment
 from benchmarks.report import table
 from benchmarks.sorted_classes import layouts
@@ -73,17 +72,15 @@ def targets(outcomes: dict[str, Outcome]) -> list[Figure]:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.sorted_classes", description=__doc__)
     parser.add_argument("--seeds", type=int, default=5, help="epochs of each contender (default: 5)")
-    parser.add_argument("--peers-python", metavar="PATH", help="the Python of an environment made by install_peers.sh")
+    parser.add_argument(
+        "--peers-python", type=program, metavar="PATH", help="the Python of an environment made by install_peers.sh"
+    )
     parser.add_argument("--json", metavar="FILE", type=Path, help="also write every measurement here")
     args = parser.parse_args()
     if args.seeds < 1:
         parser.error("--seeds must be positive.")
     if args.json and not args.json.parent.is_dir():
         parser.error(f"--json: there is no folder {args.json.parent}.")
-    if args.peers_python:
-        if not (found := shutil.which(args.peers_python)):
-            parser.error(f"--peers-python: {args.peers_python} is not a program.")
-        args.peers_python = os.path.abspath(found)
 
     task, outcomes = Task(), defaultdict(Outcome)
     with tempfile.TemporaryDirectory() as root:

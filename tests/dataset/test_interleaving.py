@@ -3,6 +3,7 @@
 import gzip
 import lzma
 import pickle
+import warnings
 from collections import Counter
 from itertools import islice
 
@@ -104,6 +105,8 @@ def test_open_files_stay_within_the_memory(tmp_path, monkeypatch, cursors):
 
 @pytest.mark.parametrize("batcher", [None, "buckets"])
 def test_a_resume_on_other_ranks_gives_each_remaining_row_once(tmp_path, batcher):
+    if batcher:  # these six readers share one cycle, which test_advice.py covers
+        warnings.filterwarnings("ignore", ".* times the work")
     rows = shuffled(saved(tmp_path, "csv.zst"))
     rows, size = (rows.bucket_by_length("text", num_buckets=2, batch_size=30), None) if batcher else (rows, 30)
     found, state = [], None
