@@ -4,20 +4,25 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cached_property
 
 from datapipes.batching.batcher import Batcher, Picked
-from datapipes.plan.dealing import batch_sizes
-from datapipes.plan.epoch import Choices, PlannedEpoch
+from datapipes.plan.dealing import Leg, batch_sizes
+from datapipes.plan.epoch import Choices, EpochPlan, PlannedEpoch
 from datapipes.plan.mixture import epoch_order, strands_of
 from datapipes.plan.order import Sizes
+from datapipes.plan.repeated import RepeatedPlan
 from datapipes.plan.rows import RowLayout
-from datapipes.plan.windows import Layout, Visit
+from datapipes.plan.windows import Visit
 from datapipes.rows.rows import Reader, Rows
 
 _ENOUGH_LANES = 4  # their windows hold as many long runs as one holds blocks
+_FEW_ROWS = 1 << 16
 
 
 class FixedBatcher(Batcher):
+    _repeated: tuple[tuple[tuple[Leg, ...], Choices], RepeatedPlan] | None = None  # the latest, by what decides it
+
     def choices(self, kept: Choices | None, lanes: int) -> Choices:
         if kept is not None:
             return Choices(long_runs=kept.long_runs)
@@ -33,7 +38,7 @@ class FixedBatcher(Batcher):
     def window_bytes(self) -> int:
         return self.mixture.shuffle.window_bytes
 
-    def layout(self, epoch: PlannedEpoch) -> Layout:
+    def layout(self, epoch: PlannedEpoch) -> RowLayout:
         shuffle = self.mixture.shuffle
         strands = []
         for number, sizes in enumerate(self.sizes(epoch)):
@@ -41,6 +46,21 @@ class FixedBatcher(Batcher):
             share = self.mixture.share(number, epoch)
             strands += strands_of(number, sizes, order, share, shuffle, epoch.number)
         return RowLayout(strands, shuffle, epoch.number)
+
+    def plan(self, epoch: PlannedEpoch) -> EpochPlan:
+        if not self._may_repeat:
+            return super().plan(epoch)
+        deciding = epoch.legs, epoch.choices
+        if self._repeated is None or self._repeated[0] != deciding:
+            self._repeated = deciding, RepeatedPlan(self.layout(replace(epoch, number=0)), epoch.legs)
+        _, plan = self._repeated
+        return plan.in_epoch(epoch.number) if plan.is_one_window else super().plan(epoch)
+
+    @cached_property
+    def _may_repeat(self) -> bool:
+        """Whether all epochs have the same rows, and so few that planning them costs much of their time."""
+        mixture = self.mixture
+        return mixture.shuffle.repeats_plans and not mixture.rows_vary() and sum(mixture.shares(0)) <= _FEW_ROWS
 
     def pick(self, visit: Visit, readers: Sequence[Reader]) -> Picked:
         return Picked(visit.pick(None))

@@ -1,16 +1,18 @@
 """Hold the short values of each row side by side.
 
-A shuffle waits for memory once for each column of each row. So columns of single numbers become one matrix for each
-dtype, and columns of short text one value of bytes a row, beside a matrix of their sizes. The result is a chunk too,
+A shuffle waits for memory once for each column of each row. So columns of single numbers become one record of bytes a
+row, and columns of short text one value of bytes a row, beside a matrix of their sizes. The result is a chunk too,
 whose few columns are quick to cut, pickle and gather. Their names say what they hold.
 """
 
 from __future__ import annotations
 
 import json
-from collections import defaultdict
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
+from itertools import islice
+from operator import itemgetter
 
 import numpy as np
 import pyarrow as pa
@@ -39,18 +41,14 @@ def by_row(chunk: Chunk) -> Chunk:
         return chunk
     views = views_of(chunk)
     places = {name: place for place, name in enumerate(views)}
-    numbers: dict[object, list[str]] = defaultdict(list)
-    texts = {}
-    for name, view in views.items():
-        if view.is_one_number():
-            numbers[view.dtype].append(name)
-        elif view.is_short_text(_SHORT_TEXT_BYTES):
-            texts[name] = view
+    numbers = [name for name, view in views.items() if view.is_one_number()]
+    texts = [name for name, view in views.items() if view.is_short_text(_SHORT_TEXT_BYTES)]
     joined: dict[str, Column] = {}
-    for names in numbers.values():
-        if len(names) >= _FEWEST_COLUMNS:
-            label = _NUMBERS + json.dumps([(places[name], name) for name in names])
-            joined[label] = _side_by_side([views.pop(name).column for name in names])
+    if len(numbers) >= _FEWEST_COLUMNS:
+        columns = {name: views.pop(name).column for name in numbers}
+        numbers.sort(key=lambda name: (-columns[name].itemsize, columns[name].dtype.str))  # so that all are aligned
+        label = _NUMBERS + json.dumps([(places[name], name, columns[name].dtype.str) for name in numbers])
+        joined[label] = _joined_numbers(_members(label), [columns[name] for name in numbers])
     if len(texts) >= _FEWEST_COLUMNS:
         plain = {name: views.pop(name).decoded() for name in texts}
         label = _SIZES + json.dumps([(places[name], name, str(text.type)) for name, text in plain.items()])
@@ -59,7 +57,7 @@ def by_row(chunk: Chunk) -> Chunk:
 
 
 def by_column(chunk: Chunk) -> Chunk:
-    """The way back. Text is no longer dictionary encoded."""
+    """The way back. Numbers are views of their matrix, and text is no longer dictionary encoded."""
     if not _is_by_row(chunk):
         return chunk
     held = columns_of(chunk)
@@ -67,8 +65,9 @@ def by_column(chunk: Chunk) -> Chunk:
     others = []
     for label, column in held.items():
         if label.startswith(_NUMBERS):
-            members = zip(_members(label), np.ascontiguousarray(np.asarray(column).T), strict=True)
-            found += [(place, name, numbers) for (place, name), numbers in members]
+            members = _members(label)
+            split = (numbers for matrix in _matrices(members, np.asarray(column)) for numbers in matrix.T)
+            found += [(place, name, numbers) for (place, name, _), numbers in zip(members, split, strict=True)]
         elif label.startswith(_SIZES):
             found += _split_text(_members(label), np.asarray(column), held[_TEXT])
         elif label != _TEXT:
@@ -93,13 +92,31 @@ def _members(label: str) -> list[list]:
     return json.loads(label.partition(" ")[2])
 
 
-def _side_by_side(columns: Sequence[np.ndarray]) -> np.ndarray:
-    """[rows, columns]"""
-    matrix = allocate((len(columns[0]), len(columns)), columns[0].dtype)
+def _matrices(members: Sequence[list], records: np.ndarray) -> Iterator[np.ndarray]:
+    """[rows, columns] a view of the records for each dtype."""
+    start = 0
+    for dtype, count in Counter(map(itemgetter(2), members)).items():
+        stop = start + count * np.dtype(dtype).itemsize
+        yield records[:, start:stop].view(dtype)
+        start = stop
+
+
+def _joined_numbers(members: Sequence[list], columns: Sequence[np.ndarray]) -> np.ndarray:
+    """[rows, bytes]"""
+    used = sum(column.itemsize for column in columns)
+    records = allocate((len(columns[0]), used + -used % columns[0].itemsize), np.dtype(np.uint8))
+    records[:, used:] = 0
+    left = iter(columns)
+    for matrix in _matrices(members, records):
+        _side_by_side(list(islice(left, matrix.shape[1])), matrix)
+    return records
+
+
+def _side_by_side(columns: Sequence[np.ndarray], matrix: np.ndarray) -> None:
+    """Write them into `matrix`, which is [rows, columns]."""
     step = max(_BAND_BYTES // (matrix.itemsize * len(columns)), 1024)
     for start in range(0, len(matrix), step):
         matrix[start : start + step] = np.array([column[start : start + step] for column in columns]).T
-    return matrix
 
 
 def _joined_text(views: Sequence[View]) -> tuple[np.ndarray, pa.Array]:
@@ -107,8 +124,9 @@ def _joined_text(views: Sequence[View]) -> tuple[np.ndarray, pa.Array]:
     data, starts, sizes, _ = zip(*(view.stretches() for view in views), strict=True)
     stretches = np.empty((len(starts[0]), len(views), 3), np.int64)
     stretches[:, :, 0] = np.arange(len(views))
-    stretches[:, :, 1] = _side_by_side([np.asarray(column, np.int64) for column in starts])
-    stretches[:, :, 2] = size_table = _side_by_side([np.asarray(column, np.int64) for column in sizes])
+    size_table = stretches[:, :, 2]
+    _side_by_side(starts, stretches[:, :, 1])
+    _side_by_side(sizes, size_table)
     narrow = size_table.astype(np.min_scalar_type(-1 - size_table.max(initial=0)))
     for place, view in enumerate(views):
         if (nulls := null_mask(view.column)) is not None:

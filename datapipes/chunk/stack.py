@@ -37,6 +37,8 @@ class StackColumns(BuiltInMap):
                     f"stack_columns needs one number a row, but column {name!r} holds {view.describe()}. "
                     f"Leave it out, or make it a number: in a map, or for CSV with types={{{name!r}: float}}."
                 )
+        if (matrix := _as_they_lie([view.column for view in views], self.dtype)) is not None:
+            return {self.into: matrix.copy()}
         # Columns that lie a multiple of 1 KiB apart would push each other out of the cache while they are transposed.
         stride = len(chunk) | 16  # at least the rows, and never a multiple of 32
         by_column = allocate((len(self.columns), stride), self.dtype)[:, : len(chunk)]
@@ -48,6 +50,19 @@ class StackColumns(BuiltInMap):
             for name, view, stacked in zip(self.columns, views, by_column, strict=True):
                 _check_converted(name, view.column, stacked)
         return {self.into: by_column.T}
+
+
+def _as_they_lie(columns: Sequence[np.ndarray], dtype: np.dtype) -> np.ndarray | None:
+    """[rows, columns] if they lie side by side in one matrix already, as a window holds them."""
+    first = columns[0]
+    if first.base is None or first.strides[0] < len(columns) * dtype.itemsize:
+        return None
+    start = first.ctypes.data
+    for place, column in enumerate(columns):
+        is_alike = column.base is first.base and column.dtype == dtype and column.strides == first.strides
+        if not is_alike or column.ctypes.data != start + place * dtype.itemsize:
+            return None
+    return np.lib.stride_tricks.as_strided(first, (len(first), len(columns)), (first.strides[0], dtype.itemsize))
 
 
 def _check_converted(name: str, values: np.ndarray, converted: np.ndarray) -> None:

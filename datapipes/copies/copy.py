@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import pickle
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
 from itertools import islice
@@ -15,7 +14,7 @@ from datapipes.copies.segment import Segment
 from datapipes.errors import warn
 from datapipes.files import cache
 from datapipes.files.locks import one_heartbeat
-from datapipes.functions.pickling import pickled
+from datapipes.functions.pickling import packed, unpacked
 from datapipes.ranks.group import at_work
 from datapipes.ranks.progress import progress_bar
 from datapipes.threads import ordered_map
@@ -86,7 +85,7 @@ class Copy:
         def stored(number: int) -> list[Any] | None:
             found = self._segment(number, label, variant).read(places(number))
             try:
-                return found and list(map(pickle.loads, found))
+                return found and list(map(unpacked, found))
             except Exception as error:  # objects of the user's may raise anything
                 self._give_up(number, error)
                 return None
@@ -132,7 +131,7 @@ class Copy:
                 self._folder.make(self.nbytes, most_for_all)
                 self._folder.check_free_space(nbytes)
                 with closing(make(number)) as records:
-                    segment.write(map(pickled, _carrying_errors(records)), most_bytes)
+                    segment.write(map(packed, _carrying_errors(records)), most_bytes)
             except _MakeError as carried:
                 raise carried.args[0] from carried.args[0].__cause__
             except Exception as error:  # of the disk, or of an object that cannot be pickled

@@ -14,10 +14,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 
 from datapipes.copies.folder import is_private
+from datapipes.functions.pickling import aligned
 from datapipes.kernels import crc32
+from datapipes.kernels.buffers import allocate
 
 _WORTHWHILE_RATIO = 0.8
 _HEAD = struct.Struct("<Q")
@@ -33,20 +36,24 @@ class Segment:
         self._label = label
         self._codec = codec
 
-    def read(self, numbers: Sequence[int]) -> list[bytes | pa.Buffer] | None:
+    def read(self, numbers: Sequence[int]) -> list[memoryview] | None:
         """None unless the file holds all these records intact."""
-        with suppress(OSError, struct.error), open(self.path, "rb", buffering=0) as file:
+        with suppress(OSError, struct.error), open(self.path, "rb") as file:
             status = os.fstat(file.fileno())
             if not is_private(status) or _HEAD.unpack(file.read(_HEAD.size))[0] < self._since:
                 return None
+            lines = [self._line(file.fileno(), number) for number in numbers]
+            if not all(0 < stored <= status.st_size - start for start, stored, _, _ in lines):
+                return None
+            memory = allocate((sum(aligned(stored) for _, stored, _, _ in lines),), np.dtype(np.uint8)).data
             records = []
-            for number in numbers:
-                line = os.pread(file.fileno(), _LINE.size, _HEAD.size + number * _LINE.size)
-                start, stored, size, checksum = _LINE.unpack(line)
-                data = os.pread(file.fileno(), stored, start) if start + stored <= status.st_size else b""
-                if not data or checksum != self._checksum(number, size, data):
+            for number, (start, stored, size, checksum) in zip(numbers, lines, strict=True):
+                data = memory[:stored]
+                memory = memory[aligned(stored) :]
+                file.seek(start)
+                if file.readinto(data) != stored or checksum != self._checksum(number, size, data):
                     return None
-                records.append(data if stored == size else pa.decompress(data, size, self._codec))
+                records.append(data if stored == size else memoryview(pa.decompress(data, size, self._codec)))
             return records
         return None
 
@@ -74,11 +81,14 @@ class Segment:
             partial.unlink(missing_ok=True)
             raise
 
+    def _line(self, descriptor: int, number: int) -> tuple[int, ...]:
+        return _LINE.unpack(os.pread(descriptor, _LINE.size, _HEAD.size + number * _LINE.size))
+
     def _compressed(self, records: Iterable[bytes]) -> Iterator[tuple[int, bytes]]:
         """A record that hardly shrinks is stored as it is."""
         for record in records:
             data = pa.compress(record, self._codec, asbytes=True)
             yield len(record), data if len(data) < _WORTHWHILE_RATIO * len(record) else record
 
-    def _checksum(self, number: int, size: int, data: bytes) -> int:
-        return crc32(data, zlib.crc32(f"{self.path.name} {self._label} {self._codec} {number} {size}".encode()))
+    def _checksum(self, number: int, size: int, data: bytes | memoryview) -> int:
+        return crc32(data, zlib.crc32(f"{self.path.name} {self._label} {self._codec}: {number} {size}".encode()))

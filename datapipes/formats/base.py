@@ -25,6 +25,7 @@ Advance = Callable[[int], None]  # takes the bytes that are done
 BLOCK_BYTES = 256 << 10
 # The columns of a table of blocks. JOINED is true where a block continues the run of the one before it.
 START, STOP, ROWS, NBYTES, JOINED = range(5)
+_SHORT_RUN_BLOCKS = 32
 _COLUMNS_A_CALL = 1000
 _MOST_BYTES_A_CALL = 128 << 20
 _NONE = np.zeros(0, np.int64)
@@ -99,7 +100,6 @@ class Format(ABC):
     most_open = 256  # the most runs that a reader interleaves
     holds_gil = False  # true where parsing does, so that more threads only get in each other's way
     raw_bytes = False  # whether users see the bytes, and so may decompress them by themselves
-    reads_any_rows = False  # whether START and STOP count rows, and a block that is in no run may be cut at any
     places_rows = False  # whether `placed` is worth a call
     scans_entries = False  # whether a scan leaves the points of entry in the cache, so that they cost no more reading
     partitions: Partitions | None = None  # set by the registry, for tables
@@ -168,6 +168,14 @@ class Format(ABC):
         The order of an epoch rests on this, so it must follow from the file's contents alone, and never change.
         """
         return decompression_bytes(file, nbytes) + nbytes
+
+    def reads_any_rows(self, detail: Any) -> bool:
+        """Whether a file's START and STOP count rows, and a block that is in no run may be cut at any."""
+        return False
+
+    def is_slower_than_a_copy(self, columns: dict[str, Any]) -> bool:
+        """Whether parsing local files takes so long that a copy of the rows pays, however well they mix."""
+        return False
 
     def may_enter(self, file: File) -> bool:
         """Whether `entered` is worth a call for a file that has runs or large blocks. It reads nothing."""
@@ -299,6 +307,16 @@ def match_columns(wanted: Sequence[str], names: Sequence[str], where: str, hint:
     if None in places:
         raise no_column(wanted[places.index(None)], names, where, hint)
     return [place for place in places if place is not None]
+
+
+def is_short_run(nbytes: Any) -> Any:
+    """Whether it costs little to read a run of so many bytes from its start."""
+    return nbytes <= _SHORT_RUN_BLOCKS * BLOCK_BYTES
+
+
+def power_of_two_below(nbytes: int) -> int:
+    """A source's size as its points of entry go by it, so that a new file seldom changes those of the others."""
+    return 1 << nbytes.bit_length() >> 1
 
 
 def no_column(name: str, names: Sequence[str], where: str, hint: str = "") -> DataError:

@@ -98,9 +98,8 @@ class LineFormat(Format):
         return self.encoding
 
     def for_files(self, files: Sequence[File]) -> Format:
-        """The size is rounded, so that a new file seldom changes the others' points of entry."""
         knowing = copy.copy(self)
-        knowing._source_bytes = 1 << sum(file.size for file in files).bit_length() >> 1
+        knowing._source_bytes = base.power_of_two_below(sum(file.size for file in files))
         return knowing
 
     def scan_rows(self, scanner: Scanner) -> Any:

@@ -18,7 +18,7 @@ from datapipes.files.file import File
 from datapipes.files.splits import split_of
 from datapipes.formats.base import Scan, Schema, asks_for
 from datapipes.formats.by_id import ids_among, rows_or_columns
-from datapipes.formats.kinds import Kinds
+from datapipes.formats.kinds import OBJECTS, Kinds
 from datapipes.formats.parsed import ParsedFormat
 from datapipes.formats.python_tables import ROW_HINT, chunk_of_table, is_frame, not_columns, row_count
 from datapipes.formats.spellings import spelt_as_at_first
@@ -80,6 +80,10 @@ class PickleFormat(ParsedFormat):
 
     def identity(self) -> Any:
         return {"each": self._each} | ({"unpack": True} if self._unpack else {})
+
+    def is_slower_than_a_copy(self, columns: dict[str, Any]) -> bool:
+        """Python objects would be unpickled from a copy too."""
+        return OBJECTS not in columns.values()
 
     def scan(self, file: File, strict: bool, advance: Callable[[int], None]) -> Scan:
         scanner = copy.copy(self)  # other threads scan other files

@@ -4,10 +4,17 @@ from __future__ import annotations
 
 import io
 import pickle
+import struct
+from collections.abc import Iterable
+from itertools import accumulate
 from typing import Any
 
 import cloudpickle
+import numpy as np
 import torch
+
+_ALIGNMENT = 64
+_LARGE_BYTES = 4 << 10
 
 
 def tensor_as_array(tensor: torch.Tensor) -> tuple[Any, ...] | None:
@@ -27,20 +34,62 @@ class _Pickler(pickle.Pickler):
         return tensor_as_array(value) or NotImplemented
 
 
-def pickled(value: Any, large_buffers: list[pickle.PickleBuffer] | None = None) -> bytes:
-    """With a list for them, large buffers are put there and not copied."""
+class Packed:
+    """A pickle with its large buffers beside it, so that `unpacked` need not copy them.
+
+    In memory come the number of parts, their sizes, and then the parts, each aligned.
+    """
+
+    def __init__(self, value: Any) -> None:
+        parts = _pickled(value)
+        sizes = np.array([len(parts), *map(len, parts)], np.int64)
+        self._parts = [sizes.view(np.uint8), *(np.frombuffer(part, np.uint8) for part in parts)]
+        self._starts = _starts(map(len, self._parts))
+        self.nbytes = self._starts[-1]
+
+    def write_into(self, memory: np.ndarray) -> None:
+        for start, part in zip(self._starts, self._parts, strict=False):
+            memory[start : start + len(part)] = part
+
+
+def packed(value: Any) -> bytes:
+    parts = Packed(value)
+    memory = np.zeros(parts.nbytes, np.uint8)
+    parts.write_into(memory)
+    return memory.tobytes()
+
+
+def unpacked(memory: memoryview) -> Any:
+    """The value's large arrays lie in `memory`."""
+    (count,) = struct.unpack_from("q", memory)
+    sizes = struct.unpack_from(f"{count}q", memory, 8)
+    starts = _starts([8 * (count + 1), *sizes])[1:]
+    head, *buffers = (memory[start : start + size] for start, size in zip(starts, sizes, strict=False))
+    return pickle.loads(head, buffers=buffers)
+
+
+def aligned(size: int) -> int:
+    return size + -size % _ALIGNMENT
+
+
+def _starts(sizes: Iterable[int]) -> list[int]:
+    return list(accumulate(map(aligned, sizes), initial=0))
+
+
+def _pickled(value: Any) -> list[bytes | memoryview]:
+    """The pickle, and its large buffers."""
+    buffers: list[memoryview] = []
 
     def keep_inside(buffer: pickle.PickleBuffer) -> bool:
-        if large_buffers is None or buffer.raw().nbytes < 1 << 12:
-            return True
-        large_buffers.append(buffer)
-        return False
+        is_small = buffer.raw().nbytes < _LARGE_BYTES
+        if not is_small:
+            buffers.append(buffer.raw())
+        return is_small
 
     data = io.BytesIO()
     try:
         _Pickler(data, 5, buffer_callback=keep_inside).dump(value)
     except (pickle.PicklingError, AttributeError):  # a class that came to this worker by value
-        if large_buffers:
-            large_buffers.clear()
-        return bytes(cloudpickle.dumps(value, 5, buffer_callback=keep_inside))
-    return data.getvalue()
+        buffers.clear()
+        return [cloudpickle.dumps(value, 5, buffer_callback=keep_inside), *buffers]
+    return [data.getvalue(), *buffers]

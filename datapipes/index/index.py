@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import starmap
@@ -183,6 +183,13 @@ class Index:
     def row_numbers(self, blocks: np.ndarray) -> np.ndarray:
         """The number of each row of the blocks, among the good rows of the source."""
         return ranges(self.row_edges[blocks], self.blocks[ROWS, blocks])
+
+    def numbering(self, blocks: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
+        """`row_numbers(blocks).take`, with a table that is small enough for the processor's cache."""
+        counts = self.blocks[ROWS, blocks]
+        shifts = self.row_edges[blocks] - edges_of(counts)[:-1]
+        owners = np.arange(len(blocks), dtype=np.min_scalar_type(len(blocks))).repeat(counts)
+        return lambda rows: rows + shifts.take(owners.take(rows))
 
     def natural_numbers(self, row_numbers: np.ndarray) -> np.ndarray:
         """The numbers that these good rows would have if the files were sorted."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from itertools import pairwise
 from weakref import WeakKeyDictionary
 
@@ -15,6 +16,8 @@ from datapipes.files.file import File
 from datapipes.formats.base import Format, Placed
 from datapipes.formats.kinds import Kind, numbers
 from datapipes.index.index import Index
+from datapipes.index.reader import BlockReader, Loaded
+from datapipes.index.source import Source
 from datapipes.kernels import gather
 
 _MOST_FILES = 64  # each is checked twice at each take, which for more costs what the copy would
@@ -25,7 +28,23 @@ _MOST_KEPT_BYTES = 16 << 30  # of a source whose maps outlive a window. Their pa
 _kept_maps: WeakKeyDictionary[Index, dict[File, np.ndarray]] = WeakKeyDictionary()
 
 
-class MappedRows:
+class MappedReader(BlockReader):
+    """For local files whose format tells where each row lies."""
+
+    def load(self, blocks: np.ndarray, rows: np.ndarray) -> Loaded:
+        with suppress(*self._index_faults):  # reading the blocks names the fault
+            if mapped := _mapped_rows(self._source.format, self._index, self._index.row_numbers(blocks)[rows]):
+                return mapped.take
+        return super().load(blocks, rows)
+
+
+def may_be_mapped(source: Source, index: Index) -> bool:
+    sizes = _value_bytes(index.columns) if source.format.places_rows else None
+    is_plain = not (index.remote or index.keys or source.origin)
+    return is_plain and sizes is not None and bool(sizes.mean() >= _LEAST_VALUE_BYTES)
+
+
+class _MappedRows:
     """Rows that stay in their files until they are taken."""
 
     def __init__(
@@ -51,10 +70,10 @@ class MappedRows:
             file.check()
 
 
-def mapped_rows(format: Format, index: Index, row_numbers: np.ndarray) -> MappedRows | None:
+def _mapped_rows(format: Format, index: Index, row_numbers: np.ndarray) -> _MappedRows | None:
     """These rows in this order, or None if they have to be read and decoded. The system starts to read them."""
     sizes = _value_bytes(index.columns)
-    if sizes is None or sizes.mean() < _LEAST_VALUE_BYTES or not len(row_numbers):
+    if sizes is None or not len(row_numbers):
         return None
     order = np.argsort(row_numbers)
     file_numbers, rows = index.origins(row_numbers[order])
@@ -79,7 +98,7 @@ def mapped_rows(format: Format, index: Index, row_numbers: np.ndarray) -> Mapped
         file.read_ahead(_covering_ranges(starts, int(sizes.max())))
         files.append(file)
     try:
-        return MappedRows(files, _maps_of(files, index), index.columns, stretches)
+        return _MappedRows(files, _maps_of(files, index), index.columns, stretches)
     except OSError:  # not every file system has maps, and address space may be limited
         return None
 

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import threading
+import time
 from collections import deque
-from collections.abc import Generator, Iterable, Sequence
-from contextlib import closing, suppress
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
@@ -15,6 +16,7 @@ import pyarrow as pa
 from datapipes.chunk.chunk import Chunk, chunk_of, columns_of
 from datapipes.chunk.columns import take_rows
 from datapipes.chunk.convert import Column, is_text
+from datapipes.chunk.gather import Gather
 from datapipes.chunk.objects import with_own_objects
 from datapipes.errors import DataError, listed
 from datapipes.files.remote.file import Unconfirmed
@@ -23,18 +25,22 @@ from datapipes.formats.base import UnlikeIndexError, bytes_a_call, kept_rows
 from datapipes.formats.cursors import Cursors
 from datapipes.formats.part import Part
 from datapipes.index.index import Index
-from datapipes.index.mapped import MappedRows, mapped_rows
 from datapipes.index.partitions import key_columns
 from datapipes.index.source import Source
 from datapipes.plan.interleaving import Limits
 from datapipes.plan.order import cut_by_bytes
 from datapipes.plan.spans import edges_of
-from datapipes.threads import ordered_map
+from datapipes.threads import check_cancelled, ordered_map
 
 PIECE_BYTES = 4 << 20  # smaller pieces mean more calls, and each call hands the GIL to another thread
 _SLIVER = 8  # a read that wants less than one row in so many
 _UNLIKE_INDEX = (pa.ArrowException, UnlikeIndexError)
 _UNSOUND = (ValueError, TypeError, LookupError, ArithmeticError, AttributeError, SyntaxError, MemoryError)
+_SLOW_PART_S = 0.0005  # threads hand over the GIL several times a part, which costs more than they gain on quicker ones
+_FIRST_CREDIT_S = 0.01
+_GIL_SLACK = 4  # the clock shows a slow disk, but also the wait for other threads
+
+Loaded = Callable[[np.ndarray], Chunk]  # gives the rows at these places, in memory of their own
 
 
 @dataclass(frozen=True)
@@ -68,6 +74,7 @@ class BlockReader:
         # Those blocks, and all their rows. Two, since a mixture reads a source in up to two places.
         self._held: deque[tuple[np.ndarray, list[Chunk]]] = deque(maxlen=2)
         self.threads = threads if source.format.thread_safe and not source.format.holds_gil else 0
+        self._serial_credit_s = _FIRST_CREDIT_S  # slow parts use it up, and threads then take over
         self._joined = self._index.long_runs if self._index.remote else self._index.sizes.joined
         # A portable index may be wrong in any way.
         self._index_faults = _UNLIKE_INDEX + (_UNSOUND if source.paths.index else ())
@@ -75,14 +82,11 @@ class BlockReader:
     def close(self) -> None:
         self._cursors.close()
 
-    def mapped(self, row_numbers: np.ndarray) -> MappedRows | None:
-        """These rows in this order, if they can be taken from where they lie. Otherwise `read` their blocks."""
-        format = self._source.format
-        if not format.places_rows or self._index.remote or self._keys or self._source.origin:
-            return None
-        with suppress(*self._index_faults):  # `read` names the fault
-            return mapped_rows(format, self._index, row_numbers)
-        return None
+    def load(self, blocks: np.ndarray, rows: np.ndarray) -> Loaded:
+        """These rows of the blocks, in this order."""
+        wanted = np.zeros(self._index.sizes.rows[blocks].sum(), bool)
+        wanted[rows] = True
+        return Gather(self.read(blocks, wanted), _places(rows, wanted)).take
 
     def read(self, blocks: np.ndarray, wanted: np.ndarray) -> list[Chunk]:
         """The rows of the blocks for which `wanted` is true, in order, a few MiB to a chunk.
@@ -115,10 +119,9 @@ class BlockReader:
         pieces = self._pieces(blocks, wanted, unconfirmed)
         if self._index.remote and self._source.format.thread_safe and not self._is_only_keys:
             pieces = self._fetched_ahead(pieces)
-        threads = self.threads if len(blocks) > 1 else 0
         try:
-            with closing(pieces), closing(ordered_map(self._decode, pieces, threads)) as decoded:
-                chunks = list(decoded)
+            with closing(pieces):
+                chunks = self._decode_all(pieces, self.threads if len(blocks) > 1 else 0)
         except (ConnectionError, PermissionError):
             raise
         except Exception:
@@ -126,6 +129,19 @@ class BlockReader:
             raise
         unconfirmed.confirm()
         return chunks
+
+    def _decode_all(self, pieces: Iterator[_Piece], threads: int) -> list[Chunk]:
+        """On this thread, until the files or their format prove slow enough for more threads to pay."""
+        chunks = []
+        while self._serial_credit_s > 0 and (piece := next(pieces, None)) is not None:
+            check_cancelled()
+            clock = time.perf_counter()
+            cpu = time.thread_time()
+            chunks.append(self._decode(piece))
+            spent = max(time.thread_time() - cpu, (time.perf_counter() - clock) / _GIL_SLACK)
+            self._serial_credit_s += _SLOW_PART_S * len(piece.parts) - spent
+        with closing(ordered_map(self._decode, pieces, threads)) as decoded:
+            return [*chunks, *decoded]
 
     def _pieces(
         self, blocks: np.ndarray, wanted: np.ndarray, unconfirmed: Unconfirmed
@@ -198,6 +214,14 @@ class BlockReader:
             paths = pa.array([self._index.files[number].path_as_text for number in distinct], pa.string())
             columns = {**columns, "file": _spread(paths, which), "row": rows}
         return chunk_of(columns, len(rows))
+
+
+def _places(rows: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+    """The places of these rows among all that are wanted. Mostly those lie together."""
+    first = int(wanted.argmax()) if len(rows) else 0
+    if not wanted[first : first + np.count_nonzero(wanted)].all():
+        return np.cumsum(wanted).take(rows) - 1
+    return rows - first if first else rows
 
 
 def _spread(by_file: Column, files: np.ndarray) -> Column:

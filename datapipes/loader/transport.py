@@ -4,17 +4,14 @@ from __future__ import annotations
 
 import mmap
 import os
-import pickle
 import tempfile
 from multiprocessing.reduction import DupFd
 from typing import Any
 
 import numpy as np
 
-from datapipes.functions.pickling import pickled
+from datapipes.functions.pickling import Packed, unpacked
 from datapipes.kernels.buffers import allocate
-
-_ALIGNMENT = 64
 
 
 class Slot:
@@ -32,26 +29,22 @@ class Slot:
     def __reduce__(self) -> tuple[Any, ...]:
         return _inherit_slot, (DupFd(self._descriptor),)
 
-    def write(self, value: Any) -> list[int]:
-        """Store a value. Returns the sizes of its parts, which `read` needs."""
-        parts = _pickled(value)
-        starts = _starts([len(part) for part in parts])
-        if starts[-1] > len(self._memory):
-            os.ftruncate(self._descriptor, starts[-1] * 5 // 4)
+    def write(self, value: Any) -> int:
+        """Store a value. Returns its size, which `read` needs."""
+        parts = Packed(value)
+        if parts.nbytes > len(self._memory):
+            os.ftruncate(self._descriptor, parts.nbytes * 5 // 4)
             self._map()
-        for start, part in zip(starts, parts, strict=False):
-            self._memory[start : start + len(part)] = part
-        return [len(part) for part in parts]
+        parts.write_into(self._memory)
+        return parts.nbytes
 
-    def read(self, sizes: list[int]) -> Any:
+    def read(self, size: int) -> Any:
         """A copy of the value, so that the slot is free again however long the user keeps a batch."""
-        starts = _starts(sizes)
-        if starts[-1] > len(self._memory):
+        if size > len(self._memory):
             self._map()
-        copy = allocate((starts[-1],), np.dtype(np.uint8))
-        copy[:] = self._memory[: starts[-1]]
-        head, *buffers = (copy[start : start + size].data for start, size in zip(starts, sizes, strict=False))
-        return pickle.loads(head, buffers=buffers)
+        copy = allocate((size,), np.dtype(np.uint8))
+        copy[:] = self._memory[:size]
+        return unpacked(copy.data)
 
     def close(self) -> None:
         self._memory = np.zeros(0, np.uint8)
@@ -63,16 +56,3 @@ class Slot:
 
 def _inherit_slot(handle: Any) -> Slot:
     return Slot(handle.detach())
-
-
-def _starts(sizes: list[int]) -> list[int]:
-    starts = [0]
-    for size in sizes:
-        starts.append(starts[-1] + size + -size % _ALIGNMENT)
-    return starts
-
-
-def _pickled(value: Any) -> list[np.ndarray]:
-    buffers: list[pickle.PickleBuffer] = []
-    head = memoryview(pickled(value, buffers))
-    return [np.frombuffer(part, np.uint8) for part in (head, *(buffer.raw() for buffer in buffers))]

@@ -1,7 +1,7 @@
 """The life of a worker process.
 
 The main process sends ("epoch", ticket, epoch), ("free", slot), ("stop",) and ("exit",). The worker answers
-(ticket, "items", slot, sizes), (ticket, "end") and (ticket, "error", error, traceback). A ticket numbers a loop, so
+(ticket, "items", slot, size), (ticket, "end") and (ticket, "error", error, traceback). A ticket numbers a loop, so
 that answers from one that was broken off can be told apart.
 """
 

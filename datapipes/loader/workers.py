@@ -113,9 +113,9 @@ class Workers:
                 ticket, kind, *message = worker.connection.recv()
                 items = None
                 if kind == "items":
-                    slot, sizes = message
+                    slot, size = message
                     if ticket == self._ticket:
-                        items = worker.slots[slot].read(sizes)
+                        items = worker.slots[slot].read(size)
                     worker.connection.send(("free", slot))
             except (EOFError, ConnectionError):
                 raise self._death(number) from None

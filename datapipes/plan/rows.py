@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from functools import partial
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -12,6 +12,20 @@ from datapipes.plan.hashing import Use
 from datapipes.plan.spans import Spans, edges_of, ranges
 from datapipes.plan.strands import Contents, Strand, interleaved
 from datapipes.plan.windows import Picks, Shuffle, Visit, shared_edges
+
+
+@dataclass(frozen=True)
+class RowPick:
+    """A lane's rows of one window, by their positions in its permutation."""
+
+    shuffle: Shuffle
+    epoch: int
+    window: int
+    contents: Contents
+    positions: np.ndarray
+
+    def __call__(self, _: np.ndarray | None) -> Picks:
+        return self.contents.picks(self.shuffle.key(Use.ROWS, self.epoch, self.window), self.positions)
 
 
 class RowLayout:
@@ -36,11 +50,8 @@ class RowLayout:
             done = first + len(positions)
             lows, highs = (self._apportion(int(cut)) for cut in self.cuts[window : window + 2])
             contents = Contents(self._strands, lows, highs)
-            pick = partial(self._pick, window, contents, positions)
+            pick = RowPick(self._shuffle, self._epoch, window, contents, positions)
             yield Visit(window, contents.reads, pick, deal.ends(lane, first, done) - first, taken, again)
-
-    def _pick(self, window: int, contents: Contents, positions: np.ndarray, _: np.ndarray | None) -> Picks:
-        return contents.picks(self._shuffle.key(Use.ROWS, self._epoch, window), positions)
 
     def _cut(self, deal: Deal) -> np.ndarray:
         """Fix the order within each lane's share, and cut that into windows."""

@@ -23,6 +23,15 @@ def ranges(starts: np.ndarray, counts: np.ndarray) -> np.ndarray:
     return np.repeat(starts - edges[:-1], counts) + np.arange(edges[-1])
 
 
+def split_evenly(counts: np.ndarray, splits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Cut each count into so many nearly equal parts. Gives each part's start within its count, and its size."""
+    part = ranges(np.zeros_like(splits), splits)
+    whole = counts.repeat(splits)
+    parts = splits.repeat(splits)
+    starts = whole * part // parts
+    return starts, whole * (part + 1) // parts - starts
+
+
 @dataclass(frozen=True)
 class Spans:
     """The positions `starts[0]..stops[0]`, then `starts[1]..stops[1]`, and so on."""

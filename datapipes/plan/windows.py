@@ -45,6 +45,7 @@ class Shuffle:
     for_windows: ClassVar[Budget] = Budget(256 << 20, 2 << 20)
     for_cursors: ClassVar[Budget] = Budget(128 << 20, 1 << 20)
     deals_in_bulk: ClassVar[bool] = True  # as in `plan/budget.py`
+    repeats_plans: ClassVar[bool] = True  # as in `plan/repeated.py`
 
     def for_virtual_ranks(self, count: int | None) -> Shuffle:
         window = self.window_bytes if self.window_is_set else min(self.window_bytes, self.for_windows.share(count))

@@ -23,18 +23,17 @@ from datapipes.files.file import stamp_of_all
 from datapipes.files.remote.storage import CONCURRENT_READS
 from datapipes.formats import base
 from datapipes.formats.base import JOINED, NBYTES, ROWS, START, STOP, bytes_a_call, kept_rows
-from datapipes.formats.kinds import OBJECTS
-from datapipes.formats.pickle import PickleFormat
 from datapipes.functions.reads import note_read
 from datapipes.index import reader as block_reader
 from datapipes.index.build import format_key
 from datapipes.index.entries import with_entries
 from datapipes.index.index import LONG_RUN_BYTES, Index
+from datapipes.index.mapped import MappedReader, may_be_mapped
 from datapipes.index.reader import BlockReader
 from datapipes.index.source import Source
 from datapipes.plan.interleaving import Limits
 from datapipes.plan.order import cut_at_runs, cut_by_bytes, run_bytes
-from datapipes.plan.spans import edges_of, ranges
+from datapipes.plan.spans import edges_of, split_evenly
 from datapipes.plan.windows import WINDOW_BYTES, WINDOW_ROWS, with_rows_capped
 from datapipes.rows.kept import Kept, KeptReader
 from datapipes.threads import cores
@@ -78,7 +77,8 @@ class Access:
         return self.index.long_runs
 
     def reader(self, threads: int, limits: Limits | None) -> BlockReader:
-        return BlockReader(self.source, self.index, threads, limits)
+        reader = MappedReader if may_be_mapped(self.source, self.index) else BlockReader
+        return reader(self.source, self.index, threads, limits)
 
     def fill(self) -> None:
         """Write what is missing of a copy."""
@@ -106,12 +106,12 @@ def access_to(source: Source, room: Room | None) -> Access:
     may_copy = nbytes <= room.cache_bytes and not source.shuffled
     if source.format.scans_entries or not may_copy:
         index = with_entries(index, source.format)
-    if source.format.reads_any_rows and not index.sizes.joined.any() and _is_coarse(index, room):
-        return Access(source, _in_small_blocks(index))
-    if may_copy and _is_coarse(index, room):
-        return CopiedAccess(source, _in_small_blocks(index), index, room.cache_bytes)
+    may_split = not index.sizes.joined.any() and all(map(source.format.reads_any_rows, index.details))
+    if (may_split or may_copy) and _is_coarse(index, room):
+        small = _in_small_blocks(index)
+        return Access(source, small) if may_split else CopiedAccess(source, small, index, room.cache_bytes)
     if may_copy and room.is_ample and _is_quicker_from_a_copy(source, index):
-        return CopiedAccess(source, index, index, room.cache_bytes)
+        return CopiedAccess(source, index, index, room.cache_bytes, takes_room=False)
     return Access(source, index)
 
 
@@ -137,10 +137,9 @@ def _weights(index: Index) -> np.ndarray:
 
 
 def _is_quicker_from_a_copy(source: Source, index: Index) -> bool:
-    """Python objects would be unpickled from a copy too, so it pays only for pickles that give plain columns."""
     if index.remote:
         return source.paths.storage.pages is None and _takes_long_requests(index)
-    return isinstance(source.format, PickleFormat) and OBJECTS not in index.columns.values()
+    return source.format.is_slower_than_a_copy(index.columns)
 
 
 def _takes_long_requests(index: Index) -> bool:
@@ -153,11 +152,9 @@ def _in_small_blocks(index: Index) -> Index:
     weights = _weights(index)
     splits = np.clip(np.where(weights > 2 * base.BLOCK_BYTES, -(-weights // base.BLOCK_BYTES), 1), 1, index.sizes.rows)
     blocks = index.blocks.repeat(splits, axis=1)
-    part = ranges(np.zeros_like(splits), splits)
-    parts = splits.repeat(splits)
-    rows = blocks[ROWS] * (part + 1) // parts - blocks[ROWS] * part // parts
+    firsts, rows = split_evenly(index.sizes.rows, splits)
     blocks[NBYTES] = np.maximum(blocks[NBYTES] * rows // blocks[ROWS], 1)
-    blocks[START] += blocks[ROWS] * part // parts
+    blocks[START] += firsts
     blocks[STOP] = blocks[START] + rows
     blocks[ROWS] = rows
     blocks[JOINED] = False
@@ -169,7 +166,7 @@ class CopiedAccess(Access):
 
     is_copied = True
 
-    def __init__(self, source: Source, index: Index, in_place: Index, room: int) -> None:
+    def __init__(self, source: Source, index: Index, in_place: Index, room: int, takes_room: bool = True) -> None:
         """Each block of `in_place` is one or more of `index`."""
         super().__init__(source, index)
         self._in_place = in_place
@@ -179,7 +176,7 @@ class CopiedAccess(Access):
         self._edges = np.searchsorted(index.row_edges, in_place.row_edges[[*firsts, -1]])
         since = source.made_at if source.format.functions() else 0
         self.copy = Copy(self._key(), self._edges, np.add.reduceat(sizes.nbytes, firsts), room, since)
-        self.room_taken = 0 if index is in_place else self.copy.nbytes
+        self.room_taken = self.copy.nbytes if takes_room else 0
 
     def long_runs(self) -> np.ndarray:
         return self.index.sizes.joined

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
 from datapipes.chunk.chunk import with_ids
-from datapipes.chunk.gather import Gather
+from datapipes.chunk.objects import object_columns
 from datapipes.chunk.row_ids import COPY_BITS, RowIds
 from datapipes.files.cache import digest
 from datapipes.functions.fingerprint import fingerprint
@@ -59,14 +60,9 @@ class FileRows(Rows):
         return planned
 
     def load(self, selection: Selection, reader: Reader) -> Take:
-        in_blocks = self._index.row_numbers(selection.blocks)
-        wanted = np.zeros(len(in_blocks), bool)
-        wanted[selection.rows] = True
-        row_numbers = in_blocks.take(selection.rows)
-        mapped = reader.blocks.mapped(row_numbers)
-        gather = mapped or Gather(reader.blocks.read(selection.blocks, wanted), _places(selection.rows, wanted))
-        are_distinct = np.count_nonzero(wanted) == len(selection.rows)
-        shared = None if are_distinct else (np.bincount(selection.rows) > 1)[selection.rows]
+        take_rows = reader.blocks.load(selection.blocks, selection.rows)
+        row_numbers = self._index.numbering(selection.blocks)
+        shared = cache(partial(_repeated, selection.rows))
         copies = selection.copies
         source_variant = self.origin.number << COPY_BITS
 
@@ -75,16 +71,14 @@ class FileRows(Rows):
             if source_variant or copies is not None:
                 row_copies = np.zeros(len(rows), np.int64) if copies is None else copies[rows]
                 variants = (source_variant + row_copies).astype(np.uint64)
-            numbers = row_numbers.take(rows)
+            numbers = row_numbers(selection.rows.take(rows))
             ids = RowIds(numbers, variants, skipped=self._index.bad_rows_before(numbers))
-            chunk = self.source.format.finished(gather.take(rows))
-            return Taken.of(with_ids(chunk, ids), shared is not None and shared[rows])
+            chunk = self.source.format.finished(take_rows(rows))
+            return Taken.of(with_ids(chunk, ids), bool(object_columns(chunk)) and shared()[rows])
 
         return take
 
 
-def _places(rows: np.ndarray, wanted: np.ndarray) -> np.ndarray:
-    """The places of these rows among all that are wanted. Mostly those lie together."""
-    first = int(wanted.argmax()) if len(rows) else 0
-    together = wanted[first : first + np.count_nonzero(wanted)].all()
-    return rows - first if together else np.cumsum(wanted).take(rows) - 1
+def _repeated(rows: np.ndarray) -> np.ndarray:
+    """[rows] whether each stands there several times."""
+    return (np.bincount(rows) > 1)[rows]

@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 from contextlib import closing
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
-from datapipes.chunk.chunk import Chunk, concat_chunks, take_chunk
+from datapipes.chunk.chunk import concat_chunks
+from datapipes.chunk.gather import Gather
 from datapipes.chunk.objects import object_columns
+from datapipes.chunk.row_major import by_row
 from datapipes.index.index import Index
-from datapipes.index.reader import BlockReader
+from datapipes.index.reader import BlockReader, Loaded
 from datapipes.index.source import Source
 from datapipes.plan.interleaving import Limits
 
@@ -19,23 +23,24 @@ class Kept:
 
     def __init__(self, source: Source) -> None:
         self._source = source
-        self._rows: Chunk | None = None
-        self._rows_until_load = float(source.index().row_edges[-1])
+        self._rows_until_load = int(source.index().row_edges[-1])
 
-    def rows(self, asked: int) -> Chunk | None:
+    def rows(self, asked: int) -> Gather | None:
         """All of them, or None if they are to be read from the files."""
-        if self._rows is None and self._rows_until_load <= 0:
-            self._rows_until_load = float("inf")
-            self._rows = self._load()
+        is_due = self._rows_until_load <= 0
         self._rows_until_load -= asked
-        return self._rows
+        return self._loaded if is_due else None
 
-    def _load(self) -> Chunk | None:
+    @cached_property
+    def _loaded(self) -> Gather | None:
         """Python objects are not kept, since a map may change them."""
         index = self._source.index()
         with closing(BlockReader(self._source, index, 0)) as reader:
             chunks = reader.read(np.arange(index.blocks.shape[1]), np.ones(index.row_edges[-1], bool))
-        return None if any(map(object_columns, chunks)) else concat_chunks(chunks)
+        return None if any(map(object_columns, chunks)) else Gather([by_row(concat_chunks(chunks))])
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Kept, (self._source,)
 
 
 class KeptReader(BlockReader):
@@ -43,9 +48,10 @@ class KeptReader(BlockReader):
         super().__init__(source, index, threads, limits)
         self._kept = kept
 
-    def _read(self, blocks: np.ndarray, wanted: np.ndarray) -> list[Chunk]:
-        rows = self._kept.rows(len(wanted))
-        if rows is None:
-            return super()._read(blocks, wanted)
+    def load(self, blocks: np.ndarray, rows: np.ndarray) -> Loaded:
+        kept = self._kept.rows(int(self._index.sizes.rows[blocks].sum()))
+        if kept is None:
+            return super().load(blocks, rows)
         self._index.check_files(blocks)
-        return [take_chunk(rows, self._index.row_numbers(blocks)[wanted])]
+        row_numbers = self._index.row_numbers(blocks).take(rows)
+        return lambda places: kept.take(row_numbers.take(places))

@@ -41,8 +41,7 @@ class Indexed(Prepared):
         self.mixture = self.batcher.mixture
         self.identity = self.mixture.identity() | self.batcher.identity()
         self.sources = [rows.source for rows in self.mixture.sources]
-        self._is_tiny = _is_tiny(recipe, self.mixture)
-        self.wants_threads = not self._is_tiny
+        self.wants_threads = not _is_tiny(recipe, self.mixture)
         self._revision = revision
         self._virtual_ranks = recipe.virtual_ranks
         self._row_bytes = self._mapped_row_bytes() if recipe.virtual_ranks else 0
@@ -151,7 +150,7 @@ class Indexed(Prepared):
         picked = picked.take(portion.rows)
         if portion.visit.done < len(picked.picks.rows):
             take = self.mixture.load(visit, picked.picks, readers)
-            yield Window(lane, portion, picked, take, _TINY_CHUNK_ROWS if self._is_tiny else FIRST_ROWS)
+            yield Window(lane, portion, picked, take, FIRST_ROWS if self.wants_threads else _TINY_CHUNK_ROWS)
 
 
 def _is_tiny(recipe: Recipe, mixture: Mixture) -> bool:

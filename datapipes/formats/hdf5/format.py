@@ -120,11 +120,14 @@ class Hdf5Format(ColumnFormat):
             chunks.append(self._chunk(part, arrays, columns))
         return concat_chunks(chunks)
 
+    def reads_any_rows(self, detail: Any) -> bool:
+        return not len(detail["skipped"]) and all(map(_lies_plain, detail["stored"].values()))
+
     def placed(self, detail: Any, rows: np.ndarray) -> list[Placed] | None:
         columns = []
         for path, pick, _ in detail["sources"]:
             stored = detail["stored"][path]
-            if not stored["ranges"] or stored["ranges"]["deflated"]:
+            if not _lies_plain(stored):
                 return None
             dtype = np.dtype(stored["dtype"])
             shape = stored["shape"]
@@ -148,6 +151,10 @@ class Hdf5Format(ColumnFormat):
                 array = _as_tokens(array, kind["dtype"], part, name)
             found[name] = conform(as_values(array, item, self._encoding), kind)
         return chunk_of(found, len(array))
+
+
+def _lies_plain(stored: dict[str, Any]) -> bool:
+    return bool(stored["ranges"]) and not stored["ranges"]["deflated"]
 
 
 def _has_bad_rows(part: Part) -> bool:

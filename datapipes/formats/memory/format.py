@@ -37,7 +37,6 @@ class TableFormat(Format):
     """
 
     name = "table"
-    reads_any_rows = True
 
     def __init__(self, data: Any) -> None:
         self.snapshot = Snapshot.of(columns_from(data))
@@ -53,6 +52,9 @@ class TableFormat(Format):
 
     def settle(self, files: Sequence[File], scans: Sequence[Scan], columns: Sequence[str] | None) -> Schema:
         return Schema(dict.fromkeys(self.snapshot.chunk), [None])
+
+    def reads_any_rows(self, detail: Any) -> bool:
+        return True
 
     def fetch(self, part: Part, columns: dict[str, Any], cursors: Cursors) -> Chunk:
         return slice_chunk(self.snapshot.chunk, part.start, part.stop)

@@ -59,7 +59,6 @@ class NumpyFormat(ColumnFormat):
     name = "numpy"
     suffixes = (".npy", ".npz")
     partial_checksum = True
-    reads_any_rows = True
     places_rows = True
 
     def identity(self) -> Any:
@@ -117,6 +116,9 @@ class NumpyFormat(ColumnFormat):
         step = min(_rows_a_block(arrays) * _BLOCKS_A_READ * _row_bytes(arrays), nbytes)
         streams = len({array.member for array in arrays})
         return streams * decompression_bytes(file, nbytes) + whole + 2 * step
+
+    def reads_any_rows(self, detail: Any) -> bool:
+        return True
 
     def fetch(self, part: Part, columns: dict[str, Any], cursors: Cursors) -> list[Chunk]:
         file = part.file

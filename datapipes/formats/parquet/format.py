@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 
 from datapipes.files.file import File
-from datapipes.formats.base import Advance, Entered, Scan, Schema, block_table, checksum_with_blocks
+from datapipes.formats.base import Advance, Entered, Scan, Schema, block_table, checksum_with_blocks, power_of_two_below
 from datapipes.formats.columnar import Blocks, ColumnarFormat, Fetched, FileColumns, batch_cursor, range_columns
 from datapipes.formats.cursors import Cursors
 from datapipes.formats.json_columns import json_kinds
@@ -71,10 +71,9 @@ class ParquetFormat(ColumnarFormat):
     _least_walked_bytes = 0  # of a row group whose page headers are worth reading
 
     def for_files(self, files: Sequence[File]) -> ParquetFormat:
-        """The limit is a power of two, so that a new file seldom changes the others' points of entry."""
         share = sum(file.size for file in files) // _ENOUGH_GROUPS
         knowing = copy.copy(self)
-        knowing._least_walked_bytes = 1 << max(share.bit_length() - 1, 0)
+        knowing._least_walked_bytes = power_of_two_below(max(share, 1))
         return knowing
 
     @property

@@ -13,7 +13,6 @@ from datapipes.formats.parquet.footer import Footer
 from datapipes.formats.parquet.groups import stream_bytes
 from datapipes.formats.parquet.pages import Pages
 
-_SHORT_RUN_BLOCKS = 32
 _MOST_EXTRA = 0.3  # of a run's weight, for starting it
 _BLOCKS_A_START = 1 / 4  # what the calls cost
 _BLOCKS_A_LEAF = 1 / 16
@@ -31,7 +30,7 @@ class Run(NamedTuple):
 
 def is_short(nbytes: int) -> bool:
     """Whether a run is decoded at once. Its rows then take less memory than the pages and buffers of a stream."""
-    return nbytes <= _SHORT_RUN_BLOCKS * base.BLOCK_BYTES
+    return base.is_short_run(nbytes)
 
 
 class _Leaf:

@@ -4,7 +4,7 @@
 
 #include "kernels.h"
 
-enum { ROWS_AHEAD = 8, BYTES_AHEAD = 512, CACHE_LINE = 64, PATTERN_BYTES = 64 };
+enum { ROWS_AHEAD = 16, BYTES_AHEAD = 512, SHORT_BYTES = 16, CACHE_LINE = 64, PATTERN_BYTES = 64 };
 
 static inline bool lies_within(Stretch stretch, const Bytes *parts, size_t part_count) {
     return (size_t)stretch.part < part_count && (size_t)stretch.start <= parts[stretch.part].count &&
@@ -15,9 +15,11 @@ static inline bool lies_within(Stretch stretch, const Bytes *parts, size_t part_
 static inline void prefetch(Stretch stretch, const Bytes *parts, size_t part_count) {
     if (lies_within(stretch, parts, part_count)) {
         const uint8_t *start = parts[stretch.part].at + stretch.start;
-        for (size_t place = 0; place < smaller((size_t)stretch.size, BYTES_AHEAD); place += CACHE_LINE) {
+        const size_t size = smaller((size_t)stretch.size, BYTES_AHEAD);
+        for (size_t place = 0; place < size; place += CACHE_LINE) {
             __builtin_prefetch(start + place);
         }
+        __builtin_prefetch(start + size - (size > 0));  // a row seldom starts where a line does
     }
 }
 
@@ -31,7 +33,12 @@ int64_t gather(const Bytes *parts, size_t part_count, const Stretch *stretches, 
         if (!lies_within(stretch, parts, part_count) || (size_t)stretch.size > out.count - filled) {
             return REFUSED;
         }
-        memcpy(out.at + filled, parts[stretch.part].at + stretch.start, (size_t)stretch.size);
+        const Bytes from = {parts[stretch.part].at + stretch.start, parts[stretch.part].count - (size_t)stretch.start};
+        if ((size_t)stretch.size <= SHORT_BYTES && smaller(from.count, out.count - filled) >= SHORT_BYTES) {
+            memcpy(out.at + filled, from.at, SHORT_BYTES);  // one instruction. The next rows overwrite the excess
+        } else {
+            memcpy(out.at + filled, from.at, (size_t)stretch.size);
+        }
         filled += (size_t)stretch.size;
     }
     return filled == out.count ? 0 : REFUSED;

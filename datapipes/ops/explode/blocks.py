@@ -12,11 +12,10 @@ import numpy as np
 
 from datapipes.formats import base
 from datapipes.plan.order import Sizes, run_bytes
-from datapipes.plan.spans import ranges
+from datapipes.plan.spans import split_evenly
 from datapipes.rows.access import Room
 
 _MOST_GROWTH = 4  # an inner block that grows more than this is split in any case
-_SHORT_RUN_BLOCKS = 32
 
 
 @dataclass(frozen=True)
@@ -38,17 +37,15 @@ class Blocks:
         if room is not None and held_bytes.sum() > room.small_bytes:
             part_bytes = max(base.BLOCK_BYTES, other_bytes)
             heavy = held_bytes > 2 * part_bytes * sizes.rows
-            is_near = run_bytes(sizes.joined, sizes.nbytes) - sizes.nbytes <= _SHORT_RUN_BLOCKS * base.BLOCK_BYTES
+            is_near = base.is_short_run(run_bytes(sizes.joined, sizes.nbytes) - sizes.nbytes)
             copied = heavy & is_near & (inner_items > 0) & (held_bytes[heavy].sum() <= room.cache_bytes)
             splits = np.select(
                 [copied, heavy], [held_bytes // part_bytes, splits], (2 * held_bytes // read_bytes + 1) // 2
             )
         splits = np.clip(splits, 1, np.maximum(inner_items, 1))
         inner = np.repeat(np.arange(len(splits)), splits)
-        part = ranges(np.zeros_like(splits), splits)  # which of the `parts` of its inner block each block is
         parts = splits[inner]
-        first_item = inner_items[inner] * part // parts
-        rows = inner_items[inner] * (part + 1) // parts - first_item
+        first_item, rows = split_evenly(inner_items, splits)
         copied = copied[inner]
         in_copy = held_bytes[inner] // parts + other_bytes
         exploded = Sizes(

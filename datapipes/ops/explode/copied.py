@@ -11,7 +11,7 @@ from datapipes.copies.copy import Copy
 from datapipes.files.cache import digest
 from datapipes.ops.explode.blocks import Blocks
 from datapipes.ops.explode.items import ItemCounts, Items
-from datapipes.plan.spans import edges_of, ranges
+from datapipes.plan.spans import edges_of, split_evenly
 from datapipes.rows.chunking import in_chunks
 from datapipes.rows.rows import Reader, Rows, Selection
 
@@ -28,7 +28,7 @@ class CopiedItems:
         inner_blocks, firsts, parts = np.unique(blocks.inner[self._copied], return_index=True, return_counts=True)
         parts_a_segment = np.maximum(_ROWS_A_SEGMENT * parts // inner.sizes(0).rows[inner_blocks], _BLOCKS_A_SEGMENT)
         segments = np.maximum(parts // parts_a_segment, 1)
-        in_block = ranges(np.zeros_like(segments), segments) * parts.repeat(segments) // segments.repeat(segments)
+        in_block, _ = split_evenly(parts, segments)
         self._edges = np.append(firsts.repeat(segments) + in_block, len(self._copied))  # among the copied blocks
         origin = inner.origin
         key = digest("items", inner.cache_key(), origin.shuffle.seed, origin.number, blocks.sizes.rows, self._edges)
