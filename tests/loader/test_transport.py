@@ -66,9 +66,9 @@ def test_tensors_that_numpy_cannot_hold_keep_their_kind(slot):
 def test_a_view_travels_without_its_parent(slot):
     parent = numbers(500, 500)
     for view in (parent[7], parent[:, 7], parent[10:20], parent[::50, ::50].T, parent[3, 4]):
-        sizes = slot.write(view)
-        assert sum(sizes) < view.nbytes + 1000
-        assert_same(slot.read(sizes), view)
+        size = slot.write(view)
+        assert size < view.nbytes + 1000
+        assert_same(slot.read(size), view)
 
 
 def test_a_class_that_cannot_be_imported_travels_by_value(slot):
@@ -92,9 +92,9 @@ def test_copies_stay_valid_while_the_slot_grows_is_used_again_and_closes():
 
 
 def test_editing_a_copy_changes_neither_the_slot_nor_the_original(slot):
-    sizes = slot.write(tensor := numbers(LARGE))
-    slot.read(sizes).zero_()
-    assert_same([slot.read(sizes), tensor], [numbers(LARGE)] * 2)
+    size = slot.write(tensor := numbers(LARGE))
+    slot.read(size).zero_()
+    assert_same([slot.read(size), tensor], [numbers(LARGE)] * 2)
 
 
 def test_the_reader_follows_when_another_process_grows_the_slot(slot):
