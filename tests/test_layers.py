@@ -40,6 +40,7 @@ PURE = {
     "__future__",
     "bisect",
     "collections",
+    "copy",
     "dataclasses",
     "enum",
     "fractions",

@@ -16,7 +16,7 @@ import numpy as np
 
 # Between these sizes. malloc serves the others well.
 _LEAST_BYTES = 256 << 10
-_MOST_BYTES = 72 << 20  # a window of the default size
+_MOST_BYTES = 24 << 20
 _MOST_IDLE_BYTES = 160 << 20  # what a reader lets go of when a window of the default size ends, and some more
 _idle: dict[int, mmap.mmap] = {}  # by id, the oldest first
 os.register_at_fork(after_in_child=_idle.clear)
