@@ -195,3 +195,13 @@ def test_a_remote_file_that_changed_in_its_middle_gets_a_new_copy(server, own_ca
         found = sorted_rows(contents(batched(dp.shard_files(f"http://{server.host}/a.csv").batched_parse())))
         assert [row for row, _ in found] == sorted(ids)
     assert copies_in(own_cache)
+
+
+def test_wide_rows_of_plain_hdf5_are_shuffled_in_place(tmp_path, own_cache):
+    import h5py
+
+    with h5py.File(tmp_path / "wide.h5", "w") as file:
+        file["x"] = np.arange(800, dtype=np.int32).repeat(6144).reshape(800, -1)
+    batches = dp.shard_files(tmp_path).batched_parse_hdf5().chunk_shuffle().distribute_even(32)
+    assert sorted(row for batch in batches for row in batch["x"][:, -1].tolist()) == list(range(800))
+    assert not list(own_cache.glob("*/copies-*"))
