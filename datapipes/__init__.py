@@ -4,6 +4,7 @@ The names in `__all__` and the functional names of the stages are public. All mo
 """
 
 from datapipes.chunk import Chunk
+from datapipes.chunk.categories import encode_categories
 from datapipes.chunk.crop import random_crop
 from datapipes.chunk.encode import encode_chars
 from datapipes.chunk.flat import ragged
@@ -16,6 +17,7 @@ from datapipes.errors import DataError
 from datapipes.integrations.dataloader2 import ReadingService
 from datapipes.integrations.loader import Loader
 from datapipes.integrations.transformers.mixin import TrainerMixin
+from datapipes.pipes.from_dataset import from_dataset
 from datapipes.pipes.from_table import from_table
 from datapipes.pipes.mix import mix
 from datapipes.pipes.open_store import open_store
@@ -33,7 +35,9 @@ __all__ = [
     "collate_causal_lm",
     "collate_flat",
     "collate_graphs",
+    "encode_categories",
     "encode_chars",
+    "from_dataset",
     "from_table",
     "mask_tokens",
     "mix",

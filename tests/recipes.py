@@ -9,6 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import cache
+from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
@@ -28,6 +29,8 @@ def source_rows(number, count):
 
 def written(folder, kind, rows):
     """A pipe that parses the rows from two files."""
+    if kind == "dataset":
+        return dp.from_dataset(rows)
     folder.mkdir()
     for number, own in enumerate([rows[: len(rows) // 3], rows[len(rows) // 3 :]]):
         path = folder / f"{number}.{kind}"
@@ -46,6 +49,7 @@ class Stage:
     on_pipe: Callable  # (pipe, folder for its files)
     on_row: Callable  # gives the rows that one becomes
     after_mix: bool = True
+    needs_neighbours: bool = False  # then `on_row` gets the next row too, and none for the last
 
 
 def pieces_of(row_id, piece):
@@ -68,6 +72,21 @@ def ids_in_the_larger_part():
     return {each for chunk in part for each in chunk["id"].tolist()}
 
 
+def joined(pipe, _):
+    ids = np.array([n for first in range(0, 3 * APART, APART) for n in range(first, first + 150) if n % 7])
+    both = pipe.join_rows(dp.from_table({"id": ids[::-1], "extra": ids[::-1] % 3 / 4}), "id", missing="skip")
+    return both.vectorized_map(lambda chunk: {"seconds": chunk["seconds"] + chunk["extra"]}, drop="extra")
+
+
+def with_next(pipe, _):
+    def of_window(chunk):
+        texts = [window[0] for window in chunk["text"]]
+        return {"id": chunk["id"][:, 0], "piece": chunk["piece"][:, 0], "text": texts, "seconds": chunk["seconds"][:, 1]}
+
+    pipe = pipe.vectorized_map(lambda chunk: {"series": np.zeros(len(chunk), int)})
+    return pipe.sliding_windows(2, by="series").vectorized_map(of_window, drop="series")
+
+
 STAGES = {
     "map": Stage(
         lambda pipe, _: pipe.vectorized_map(lambda chunk: {"seconds": chunk["seconds"] + 0.5}),
@@ -88,6 +107,10 @@ STAGES = {
         lambda pipe, _: pipe.split_rows([0.7, 0.3], by="id")[0],
         lambda row: [row] * (row["id"] in ids_in_the_larger_part()),
         after_mix=False,
+    ),
+    "join": Stage(joined, lambda row: [{**row, "seconds": row["seconds"] + row["id"] % 3 / 4}] * (row["id"] % 7 > 0)),
+    "windows": Stage(
+        with_next, lambda row, next: [{**row, "seconds": next["seconds"]}], after_mix=False, needs_neighbours=True
     ),
     "cache": Stage(lambda pipe, folder: pipe.cache_chunks(folder), lambda row: [row], after_mix=False),
 }
@@ -141,7 +164,7 @@ class Recipe:
         self._folder, self.names, pipes, self.sources = folder, [], [], []
         for number in range(rng.choice([1, 1, 2, 3])):
             rows = source_rows(number, rng.choice([12, 70, 150]))
-            pipe = written(folder / f"source-{number}", rng.choice(["csv", "csv.gz", "jsonl", "parquet"]), rows)
+            pipe = written(folder / f"source-{number}", rng.choice(["csv", "csv.gz", "jsonl", "parquet", "dataset"]), rows)
             pipe, (rows,) = self._through(rng.choices(list(STAGES), k=rng.randint(0, 3)), pipe, [rows])
             pipes.append(pipe)
             self.sources.append(rows)
@@ -154,7 +177,7 @@ class Recipe:
         self.batcher = rng.choice([None, None, None, *BATCHERS])
         if self.batcher:
             self.pipe = BATCHERS[self.batcher].on_pipe(self.pipe, rng)
-        late = [name for name, stage in STAGES.items() if stage.after_mix and not (self.batcher and name == "map")]
+        late = [name for name, stage in STAGES.items() if stage.after_mix and not (self.batcher and name in ("map", "join"))]
         self.pipe, self.sources = self._through(rng.sample(late, rng.randint(0, 1)), self.pipe, self.sources)
         self.pipe = self.pipe.vectorized_map(dp.encode_chars("text", ALPHABET, into="tokens")).vectorized_map(draws)
         counts = list(map(len, self.sources))
@@ -164,7 +187,8 @@ class Recipe:
 
     def _through(self, names, pipe, sources):
         for name in names:
-            made = [[new for row in rows for new in STAGES[name].on_row(row)] for rows in sources]
+            arguments = pairwise if STAGES[name].needs_neighbours else zip
+            made = [[new for given in arguments(rows) for new in STAGES[name].on_row(*given)] for rows in sources]
             if min(map(len, made)) >= 8 and (name != "split" or name not in self.names):  # a second has another hash
                 self.names.append(name)
                 pipe, sources = STAGES[name].on_pipe(pipe, self._folder / f"stage-{len(self.names)}"), made

@@ -24,6 +24,7 @@ PARTS = [
     "rows",
     "survey",
     "ops",
+    "summaries",
     "mix",
     "batching",
     "run",

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -17,6 +19,7 @@ from datapipes.plan.hashing import keys
 from datapipes.plan.spans import edges_of, ranges
 
 _WORD = 8
+_ZEROS_OF_A_TIME = r"(?: 00:00:00(?:\.0*)?|\.0*|(\.\d*[1-9])0*)$"  # which only its unit decides
 
 
 def group_hashes(chunk: Chunk, name: str, stage: str, *, as_spelt: bool) -> np.ndarray:
@@ -24,14 +27,30 @@ def group_hashes(chunk: Chunk, name: str, stage: str, *, as_spelt: bool) -> np.n
     view = _checked(name, column_of(chunk, name), stage)
     values = view.column
     if view.dtype is None:
-        return _text_hashes(_spelt_values(values, as_spelt))
+        return text_hashes(_spelt_values(values, as_spelt))
     if values.dtype.kind != "f" and values.dtype != np.uint64:
         values = values.astype(np.int64, copy=False)
     if as_spelt:
-        return _text_hashes(_spelt_numbers(values))
+        return text_hashes(_spelt_numbers(values))
     if values.dtype.kind == "f":
         return keys(1, (values.astype(np.float64) + 0.0).view(np.uint64))  # -0.0 becomes 0.0
     return keys(0, values)
+
+
+def spelt_keys(chunk: Chunk, names: Sequence[str], stage: str) -> pa.Array:
+    """[rows] text that is equal where these columns are, whatever their types. Null where one has no value."""
+    spellings = []
+    for name in names:
+        view, missing = _with_missing(name, column_of(chunk, name), stage)
+        if view.dtype is not None:
+            text = _spelt_numbers(view.column.astype(np.int8) if view.dtype == bool else view.column)
+        elif pa.types.is_timestamp(view.column.type):
+            in_utc = view.column.cast(pa.timestamp(view.column.type.unit)).cast(pa.string())
+            text = pc.replace_substring_regex(in_utc, _ZEROS_OF_A_TIME, r"\1")
+        else:
+            text = view.column
+        spellings.append(pc.if_else(missing, None, (text if view_of(text).holds_text else text.cast(pa.string())).cast(pa.large_binary())))
+    return pc.binary_join_element_wise(*spellings, pa.scalar(b"\0", pa.large_binary()))
 
 
 def _spelt_numbers(values: np.ndarray) -> pa.Array:
@@ -50,7 +69,7 @@ def _spelt_values(values: pa.Array, plain_whole_numbers: bool) -> pa.Array:
     return text
 
 
-def _checked(name: str, column: Column, stage: str) -> View:
+def _with_missing(name: str, column: Column, stage: str) -> tuple[View, np.ndarray]:
     view = view_of(column)
     if view.dense_shape[1:] == (1,):  # as PyG's labels are
         view = view_of(view.list_items())
@@ -66,6 +85,11 @@ def _checked(name: str, column: Column, stage: str) -> View:
         raise TypeError(
             f"{stage} needs one number or text a row, but column {name!r} holds {view.describe()}. Make one in a map."
         )
+    return view, missing
+
+
+def _checked(name: str, column: Column, stage: str) -> View:
+    view, missing = _with_missing(name, column, stage)
     if missing.any():
         raise BadRowError(
             int(missing.argmax()),
@@ -75,7 +99,7 @@ def _checked(name: str, column: Column, stage: str) -> View:
     return view
 
 
-def _text_hashes(text: pa.Array) -> np.ndarray:
+def text_hashes(text: pa.Array) -> np.ndarray:
     """The sum of a hash for each eight bytes and their place. No text is empty."""
     data, offsets = bytes_of(text)
     sizes = np.diff(offsets).astype(np.int64)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from itertools import chain, compress, repeat
 
 import numpy as np
@@ -15,6 +15,7 @@ from datapipes.chunk.flat import as_ragged
 from datapipes.chunk.nested import holds
 from datapipes.chunk.views.arrow import Structs
 from datapipes.collate.collator import name_taken
+from datapipes.collate.graph_nodes import Counted, NodeSets
 from datapipes.errors import BadRowError, DataError, listed
 from datapipes.formats.pyg_rules import Way, is_rule, read_rule, rule_name, usual_way
 
@@ -22,18 +23,20 @@ _LET_PYG_JOIN = (
     "To let PyG join them, read the graphs as objects, with no unpack=, collate= or store, and call "
     "Batch.from_data_list(batch[{column!r}]) after distribute_even"
 )
+_NAME_THE_NODES = 'say which nodes each index counts, as in index={"edge_index_s": "x_s", "links": ("x_s", "x_t")}'
 _OTHER_TENSORS = ("SparseTensor", "TensorFrame")  # of libraries that PyG works with
 
 
-def ways_to_join(columns: Mapping[str, Column], nodes: str, index: Sequence[str] | None) -> dict[str, Way]:
-    """The way of each column that a batch gets. `nodes` and `index` are the arguments of `collate_graphs`."""
+def ways_to_join(columns: Mapping[str, Column], sets: NodeSets, index: Mapping[str, Counted] | None) -> dict[str, Way]:
+    """The way of each column that a batch gets. `index` is the argument of `collate_graphs`."""
     attributes = {name: column for name, column in columns.items() if not is_rule(name)}
-    _check_names(attributes, nodes, index or ())
-    asked_ways = {nodes: Way.PLAIN, **dict.fromkeys(index or (), Way.INDEX)}
+    _check_names(attributes, sets)
+    asked_ways = {**dict.fromkeys(sets.prefixes, Way.PLAIN), **dict.fromkeys(sets.counted, Way.INDEX)}
     ways = {}
     for name, column in attributes.items():
         asked = asked_ways.get(name)
-        way = _way_by_rule(name, columns.get(rule_name(name)), asked) or asked or _way_by_name(name, column)
+        rules = None if index and index.get(name) else columns.get(rule_name(name))  # the user has said how
+        way = _way_by_rule(name, rules, asked) or asked or _way_by_name(name, column, sets.is_hetero)
         if way is Way.INDEX and index is not None and name not in index:
             raise ValueError(
                 f"PyG shifts {name!r} as node numbers, but index= lacks it. Add it there, or leave out index=. "
@@ -48,14 +51,18 @@ def ways_to_join(columns: Mapping[str, Column], nodes: str, index: Sequence[str]
     return ways
 
 
-def _check_names(columns: Mapping[str, Column], nodes: str, index: Sequence[str]) -> None:
-    if taken := [name for name in ("batch", "ptr") if name in columns]:
+def _check_names(columns: Mapping[str, Column], sets: NodeSets) -> None:
+    added = (prefix + name for prefix in sets.prefixes.values() for name in ("batch", "ptr"))
+    if taken := [name for name in added if name in columns]:
         raise name_taken(taken[0], "collate_graphs")
-    if not (lacking := [name for name in (nodes, *index) if name not in columns]):
+    if not (lacking := [name for name in (*sets.prefixes, *sets.counted) if name not in columns]):
         return
     cure = "Correct index="
-    if lacking[0] == nodes:
-        cure = "Pass nodes= a column that has an item for each node, or that holds their number"
+    if lacking[0] == sets.usual:
+        cure = (
+            "Pass nodes= a column that has an item for each node, or that holds their number. For pairs and bipartite "
+            f"graphs, {_NAME_THE_NODES}"
+        )
     for name, column in columns.items():
         if view_of(column).holds_objects and (name == "item" or hasattr(column[0], "__inc__")):
             cure = (
@@ -65,7 +72,9 @@ def _check_names(columns: Mapping[str, Column], nodes: str, index: Sequence[str]
     raise ValueError(f"collate_graphs needs the column {lacking[0]!r}, but there are {listed(columns)}. {cure}.")
 
 
-def _way_by_name(name: str, column: Column) -> Way:
+def _way_by_name(name: str, column: Column, is_hetero: bool) -> Way:
+    if is_hetero:  # only edges have an index there
+        return Way.GROUPS if "batch" in name.rpartition(".")[2] and as_ragged(column) is not None else Way.PLAIN
     if usual_way(name, is_array=True) is Way.PLAIN:
         return Way.PLAIN
     lacks_numbers = isinstance(column, pa.Array) and not (view_of(column).all_null or holds(column.type, is_number))
@@ -90,7 +99,7 @@ def _way_by_rule(name: str, rules: pa.Array | None, asked: Way | None) -> Way | 
         elif way is Way.OWN or way is not (asked or first) or rules.null_count:
             fault = (
                 f"{class_name} joins {name!r} by its own __inc__, __cat_dim__ or num_nodes, which collate_graphs "
-                f"cannot follow. {_LET_PYG_JOIN.format(column='item')}."
+                f"cannot follow. If it holds node numbers, {_NAME_THE_NODES}. {_LET_PYG_JOIN.format(column='item')}."
             )
         else:
             continue

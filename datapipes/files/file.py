@@ -181,6 +181,14 @@ class File:
             raise self.changed()
 
 
+@dataclass(frozen=True)
+class NamedOnly(File):
+    """It only gives messages a name for rows that lie in no file."""
+
+    def check(self) -> None:
+        """There is nothing to look at."""
+
+
 class Ranges(io.RawIOBase):
     """A stream that asks for each range. `file` needs only `size` and `read`, as a `File` has them."""
 

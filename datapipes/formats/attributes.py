@@ -1,4 +1,4 @@
-"""Objects as records of their attributes. The loops over the objects all run in C."""
+"""Objects as records of their attributes. The loops over the objects run in C, except for `HeteroData`."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ from datapipes.chunk.chunk import Chunk, chunk_from_rows, chunk_of, values_by_ke
 from datapipes.chunk.columns import Column, view_of
 from datapipes.chunk.convert import as_column, objects
 from datapipes.errors import DataError, listed
+from datapipes.formats.pyg_names import GLOBAL_STORE, column_name
 from datapipes.formats.pyg_rules import rule_columns
 
 _EXACT_IN_FLOAT32 = 2**24
@@ -33,13 +34,20 @@ def chunk_of_attributes(rows: Sequence[Any]) -> Chunk:
         return chunk_from_rows(rows)
     if isinstance(form, tuple):
         values = {name: list(map(getattr, rows, repeat(name), repeat(None))) for name in form}
+    elif form == "hetero":
+        values = values_by_key(list(map(_of_all_stores, rows)))
     else:
         values = values_by_key(list(map(attrgetter("_store._mapping") if form == "pyg" else vars, rows)))
     columns = {name: _column(values[name]) for name in values}
-    if form == "pyg":
+    if form in ("pyg", "hetero"):
         columns = {name: _as_in_pyg(name, values[name], column) for name, column in columns.items()}
         columns |= rule_columns(rows, values, columns)
     return chunk_of(columns, len(rows))
+
+
+def _of_all_stores(graph: Any) -> dict[str, Any]:
+    stores = {GLOBAL_STORE: graph._global_store, **graph._node_store_dict, **graph._edge_store_dict}
+    return {column_name(key, name): value for key, store in stores.items() for name, value in store._mapping.items()}
 
 
 def _column(values: list[Any]) -> Column:
@@ -68,10 +76,7 @@ def _form(example: Any, place: int) -> str | tuple[str, ...]:
         return "dict"
     attributes = getattr(example, "__dict__", {})
     if "_node_store_dict" in attributes:
-        raise DataError(
-            f"unpack=True takes graphs with one type of node, but found a {kind.__name__}. Save its "
-            ".to_homogeneous(), or leave out unpack= and join the objects after distribute_even."
-        )
+        return "hetero"
     if hasattr(attributes.get("_store"), "_mapping"):
         return "pyg"
     if names := getattr(kind, "_fields", None) or _slots(kind):

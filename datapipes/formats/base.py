@@ -101,6 +101,8 @@ class Format(ABC):
     holds_gil = False  # true where parsing does, so that more threads only get in each other's way
     raw_bytes = False  # whether users see the bytes, and so may decompress them by themselves
     places_rows = False  # whether `placed` is worth a call
+    fetches_rows = False  # whether `rows_at` gives any rows for the same cost, on the thread that takes them alone
+    row_cost = 0  # a row takes as long as so many bytes of text, besides its own
     scans_entries = False  # whether a scan leaves the points of entry in the cache, so that they cost no more reading
     partitions: Partitions | None = None  # set by the registry, for tables
 
@@ -211,6 +213,10 @@ class Format(ABC):
     def placed(self, detail: Any, rows: np.ndarray) -> list[Placed] | None:
         """Each column of these rows of a file, if all can be taken from its bytes. Only asked if `places_rows`."""
         return None
+
+    def rows_at(self, numbers: np.ndarray) -> Chunk:
+        """Only asked if `fetches_rows`."""
+        raise NotImplementedError
 
     def functions(self) -> list[Any]:
         """The user's, which it calls."""

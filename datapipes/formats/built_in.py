@@ -13,6 +13,7 @@ from datapipes.formats.pickle import PickleFormat
 from datapipes.formats.tar import TarFormat
 from datapipes.formats.text import TextFormat
 from datapipes.formats.tokens import TokensFormat
+from datapipes.formats.torch_files import TorchFormat
 
 BUILT_IN: tuple[type[Format], ...] = (
     ArrowFormat,
@@ -28,5 +29,6 @@ BUILT_IN: tuple[type[Format], ...] = (
     TarFormat,
     TextFormat,
     TokensFormat,
+    TorchFormat,
 )
 TABLES = (ArrowFormat, CsvFormat, JsonFormat, JsonlFormat, ParquetFormat)

@@ -7,9 +7,9 @@ import io
 import pickle
 import pickletools
 import statistics
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 from datapipes.chunk.chunk import Chunk
 from datapipes.errors import DataError, listed, one_of
@@ -19,6 +19,8 @@ from datapipes.files.splits import split_of
 from datapipes.formats.base import Scan, Schema, asks_for
 from datapipes.formats.by_id import ids_among, rows_or_columns
 from datapipes.formats.kinds import OBJECTS, Kinds
+from datapipes.formats.cursors import Cursors
+from datapipes.formats.part import Part
 from datapipes.formats.parsed import ParsedFormat
 from datapipes.formats.python_tables import ROW_HINT, chunk_of_table, is_frame, not_columns, row_count
 from datapipes.formats.spellings import spelt_as_at_first
@@ -31,6 +33,15 @@ _BY_ID_CURES = (
     'If each is one row, save a list of dicts, such as [{"key": id, "value": array}, ...]. '
     f'If they are columns, pass each="table". {ROW_HINT}'
 )
+
+
+class Loaded(NamedTuple):
+    """One of a file's pickles."""
+
+    value: Any
+    where: str
+    is_last: bool = True
+    bytes_read: int = 0  # so far
 
 
 class PickleFormat(ParsedFormat):
@@ -86,7 +97,7 @@ class PickleFormat(ParsedFormat):
         return OBJECTS not in columns.values()
 
     def scan(self, file: File, strict: bool, advance: Callable[[int], None]) -> Scan:
-        scanner = copy.copy(self)  # other threads scan other files
+        scanner = self._with_own_notes()
         scan = ParsedFormat.scan(scanner, file, strict, advance)
         return _with_notes(scan, scan.facts, scanner._guesses, scanner._left_out)
 
@@ -109,6 +120,16 @@ class PickleFormat(ParsedFormat):
         _check_are_tables(files, scans)
         return super().settle(files, [replace(scan, facts=scan.facts["kinds"]) for scan in scans], columns)
 
+    def fetch(self, part: Part, columns: dict[str, Any], cursors: Cursors) -> list[Chunk]:
+        return ParsedFormat.fetch(self._with_own_notes(), part, columns, cursors)
+
+    def _with_own_notes(self) -> PickleFormat:
+        """For one file, since other threads parse others."""
+        parser = copy.copy(self)
+        parser._guesses = []
+        parser._left_out = {}
+        return parser
+
     def _table_of(self, value: Mapping[Any, Any], number: int) -> Mapping[Any, Any]:
         """The entries of a dict that have its most usual length. `settle` refuses if another is asked for."""
         lengths = {name: row_count(column) for name, column in value.items()}
@@ -124,27 +145,16 @@ class PickleFormat(ParsedFormat):
         return table
 
     def parse(self, stream: BinaryIO, file: File) -> Iterator[Chunk]:
-        return spelt_as_at_first(self._as_pickled(stream, file))
+        return spelt_as_at_first(self._chunks_of(_pickles(stream, file), self._each))
 
-    def _as_pickled(self, stream: BinaryIO, file: File) -> Iterator[Chunk]:
-        if file.size <= _SMALL_FILE_BYTES and not compression_of(file.name):
-            stream = io.BytesIO(stream.read())  # each read opens the file anew
-        counted = _Counted(stream)
-        buffered = io.BufferedReader(counted, 1 << 16)
-        each = self._each
-        number = 0
+    def _chunks_of(self, pickles: Iterable[Loaded], each: str) -> Iterator[Chunk]:
         bytes_yielded = 0
         rows_are_dicts = False
         guessed = False
-        self._guesses = []
-        self._left_out = {}
         rows: list[Any] = []
-        _check_decompressed(buffered.peek(8), file)
-        while buffered.peek(1):
-            number += 1
-            where = f"{file.path}, pickle {number:,}"
-            value = _with_text_keys(_load(buffered, where))
-            last = not buffered.peek(1)
+        number = 0
+        for value, where, last, bytes_read in pickles:  # `enumerate` would keep the objects alive
+            number += 1  # noqa: SIM113
             if each == "auto":  # the first pickle speaks for the file
                 each = "row" if _is_row(value, last, where) else "table"
                 guessed = isinstance(value, Mapping)
@@ -165,10 +175,23 @@ class PickleFormat(ParsedFormat):
                     f"the file without it. Rows must be all dicts, or all other objects. {ROW_HINT}"
                 )
             rows.append(value)
-            if last or len(rows) == _GROUP_ROWS or counted.count - bytes_yielded > _GROUP_BYTES:
+            if last or len(rows) == _GROUP_ROWS or bytes_read - bytes_yielded > _GROUP_BYTES:
                 yield chunk_of_table(rows, where, self._unpack)
                 rows = []
-                bytes_yielded = counted.count
+                bytes_yielded = bytes_read
+
+
+def _pickles(stream: BinaryIO, file: File) -> Iterator[Loaded]:
+    if file.size <= _SMALL_FILE_BYTES and not compression_of(file.name):
+        stream = io.BytesIO(stream.read())  # each read opens the file anew
+    counted = _Counted(stream)
+    buffered = io.BufferedReader(counted, 1 << 16)
+    _check_decompressed(buffered.peek(8), file)
+    number = 0
+    while buffered.peek(1):
+        number += 1
+        where = f"{file.path}, pickle {number:,}"
+        yield Loaded(_with_text_keys(_load(buffered, where)), where, not buffered.peek(1), counted.count)
 
 
 class _Counted(io.RawIOBase):
@@ -263,7 +286,8 @@ def _load(stream: io.BufferedReader[Any], where: str) -> Any:
     except (EOFError, pickle.UnpicklingError) as error:
         raise DataError(
             f"{where}: it is cut off, or is no plain pickle ({error}). Fetch the file again, or write each pickle with "
-            "pickle.dump. What torch.save, joblib or a reused Pickler wrote needs a parser of your own."
+            "pickle.dump. For what torch.save wrote, use batched_parse_torch. What joblib or a reused Pickler wrote "
+            "needs a parser of your own."
         ) from error
 
 

@@ -20,6 +20,8 @@ from datapipes.chunk.columns import Column
 from datapipes.chunk.flat import as_ragged, is_index_name
 
 _PREFIX = "_pyg."
+_UNJOINED = {np.ndarray, list, tuple}
+_PYG_MODULES = ("torch_geometric.data.data", "torch_geometric.data.hetero_data")
 
 
 class Way(Enum):
@@ -37,6 +39,15 @@ def rule_name(attribute: str) -> str:
 
 def is_rule(name: str) -> bool:
     return name.startswith(_PREFIX)
+
+
+def is_pyg(kind: type) -> bool:
+    """Whether it is one of PyG's classes of graphs, or comes from one."""
+    return any(base.__name__ == "BaseData" and base.__module__ in _PYG_MODULES for base in kind.__mro__)
+
+
+def written_rule(way: Way, class_name: str) -> str:
+    return f"{way.value} by {class_name}"
 
 
 def read_rule(rule: str) -> tuple[Way, str]:
@@ -64,19 +75,23 @@ def rule_columns(
         for name, column in columns.items():
             if way := _unusual_way(members, name, list(compress(values[name], chosen)), column):
                 rule = rules.setdefault(rule_name(name), np.full(len(graphs), None))
-                rule[chosen] = f"{way.value} by {kind.__name__}"
+                rule[chosen] = written_rule(way, kind.__name__)
     return {name: pa.array(rule, pa.string()) for name, rule in rules.items()}
+
+
+def unjoined_way(values: list[Any], column: Column) -> Way | None:
+    """For NumPy arrays and lists of numbers, which we would join and PyG does not."""
+    kinds = set(map(type, values)) - {type(None)}
+    if not kinds or not kinds <= _UNJOINED or as_ragged(column) is None:
+        return None
+    return Way.ARRAYS if np.ndarray in kinds else Way.LISTS
 
 
 def _unusual_way(graphs: Sequence[Any], name: str, values: list[Any], column: Column) -> Way | None:
     """For graphs of one class. Python runs for each graph only if that class has methods of its own."""
     kinds = set(map(type, values)) - {type(None)}
-    if kinds and kinds <= {np.ndarray, list, tuple}:
-        if as_ragged(column) is None:
-            return None
-        return Way.ARRAYS if np.ndarray in kinds else Way.LISTS
-    if not _has_own_methods(type(graphs[0])):
-        return None
+    if kinds <= _UNJOINED or not has_own_methods(type(graphs[0])):
+        return unjoined_way(values, column)
     usual = usual_way(name, any(issubclass(kind, torch.Tensor) for kind in kinds))
     numbers = [pair for pair in zip(graphs, values, strict=True) if isinstance(pair[1], torch.Tensor | int | float)]
     for way in dict.fromkeys([usual, Way.PLAIN, Way.INDEX]):
@@ -85,16 +100,16 @@ def _unusual_way(graphs: Sequence[Any], name: str, values: list[Any], column: Co
     return Way.OWN
 
 
-def _has_own_methods(kind: type) -> bool:
+def has_own_methods(kind: type) -> bool:
     """`Data.__inc__` asks for `num_nodes`, so that counts too."""
-    subclasses = [base for base in kind.__mro__ if base.__module__ != "torch_geometric.data.data"]
+    subclasses = [base for base in kind.__mro__ if base.__module__ not in _PYG_MODULES]
     return any(vars(base).keys() & {"__inc__", "__cat_dim__", "num_nodes"} for base in subclasses)
 
 
 def _follows(way: Way, graph: Any, name: str, value: Any) -> bool:
     """Whether the graph's own methods join this tensor or number in that way."""
-    store = graph._store
     try:
+        store = graph._store
         axis = graph.__cat_dim__(name, value, store)
         step = graph.__inc__(name, value, store)
         usual_step = _step(way, store, value)

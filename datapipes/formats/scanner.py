@@ -87,7 +87,7 @@ class Scanner:
         self._sequential = sequential
         self._advance = advance
         self._fault: str | None = None
-        self._offset = 0
+        self.offset = 0
         self._checksum = 0
         self.head = self._read(min(max(SCAN_BYTES, _LEAST_HEAD_BYTES), _HEAD_BYTES))  # the bytes not yet handed out
         for magic, found in _NOT_TEXT.items():
@@ -114,13 +114,18 @@ class Scanner:
         skipped = self.head[:count]
         self.line += skipped.count(b"\n") + skipped.count(b"\r") - skipped.count(b"\r\n")
         self.head = self.head[count:]
-        self._offset += count
+        self.offset += count
 
     def has_more(self, header_bytes: int) -> bool:
         """Whether anything is left. Raises if the header fills `head` and the file goes on, since it may be cut off."""
         if header_bytes == len(self.head) and self._read(1):
             raise self.error(self.line, f"the header does not end in the first {_HEAD_BYTES >> 20} MiB. Shorten it")
         return bool(self.head)
+
+    def rest(self) -> Iterator[bytes]:
+        """The rest of the file, cut anywhere."""
+        yield self.head
+        yield from iter(lambda: self._read(SCAN_BYTES), b"")
 
     def pieces(self, row_ends: RowEnds | None = None, columns: int = 1, closer: bytes = b"") -> Iterator[Piece]:
         """The rest of the file. By default its rows are its lines.
@@ -131,7 +136,7 @@ class Scanner:
         data = self._read(size, self.head) if size > SCAN_BYTES else self.head
         final = False
         while True:
-            piece = Piece(data, final, self._offset, self.line)
+            piece = Piece(data, final, self.offset, self.line)
             if row_ends is not None:
                 piece.end_rows_at(row_ends(piece))
             if final and len(data) > piece.edges[-1]:
@@ -146,7 +151,7 @@ class Scanner:
                 yield piece
             if final:
                 return
-            self._offset += used
+            self.offset += used
             self.line = piece.line_at(used)
             rest = len(data) - used
             if rest <= size:
@@ -203,12 +208,12 @@ class Scanner:
 
     def is_one_block(self) -> bool:
         """Whether `head` is all the rest of the file, and lies in its first block."""
-        return bool(self.head) and self._offset + len(self.head) < min(base.BLOCK_BYTES, _LEAST_HEAD_BYTES)
+        return bool(self.head) and self.offset + len(self.head) < min(base.BLOCK_BYTES, _LEAST_HEAD_BYTES)
 
     def as_one_block(self, rows: int, facts: Any) -> Scan:
         """What `finish` gives for such a file, if it has this many rows and nothing to leave out."""
         self.file.check()
-        block = (self._offset, self._offset + len(self.head), rows, len(self.head), False)
+        block = (self.offset, self.offset + len(self.head), rows, len(self.head), False)
         return Scan(block_table([block] if rows else []), self._checksum, facts)
 
     def _read(self, count: int, rest: bytes = b"") -> bytes:

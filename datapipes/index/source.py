@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -18,7 +18,7 @@ from datapipes.files.remote.pages import CACHE_BYTES
 from datapipes.formats.base import Format
 from datapipes.formats.registry import BySuffix
 from datapipes.functions.reads import watching
-from datapipes.index.build import load_index
+from datapipes.index.build import load_index, settle
 from datapipes.index.index import Index
 
 
@@ -36,6 +36,8 @@ class Source:
     parser_reads: tuple[str, ...] = field(default=(), init=False, repr=False)  # once indexed: other files that it reads
     _files: list[File] | None = field(default=None, repr=False)
     _index: Index | None = field(default=None, repr=False)
+
+    keeps_files: ClassVar[bool] = True  # whether its files end where those of the user's data do
 
     def files(self) -> list[File]:
         if self._files is None:
@@ -111,6 +113,22 @@ class Source:
             total = sum(map(len, index.skipped.values()))
             warn("\n".join([f'on_error="skip" leaves out {total:,} bad row{"s" * (total > 1)}.', *counts]))
         return index
+
+
+@dataclass(eq=False)
+class UnlistedSource(Source):
+    """Rows that lie in no file. Their index is made in memory, and never cached."""
+
+    file: File = field(kw_only=True)
+
+    def files(self) -> list[File]:
+        return [self.file]
+
+    def listing(self) -> list[tuple[str, int]]:
+        return []  # ranks compare the contents
+
+    def _load(self) -> Index:
+        return settle([self.file], self.format.scan_many([self.file], self.strict, lambda _: None), self.format, None)
 
 
 def cache_sizes(sources: Iterable[Source]) -> dict[str, Any]:

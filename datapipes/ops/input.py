@@ -2,15 +2,22 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Generator
+from contextlib import closing
 from dataclasses import dataclass, replace
 
+import numpy as np
+
+from datapipes.chunk.chunk import Chunk
+from datapipes.ranks.topology import reading_threads
+from datapipes.rows.in_order import cut_pieces, load_pieces, transformed
 from datapipes.index.source import Source
 from datapipes.ops.op import Op
 from datapipes.plan.windows import Shuffle
 from datapipes.rows.access import Room
 from datapipes.rows.files import FileRows, rows_key
-from datapipes.rows.rows import Origin, Rows
-from datapipes.rows.transform import Transform
+from datapipes.rows.rows import Origin, Reader, Rows
+from datapipes.rows.transform import MapContext, Transform
 
 
 @dataclass(frozen=True)
@@ -43,6 +50,10 @@ class Input:
             rows = op.wrap(rows)
         return rows
 
+    def sources(self) -> list[Source]:
+        """Its own, and those that its ops read."""
+        return [self.source, *(source for op in self.ops for source in op.sources())]
+
     def transforms(self) -> list[Transform]:
         """The ops that can work on one chunk at a time."""
         return [transform for op in self.ops if (transform := op.as_transform())]
@@ -53,3 +64,17 @@ class Input:
         if len(transforms) < len(self.ops):
             return self.rows(), []
         return FileRows(Origin(self.source)), transforms
+
+    def chunks(
+        self, blocks: range | None = None, seed: int = 0, advance: Callable[[int], None] = lambda _: None
+    ) -> Generator[Chunk, None, None]:
+        """The rows of epoch 0 in file order: all, or those of some of the blocks that `in_order` has."""
+        rows, transforms = self.in_order()
+        sizes = rows.sizes(0)
+        with (
+            closing(Reader(rows.origin, reading_threads(0), MapContext(seed))) as reader,
+            closing(load_pieces(rows, cut_pieces(sizes, np.array(blocks or range(len(sizes.rows)))), reader)) as pieces,
+        ):
+            for piece in pieces:
+                yield from transformed(piece.take, piece.rows, transforms, reader.context)
+                advance(int(sizes.nbytes[piece.blocks].sum()))

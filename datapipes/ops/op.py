@@ -9,6 +9,7 @@ from typing import Any
 from datapipes.files.cache import digest
 from datapipes.functions.fingerprint import fingerprint
 from datapipes.functions.portable import Portable
+from datapipes.index.source import Source
 from datapipes.rows.rows import Rows, WrappedRows
 from datapipes.rows.transform import Transform
 from datapipes.survey.rows import with_transform
@@ -23,6 +24,8 @@ class Op(ABC):
     changes_rows = True  # false if it gives each row once, under its own number
     multiplies_rows = True  # whether it may make several rows of one
     varies = False  # whether epochs differ in which rows it gives
+    scatters_rows = False  # whether it picks rows by their numbers alone, and so parts them from their neighbours
+    overlaps = False  # whether its rows share values with their neighbours
 
     def __str__(self) -> str:
         return self.name
@@ -49,6 +52,13 @@ class Op(ABC):
     def functions(self) -> list[Portable]:
         """The user's."""
         return []
+
+    def sources(self) -> list[Source]:
+        """Those that it reads, besides that of its rows."""
+        return []
+
+    def fill(self) -> None:  # noqa: B027
+        """Write what it keeps in the cache, before the first step."""
 
     def replaying(self) -> Op:
         """For a cache's trial: if it promises the same draws in each epoch, one that repeats its first results."""

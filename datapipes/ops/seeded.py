@@ -14,7 +14,7 @@ from datapipes.plan.hashing import Use, key
 from datapipes.rows.transform import MapContext
 from datapipes.threads import setting
 
-_filling_cache: ContextVar[bool] = ContextVar("filling_cache", default=False)
+_filling_cache: ContextVar[str] = ContextVar("filling_cache", default="")  # the stage whose cache it is
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class SeededOp(TransformOp):
         given = with_ids(chunk, ids_of(chunk), key(context.seed, Use.MAPS, epoch, self.place))
         yield given
         if was_drawn_from(given) and not self.fixes_seeds and _filling_cache.get():
-            raise random_before_cache(str(self))
+            raise random_before_cache(str(self), _filling_cache.get())
 
 
 def unsqueezed(values: Any) -> Any:
@@ -39,14 +39,14 @@ def unsqueezed(values: Any) -> Any:
     return values.reshape(1) if getattr(values, "ndim", None) == 0 else values
 
 
-def filling_cache() -> AbstractContextManager[None]:
+def filling_cache(stage: str = "cache_chunks") -> AbstractContextManager[None]:
     """Meanwhile a function may not draw anew in each epoch."""
-    return setting(_filling_cache, True)
+    return setting(_filling_cache, stage)
 
 
-def random_before_cache(stage: str) -> ValueError:
+def random_before_cache(stage: str, keeper: str = "cache_chunks") -> ValueError:
     return ValueError(
-        f"{stage} draws random numbers or gives other values each time, and cache_chunks would keep one result for "
-        "all epochs. Put the random map after cache_chunks. If one result is what you want, pass same_each_epoch=True "
+        f"{stage} draws random numbers or gives other values each time, and {keeper} would keep one result for "
+        f"all epochs. Put the random map after {keeper}. If one result is what you want, pass same_each_epoch=True "
         "to vectorized_map. For a filter that remembers rows, as to drop duplicates, use dp.write_store."
     )

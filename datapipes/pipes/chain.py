@@ -7,12 +7,14 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
+from torch.utils.data import IterDataPipe
 
 from datapipes.batching.stats import BucketStats
 from datapipes.chunk import Chunk
 from datapipes.collate.collator import Collator
 from datapipes.integrations.torch_loaders.sink import TorchSink
 from datapipes.stream.stage import OwnStage
+from datapipes.summaries.statistics import Statistics
 
 PathLike = str | os.PathLike[str]
 
@@ -65,11 +67,13 @@ class Chain(OwnStage):
             self,
             columns: str | Sequence[str] | None = None,
             *,
+            length: int | None = None,
+            stride: int | None = None,
             encoding: str = "utf-8",
             on_error: str = "raise",
             origin: bool = False,
         ) -> Chain:
-            """Parse FASTA files into the columns `id`, `description` and `sequence`."""
+            """Parse FASTA files into the columns `id`, `description` and `sequence`, or into windows."""
 
         def batched_parse_hdf5(
             self,
@@ -122,7 +126,7 @@ class Chain(OwnStage):
             """Parse JSON Lines files. Each key is a column, with one type over all files."""
 
         def batched_parse_numpy(
-            self, columns: str | Sequence[str] | None = None, *, on_error: str = "raise", origin: bool = False
+            self, columns: str | Sequence[str] | None = None, *, dtype: Any = None, shape: int | Sequence[int] | None = None, on_error: str = "raise", origin: bool = False
         ) -> Chain:
             """Parse .npy and .npz files, with a row for each place on the first axis."""
 
@@ -183,6 +187,17 @@ class Chain(OwnStage):
         ) -> Chain:
             """Read windows of a flat .bin, .npy or HDF5 array of ids, or with no length Megatron's sequences."""
 
+        def batched_parse_torch(
+            self,
+            columns: str | Sequence[str] | None = None,
+            *,
+            trust: bool = False,
+            each: str = "auto",
+            on_error: str = "raise",
+            origin: bool = False,
+        ) -> Chain:
+            """Read what `torch.save` wrote: tensors, records, graphs, or PyG's `data.pt`."""
+
         def vectorized_map(
             self,
             fn: Callable[[Chunk], Mapping[str, Any]],
@@ -197,6 +212,12 @@ class Chain(OwnStage):
 
         def explode(self, columns: str | Sequence[str]) -> Chain:
             """Give one row for each item of some list columns. The other columns repeat."""
+
+        def sliding_windows(self, length: int, *, stride: int = 1, by: str | None = None) -> Chain:
+            """Give one row for each `length` consecutive rows. Each column gains a first axis of that length."""
+
+        def join_rows(self, other: IterDataPipe[Any], on: str | Sequence[str], *, missing: str = "raise") -> Chain:
+            """Add the columns of the row of `other` that has the same key."""
 
         def pack_sequences(
             self,
@@ -223,6 +244,12 @@ class Chain(OwnStage):
 
         def count_rows(self) -> int:
             """The rows of an epoch, over all ranks."""
+
+        def statistics(self, columns: str | Sequence[str]) -> dict[str, Statistics]:
+            """For each column: `count`, `nulls`, `mean`, `std`, `min` and `max`."""
+
+        def categories(self, column: str, *, min_count: int = 1) -> dict[Any, int]:
+            """A dict from each value of a column to an id. Ids run from 1 by falling count, and then by value."""
 
         def rows_at(self, numbers: Sequence[int] | np.ndarray) -> Chunk:
             """A chunk of the rows with these numbers, in this order. Only their blocks are read."""

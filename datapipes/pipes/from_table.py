@@ -11,39 +11,23 @@ from datapipes.files.listing import Paths
 from datapipes.formats.memory import TableFormat
 from datapipes.index.build import settle
 from datapipes.index.index import Index
-from datapipes.index.source import Source
+from datapipes.index.source import UnlistedSource
 from datapipes.ops.input import Input
 from datapipes.pipes.describe import describe
 from datapipes.pipes.stage import Stage
 from datapipes.run.recipe import Recipe
 
 
-@dataclass(eq=False)
-class TableSource(Source):
-    """Its index is made in memory, and never cached."""
-
-    choice: TableFormat
-
-    def files(self) -> list[File]:
-        return [self.choice.file()]
-
-    def listing(self) -> list[tuple[str, int]]:
-        return []  # ranks compare the contents
-
-    def _load(self) -> Index:
-        files = self.files()
-        return settle(files, self.choice.scan_many(files, self.strict, lambda _: None), self.choice, None)
-
-
 class FromTable(Stage):
     _state_name = "from_table"
-    _source: TableSource
+    _source: UnlistedSource
 
-    def __init__(self, source: TableSource) -> None:
-        self._source = source
+    def __init__(self, format: TableFormat) -> None:
+        self._format = format
+        self._source = UnlistedSource(Paths(()), format, file=format.file())
 
     def __repr__(self) -> str:
-        chunk = self._source.choice.snapshot.chunk
+        chunk = self._format.snapshot.chunk
         return describe(None, "from_table", f"<{len(chunk):,} row{'s' * (len(chunk) > 1)} of {listed(chunk, 8)}>")
 
     def _recipe(self) -> Recipe:
@@ -60,4 +44,4 @@ def from_table(data: Any) -> Stage:
     Example:
         >>> pipe = dp.from_table({"x": features, "y": labels}).chunk_shuffle().distribute_even(batch_size=256)
     """
-    return FromTable(TableSource(Paths(()), TableFormat(data)))
+    return FromTable(TableFormat(data))

@@ -10,6 +10,7 @@ from torch.utils.data import IterDataPipe
 
 from datapipes.integrations.torch_loaders.checks import refusing_repeats
 from datapipes.loader.sink import Sink
+from datapipes.ops.input import Input
 from datapipes.pipes.chain import Chain
 from datapipes.ranks.topology import reading_threads
 from datapipes.run.recipe import Recipe
@@ -76,7 +77,18 @@ def indexed_recipe(source: Any, stage: str) -> Recipe:
     if recipe is None:
         raise TypeError(
             f"{stage} needs an index of the rows, which {source!r:.200} lacks. Start with shard_files and a parser, "
-            "open_store, zip_lines or from_table, and use only stages of datapipes. For other pipes, add "
+            "open_store, zip_lines, from_table or from_dataset, and use only stages of datapipes. For other pipes, add "
             ".cache_chunks(path)."
         )
     return recipe
+
+
+def single_input(source: Any, stage: str) -> Input:
+    """For a stage that goes through the rows of one source once. Their order and their batches do not matter."""
+    recipe = indexed_recipe(source, stage)
+    if recipe.mix is not None:
+        raise TypeError(f"{stage} works on one source, and got a mixture. Pass all the files to one shard_files.")
+    (input,) = recipe.inputs
+    if varying := next((op.name for op in input.ops if op.varies), None):
+        raise TypeError(f"{stage} needs the same rows in each epoch. Use the pipe as it is before {varying}.")
+    return input

@@ -27,6 +27,7 @@ from datapipes.functions.reads import note_read
 from datapipes.index import reader as block_reader
 from datapipes.index.build import format_key
 from datapipes.index.entries import with_entries
+from datapipes.index.fetching import FetchingReader
 from datapipes.index.index import LONG_RUN_BYTES, Index
 from datapipes.index.mapped import MappedReader, may_be_mapped
 from datapipes.index.reader import BlockReader
@@ -78,6 +79,7 @@ class Access:
 
     def reader(self, threads: int, limits: Limits | None) -> BlockReader:
         reader = MappedReader if may_be_mapped(self.source, self.index) else BlockReader
+        reader = FetchingReader if self.source.format.fetches_rows else reader
         return reader(self.source, self.index, threads, limits)
 
     def fill(self) -> None:
@@ -99,7 +101,7 @@ def access_to(source: Source, room: Room | None) -> Access:
     """With no `room`, the rows are read in file order, and the blocks stay as they were scanned."""
     index = source.index()
     nbytes = int(index.sizes.nbytes.sum())
-    if room is None:
+    if room is None or source.format.fetches_rows:
         return Access(source, index)
     if nbytes <= room.small_bytes and index.row_edges[-1] <= WINDOW_ROWS:
         return Access(source, index) if index.remote or source.format.functions() else KeptAccess(source, index)

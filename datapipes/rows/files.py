@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from datapipes.chunk.chunk import with_ids
+from datapipes.chunk.memory import estimated_bytes
 from datapipes.chunk.objects import object_columns
 from datapipes.chunk.row_ids import COPY_BITS, RowIds
 from datapipes.files.cache import digest
@@ -63,6 +64,7 @@ class FileRows(Rows):
         take_rows = reader.blocks.load(selection.blocks, selection.rows)
         row_numbers = self._index.numbering(selection.blocks)
         shared = cache(partial(_repeated, selection.rows))
+        is_fetched = self.source.format.fetches_rows  # so the user's data set may hold the same objects
         copies = selection.copies
         source_variant = self.origin.number << COPY_BITS
 
@@ -74,7 +76,8 @@ class FileRows(Rows):
             numbers = row_numbers(selection.rows.take(rows))
             ids = RowIds(numbers, variants, skipped=self._index.bad_rows_before(numbers))
             chunk = self.source.format.finished(take_rows(rows))
-            return Taken.of(with_ids(chunk, ids), bool(object_columns(chunk)) and shared()[rows])
+            nbytes = max(estimated_bytes(chunk), len(rows) * self.source.format.row_cost)
+            return Taken(with_ids(chunk, ids), nbytes, bool(object_columns(chunk)) and (is_fetched or shared()[rows]))
 
         return take
 

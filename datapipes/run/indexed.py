@@ -41,7 +41,10 @@ class Indexed(Prepared):
         self.mixture = self.batcher.mixture
         self.identity = self.mixture.identity() | self.batcher.identity()
         self.sources = [rows.source for rows in self.mixture.sources]
-        self.wants_threads = not _is_tiny(recipe, self.mixture)
+        is_tiny = _is_tiny(recipe, self.mixture)
+        self.wants_threads = not is_tiny and not any(source.format.fetches_rows for source in self.sources)
+        self._first_rows = _TINY_CHUNK_ROWS if is_tiny else FIRST_ROWS
+        self._ops = recipe.ops()
         self._revision = revision
         self._virtual_ranks = recipe.virtual_ranks
         self._row_bytes = self._mapped_row_bytes() if recipe.virtual_ranks else 0
@@ -83,6 +86,8 @@ class Indexed(Prepared):
     def fill_copies(self) -> None:
         for rows in self.mixture.sources:
             rows.origin.access.fill()
+        for op in self._ops:
+            op.fill()
 
     def advise(self, epoch: Epoch) -> None:
         planned = epoch.as_planned()
@@ -150,7 +155,7 @@ class Indexed(Prepared):
         picked = picked.take(portion.rows)
         if portion.visit.done < len(picked.picks.rows):
             take = self.mixture.load(visit, picked.picks, readers)
-            yield Window(lane, portion, picked, take, FIRST_ROWS if self.wants_threads else _TINY_CHUNK_ROWS)
+            yield Window(lane, portion, picked, take, self._first_rows)
 
 
 def _is_tiny(recipe: Recipe, mixture: Mixture) -> bool:
@@ -158,7 +163,8 @@ def _is_tiny(recipe: Recipe, mixture: Mixture) -> bool:
     input, *others = recipe.inputs
     index = input.source.index()
     functions = [*input.source.format.functions(), *(function for op in input.ops for function in op.functions())]
-    if others or index.remote or not all(isinstance(portable.function, BuiltInMap) for portable in functions):
+    is_slow = index.remote or input.source.format.fetches_rows or any(op.sources() for op in input.ops)
+    if others or is_slow or not all(isinstance(portable.function, BuiltInMap) for portable in functions):
         return False
     sizes = mixture.sources[0].sizes(0)
     nbytes = int(sizes.nbytes.sum()) * mixture.shares(0)[0] // int(sizes.rows.sum())

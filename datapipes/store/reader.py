@@ -154,6 +154,7 @@ class StoreSource(Source):
     others: Sequence[Folder] = field(default=(), kw_only=True)
     find: Callable[[], dict[str, Any]] | None = field(default=None, kw_only=True)
     _manifests: list[dict[str, Any]] = field(default_factory=list, kw_only=True, repr=False)
+    keeps_files = False
 
     @property
     def folders(self) -> list[Folder]:

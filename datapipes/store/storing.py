@@ -161,8 +161,9 @@ def _refuse_what_varies(evidence: Evidence) -> None:
 
 def _sources(pipe: Any) -> list[Source]:
     recipe = recipe_of(pipe)
-    sources = [input.source for input in recipe.inputs] if recipe else [stage._source for stage in own_stages(pipe)]
-    return [source for source in sources if source is not None]
+    if recipe:
+        return [source for input in recipe.inputs for source in input.sources()]
+    return [stage._source for stage in own_stages(pipe) if stage._source is not None]
 
 
 def _check_free(folder: Folder) -> None:

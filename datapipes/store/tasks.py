@@ -18,12 +18,11 @@ from datapipes.files.cache import digest
 from datapipes.files.listing import Paths
 from datapipes.functions.fingerprint import fingerprint
 from datapipes.ops.input import Input
-from datapipes.plan.order import cut_at_runs
 from datapipes.plan.spans import edges_of
 from datapipes.ranks.topology import reading_threads
 from datapipes.rows.chunking import CHUNK_BYTES
 from datapipes.rows.files import rows_key
-from datapipes.rows.in_order import concat_small, cut_pieces, load_pieces, starting_at, transformed
+from datapipes.rows.in_order import concat_small, cut_pieces, cut_tasks, load_pieces, starting_at, transformed
 from datapipes.rows.rows import Reader, Rows
 from datapipes.rows.transform import MapContext, Transform
 from datapipes.run.revision import AS_IT_IS, Revision
@@ -94,7 +93,7 @@ def indexed_work(input: Input, rows_per_shard: int | None) -> Work:
     rows, transforms = (input.rows(), []) if rows_per_shard else input.in_order()
     sizes = rows.sizes(0)
     row_edges = edges_of(sizes.rows)
-    cuts = row_edges[[blocks.start for blocks in cut_at_runs(sizes, TASK_BYTES)]]
+    cuts = row_edges[[blocks.start for blocks in cut_tasks(rows, TASK_BYTES)]]
     cuts = np.unique([*(cuts - cuts % (rows_per_shard or 1)), row_edges[-1]])
     tasks = []
     nbytes = []

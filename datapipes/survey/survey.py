@@ -21,11 +21,10 @@ from datapipes.files import cache
 from datapipes.functions.fingerprint import fingerprint
 from datapipes.plan.buckets import rounded_up
 from datapipes.plan.interleaving import Limits
-from datapipes.plan.order import cut_at_runs
 from datapipes.plan.spans import edges_of
 from datapipes.ranks.sharing import Task, share
 from datapipes.rows.chunking import in_chunks
-from datapipes.rows.in_order import Piece, cut_pieces, load_pieces
+from datapipes.rows.in_order import Piece, cut_pieces, cut_tasks, load_pieces
 from datapipes.rows.rows import Reader, Rows
 from datapipes.rows.transform import Applied, MapContext, Transform, apply_all
 from datapipes.survey.facts import FactFile, Facts, bytes_by_block, sums_by_block
@@ -82,7 +81,7 @@ class Survey:
         self._entries = [file.name for file in self._files.values()]  # in the cache
         _rebuilds[self._key] += self._origin.rebuild
 
-        merged = self._merged(self._share("facts", self._summarize, cut_at_runs(self._sizes, TASK_BYTES)))
+        merged = self._merged(self._share("facts", self._summarize, cut_tasks(self._inner, TASK_BYTES)))
         # For each block: its kept rows, the bytes that they hold in a window, and a hash of which they are.
         self.rows, self.held_bytes, self.hashes = merged["totals"]
         self.checksums: dict[str, np.ndarray] = merged["checksums"]  # by label, [blocks]
@@ -123,7 +122,7 @@ class Survey:
             return not all(file.read(ends, self.checksums[label]) for label, file in self._files.items())
 
         # A rank starts with the tasks whose facts it has, which leaves the others to those who have theirs.
-        tasks = cut_at_runs(self._sizes, TASK_BYTES)
+        tasks = cut_tasks(self._inner, TASK_BYTES)
         known_first = sorted(tasks, key=is_lacking)
         results = self._share(cache.digest(name, self.checksums), work, known_first)
         by_task = dict(zip(known_first, results, strict=True))
@@ -142,9 +141,10 @@ class Survey:
         before = edges_of(sizes.nbytes)[:-1]
         lead_in = before - np.maximum.accumulate(np.where(sizes.joined, 0, before))  # read to get to a block in a run
         blocks = np.flatnonzero(is_barren & (sizes.rows > 0) & (lead_in < RECHECK_BYTES))
-        if sizes.nbytes[blocks].sum() > RECHECK_BYTES:
+        costs = sizes.nbytes + sizes.rows_read * self._origin.source.format.row_cost
+        if costs[blocks].sum() > RECHECK_BYTES:
             blocks = blocks[~sizes.joined[blocks]]
-            blocks = blocks[:: int(sizes.nbytes[blocks].sum()) // RECHECK_BYTES + 1]
+            blocks = blocks[:: int(costs[blocks].sum()) // RECHECK_BYTES + 1]
         if len(blocks) and not self._origin.rebuild:
             with closing(self.reader()) as reader:
                 self._compute_again(blocks, reader)

@@ -17,6 +17,7 @@ import h5py
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+import torch
 from PIL import Image
 
 import datapipes as dp
@@ -99,6 +100,11 @@ def load_fasta(data):
     return [{"id": head.split()[0], "sequence": body.replace("\n", "")} for head, body in entries]
 
 
+def load_windows(data):
+    ((id, letters),) = map(dict.values, load_fasta(data))
+    return [{"id": id, "start": at, "sequence": letters[at : at + 7]} for at in range(0, len(letters) - 1, 5)]
+
+
 def save_tar(stream, ids):
     import webdataset
 
@@ -168,6 +174,27 @@ CASES = {
         shows_a_cut=False,
         options={"columns": ["id", "sequence"]},
     ),
+    "fasta windows": Case(
+        "fasta",
+        ".fa",
+        lambda stream, ids: stream.write(f">from{ids[0]}\n{'ACGTA' * len(ids)}C\n".encode()),
+        load_windows,
+        shows_a_cut=False,
+        options={"length": 7, "stride": 5},
+    ),
+    "torch": Case(
+        "torch",
+        ".pt",
+        lambda stream, ids: torch.save(records(ids), stream),
+        lambda data: torch.load(io.BytesIO(data)),
+    ),
+    "bare matrix": Case(
+        "numpy",
+        ".npy",
+        lambda stream, ids: stream.write(arrays(ids)["point"].tobytes()),
+        lambda data: rows_in({"array": np.frombuffer(data, np.float32).reshape(-1, 3)}),
+        options={"dtype": "float32", "shape": 3},
+    ),
     "parquet": Case(
         "parquet",
         ".parquet",
@@ -236,8 +263,9 @@ def written(case, folder, compression=""):
 
 
 def parsed(case, folder, cache_bytes=1 << 30, **options):
-    if case.format == "from_table":
-        return dp.from_table([row for path in sorted(folder.iterdir()) for row in case.load(path.read_bytes())])
+    if case.format in ("from_table", "from_dataset"):
+        rows = [row for path in sorted(folder.iterdir()) for row in case.load(path.read_bytes())]
+        return getattr(dp, case.format)(rows)
     if case.format == "zip_lines":
         return dp.zip_lines(src=folder, tgt=folder, cache_bytes=cache_bytes, **options)
     if case.format == "tokens":

@@ -22,11 +22,11 @@ def case(request, tiny_blocks):
     return CASES[request.param]
 
 
-@pytest.fixture(params=[*CASES, "table"])
+@pytest.fixture(params=[*CASES, "from_table", "from_dataset"])
 def any_source(request, tiny_blocks):
-    """Also the source that has no files. It gets the rows of JSON files."""
+    """Also the sources that have no files. They get the rows of JSON files."""
     register_own()
-    return CASES.get(request.param) or replace(CASES["json"], format="from_table")
+    return CASES.get(request.param) or replace(CASES["json"], format=request.param)
 
 
 def loaders(case, folder, ranks, batch_size, workers=0):

@@ -193,3 +193,25 @@ def test_further_arrays_and_the_rows_under_an_empty_header_are_refused(tmp_path)
     ]:
         for path in holding(tmp_path, content):
             assert cause in refusal(path)
+
+
+def test_a_bare_matrix_is_read_as_its_memory_map_holds_it(tmp_path):
+    for name, first in ("a.dat", 0), ("b.npy", 60):
+        matrix = np.memmap(tmp_path / name, ">f4", "w+", shape=(10, 2, 3))
+        matrix[:] = np.arange(first, first + 60).reshape(10, 2, 3)
+        matrix.flush()
+    (batch,) = dp.shard_files(tmp_path).batched_parse_numpy(dtype=">f4", shape=(2, 3)).distribute_even(20)
+    assert batch["array"].tolist() == np.arange(120).reshape(20, 2, 3).tolist()
+    with pytest.raises(dp.DataError, match=r"b.npy: .*pass dtype= and a row's shape="):
+        list(dp.shard_files(tmp_path).batched_parse_numpy())
+    with pytest.raises(dp.DataError, match=r"a.dat: its 240 bytes are no whole number of rows, each of 28"):
+        list(dp.shard_files(tmp_path).batched_parse_numpy(dtype=">f4", shape=7))
+    with pytest.raises(TypeError, match="both dtype= and the shape="):
+        dp.shard_files(tmp_path).batched_parse_numpy(dtype="float32")
+
+
+def test_a_header_is_never_read_as_rows_of_a_bare_matrix(tmp_path):
+    np.save(tmp_path / "a.npy", np.ones((5, 4), np.float32))
+    assert dp.shard_files(tmp_path).batched_parse_numpy(dtype="float32", shape=4).count_rows() == 5
+    with pytest.raises(dp.DataError, match=r"its header says float32 of shape \(5, 4\)"):
+        dp.shard_files(tmp_path).batched_parse_numpy(dtype="float32", shape=2).count_rows()

@@ -3,26 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from datapipes.chunk.chunk import Chunk, concat_chunks, slice_chunk, take_chunk
-from datapipes.files.file import File
+from datapipes.files.file import File, NamedOnly
 from datapipes.formats.base import NBYTES, Format, Scan, Schema
 from datapipes.formats.cursors import Cursors
 from datapipes.formats.memory.convert import columns_from
 from datapipes.formats.memory.snapshot import Snapshot
 from datapipes.formats.part import Part
-
-
-@dataclass(frozen=True)
-class _InMemory(File):
-    """It only gives messages a name for the table."""
-
-    def check(self) -> None:
-        """A snapshot does not change."""
 
 
 class TableFormat(Format):
@@ -42,7 +33,7 @@ class TableFormat(Format):
         self.snapshot = Snapshot.of(columns_from(data))
 
     def file(self) -> File:
-        return _InMemory("the table in memory", "", "", int(self.snapshot.blocks[:, NBYTES].sum()), "")
+        return NamedOnly("the table in memory", "", "", int(self.snapshot.blocks[:, NBYTES].sum()), "")
 
     def identity(self) -> Any:
         return None

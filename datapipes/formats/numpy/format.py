@@ -22,6 +22,7 @@ from datapipes.formats.by_id import ids_among, rows_or_columns
 from datapipes.formats.cursors import Cursor, Cursors
 from datapipes.formats.kinds import NULL, Kind, conform, kind_of
 from datapipes.formats.numpy.array import Array
+from datapipes.formats.numpy.bare import BARE_SUFFIXES, bare_array, stated_row
 from datapipes.formats.numpy.columns import column_of, named_fields
 from datapipes.formats.numpy.headers import find_arrays
 from datapipes.formats.part import Part
@@ -52,20 +53,29 @@ class NumpyFormat(ColumnFormat):
     in a column that other files hold as floats. So are bytes after an array that could be rows. A compressed
     member's checksum is checked when its last rows are read.
 
+    Args:
+        dtype: For files with no header, as `np.memmap` and `tofile` write them: the type of their values.
+        shape: The shape of one of their rows. Pass `()` for single numbers.
+
     Example:
         >>> dp.shard_files("tokens/*.npz").batched_parse_numpy(columns=["input_ids", "label"])
     """
 
     name = "numpy"
-    suffixes = (".npy", ".npz")
+    suffixes: tuple[str, ...] = (".npy", ".npz")
     partial_checksum = True
     places_rows = True
 
+    def __init__(self, *, dtype: Any = None, shape: int | Sequence[int] | None = None) -> None:
+        self._row = stated_row(dtype, shape)
+        if self._row is not None:
+            self.suffixes = BARE_SUFFIXES
+
     def identity(self) -> Any:
-        return self._columns
+        return self._columns if self._row is None else [self._columns, self._row]
 
     def scan(self, file: File, strict: bool, advance: Callable[[int], None]) -> Scan:
-        arrays, checksum, scalars = find_arrays(file, advance)
+        arrays, checksum, scalars = bare_array(file, self._row, advance) if self._row else find_arrays(file, advance)
         every = [(name, array, fields) for array in arrays for name, fields in named_fields(array)]
         names = [name for name, _, _ in every]
         wanted = [(name, array, fields) for name, array, fields in every if array.shape] or every

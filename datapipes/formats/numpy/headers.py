@@ -46,14 +46,14 @@ def find_arrays(file: File, advance: Callable[[int], None]) -> Contents:
         elif magic != npy.MAGIC_PREFIX:
             raise DataError(
                 f"{file.path}: this is not an .npy or .npz file, as it starts with {magic!r}. "
-                "Save it with np.save, which records the type and shape, or use its format's parser."
+                "If it is a bare array, pass dtype= and a row's shape=. Otherwise use its format's parser."
             )
         elif compressed:
             found = _compressed_array(file, stream, advance)
         else:
             array = _header(stream, "", streamed=False)
             _check_size(file, array, file.size - array.offset)
-            found = Contents([array], _sample(file), {})
+            found = Contents([array], sampled_checksum(file), {})
     file.check()
     return found
 
@@ -117,16 +117,22 @@ def _parsed(text: bytes) -> tuple[str, tuple[int, ...], bool]:
 def _compressed_array(file: File, stream: IO[bytes], advance: Callable[[int], None]) -> Contents:
     """Only reading shows that a stream is whole, so the checksum covers all after the header."""
     array = _header(stream, "", streamed=True)
+    size, checksum = read_through(stream, advance)
+    _check_size(file, array, size)
+    return Contents([array], checksum, {})
+
+
+def read_through(stream: IO[bytes], advance: Callable[[int], None]) -> tuple[int, int]:
+    """The size and the checksum of what is left."""
     size = checksum = 0
     while data := stream.read(1 << 20):
         size += len(data)
         checksum = zlib.crc32(data, checksum)
         advance(len(data))
-    _check_size(file, array, size)
-    return Contents([array], checksum, {})
+    return size, checksum
 
 
-def _sample(file: File) -> int:
+def sampled_checksum(file: File) -> int:
     """The ends of arrays are often padding, so the middle counts too."""
     middle = file.size // 2
     return zlib.crc32(file.read(middle, min(middle + (1 << 16), file.size)), file.sample())

@@ -11,7 +11,10 @@ import pyarrow.compute as pc
 
 from datapipes.chunk.chunk import Chunk, chunk_of
 from datapipes.files.file import File
-from datapipes.formats.base import Scan, Schema, match_columns
+from datapipes.formats.base import Format, Scan, Schema, match_columns
+from datapipes.formats.fasta.lines import FASTQ, NO_HEADER, Lines
+from datapipes.formats.fasta.windows import WindowsFormat
+from datapipes.errors import whole_number
 from datapipes.formats.lines import LineFormat, join_lines
 from datapipes.formats.part import Part
 from datapipes.formats.piece import Piece, line_ends
@@ -20,14 +23,6 @@ from datapipes.kernels.arrays import as_text, bytes_of
 from datapipes.plan.spans import edges_of
 
 _COLUMNS = ("id", "description", "sequence")
-_FASTQ = 'the line starts with "@", as in FASTQ, which this parser does not read. Convert it, as with `seqtk seq -A`'
-_NO_HEADER = 'text stands before the first header. Start each record with a line like ">id", and comments with ";"'
-_FAULTS = {  # by the pattern that finds them in a line of a sequence
-    r"^@": _FASTQ,
-    r">": 'a ">" stands inside a sequence, as when a file with no final line end is joined to another. Break the line',
-    r"\d[ \t]|[ \t]\d": "the sequence holds numbers set off by spaces, such as positions or qualities. Remove them",
-    r"[^\t -~]": "the sequence holds a character that is not printable ASCII. Remove it",
-}
 
 
 class FastaFormat(LineFormat):
@@ -39,7 +34,12 @@ class FastaFormat(LineFormat):
     or if its sequence has a ">", numbers set off by spaces, a line that starts with "@", or a character that is not
     printable ASCII. Text before the first header counts as one bad row.
 
+    With `length`, a row is a window of a record, in the columns `id`, `start` (from 0) and `sequence`. Windows go on
+    until one reaches the record's end, so the last may be short. A record may then have any size.
+
     Args:
+        length: The letters in a window.
+        stride: From the start of one window to that of the next. By default `length`.
         encoding: The files' encoding.
 
     Example:
@@ -50,15 +50,27 @@ class FastaFormat(LineFormat):
     suffixes = (".fasta", ".fa", ".faa", ".fna", ".ffn", ".frn", ".fas", ".fsa", ".mpfa", ".a2m", ".a3m")
     scans_together = True
 
+    def __init__(self, *, length: int | None = None, stride: int | None = None, encoding: str = "utf-8") -> None:
+        super().__init__(encoding=encoding)
+        if length is None and stride is not None:
+            raise TypeError("stride= is that of windows, and needs their length=.")
+        self._length = None if length is None else whole_number("length", length)
+        self._stride = None if stride is None else whole_number("stride", stride)
+
+    def for_files(self, files: Sequence[File]) -> Format:
+        if self._length is None:
+            return super().for_files(files)
+        return WindowsFormat(self._length, self._stride or self._length, self.encoding).for_files(files)
+
     def scan_rows(self, scanner: Scanner) -> None:
         """What stands before the first header is a row of its own, either empty or bad."""
-        lines: _Lines
+        lines: Lines
 
         def record_ends(piece: Piece) -> np.ndarray:
             nonlocal lines
             unended = piece.final and len(piece.data) > piece.edges[-1]
             ends = np.append(piece.breaks, len(piece.data)) if unended else piece.breaks
-            lines = _Lines(piece.data, ends)
+            lines = Lines(piece.data, ends)
             _check_start(scanner, piece, lines)
             return lines.edges[1:-1][lines.header[1:]]
 
@@ -73,67 +85,23 @@ class FastaFormat(LineFormat):
 
     def decode(self, parts: Sequence[Part], fetched: Sequence[bytes], columns: dict[str, Any]) -> Chunk:
         data = join_lines(fetched).tobytes()
-        lines = _Lines(data, line_ends(data, True))
+        lines = Lines(data, line_ends(data, True))
         found = {"sequence": lines.sequences()} if "sequence" in columns.values() else {}
         if set(columns.values()) != {"sequence"}:
             found["id"], found["description"] = lines.titles()
         return chunk_of({name: found[field] for name, field in columns.items()}, int(np.count_nonzero(lines.header)))
 
 
-class _Lines:
-    """Lines without the spaces around them. Each is a header, part of a sequence (`body`), blank or a comment."""
-
-    def __init__(self, data: bytes, ends: np.ndarray) -> None:
-        self.edges = np.concatenate([[0], ends])
-        text = as_text(np.frombuffer(data, np.uint8), self.edges)
-        if b"\xef" in data:  # files that were joined with `cat` have a BOM at each seam
-            text = pc.replace_substring(text, "\ufeff", "")
-        if b"\0" in data:  # MMseqs2 ends each alignment with one
-            text = pc.replace_substring_regex(text.view(pa.binary()), r"^\x00", "", max_replacements=1).view(text.type)
-        self.text = pc.ascii_trim_whitespace(text)
-        values, offsets = bytes_of(self.text)
-        filled = np.diff(offsets) > 0
-        self.first = np.zeros(len(ends), np.uint8)
-        self.first[filled] = values[offsets[:-1][filled]]
-        self.header = self.first == ord(">")
-        self.body = filled & ~self.header & (self.first != ord(";")) & (self.first != ord("#"))
-
-    def sequences(self) -> pa.Array:
-        values, offsets = bytes_of(self.text.filter(self.body))
-        first_lines = edges_of(self.body)[:-1][self.header]  # of each record, among the lines of the body
-        joined = as_text(values, np.append(offsets[first_lines], len(values)))
-        if values.min(initial=255) <= ord(" "):
-            joined = pc.replace_substring(pc.replace_substring(joined, " ", ""), "\t", "")
-        return joined
-
-    def titles(self) -> tuple[pa.Array, pa.Array]:
-        titles = pc.utf8_ltrim_whitespace(pc.binary_replace_slice(self.text.filter(self.header), 0, 1, ""))
-        spaced = pc.binary_join_element_wise(titles, "", " ")  # so that every title splits in two
-        halves = pc.utf8_split_whitespace(spaced, max_splits=1)
-        return pc.list_element(halves, 0), pc.utf8_rtrim_whitespace(pc.list_element(halves, 1))
-
-    def faults(self) -> Iterator[tuple[np.ndarray, str]]:
-        """The numbers of the lines that no sequence can hold, for each cause."""
-        body = self.text.filter(self.body)
-        values, _ = bytes_of(body)
-        plain = values.min(initial=255) > ord(" ") and values.max(initial=0) <= ord("~")
-        if plain and not (values == ord(">")).any() and not (self.first == ord("@")).any():
-            return
-        for pattern, found in _FAULTS.items():
-            hits = pc.match_substring_regex(body.view(pa.binary()), pattern).to_numpy(zero_copy_only=False)
-            yield np.flatnonzero(self.body)[hits], found
-
-
-def _check_start(scanner: Scanner, piece: Piece, lines: _Lines) -> None:
+def _check_start(scanner: Scanner, piece: Piece, lines: Lines) -> None:
     """The first line that is neither blank nor a comment must be a header."""
     for number in np.flatnonzero(lines.header | lines.body)[:1].tolist():
         if lines.first[number] == ord("@"):  # no row can be saved: a line of qualities may start with ">"
-            raise scanner.error(piece.first_line + number, _FASTQ)
+            raise scanner.error(piece.first_line + number, FASTQ)
         if lines.body[number]:
-            scanner.reject(piece.first_line + number, _NO_HEADER)
+            scanner.reject(piece.first_line + number, NO_HEADER)
 
 
-def _mark_rows(piece: Piece, lines: _Lines) -> None:
+def _mark_rows(piece: Piece, lines: Lines) -> None:
     if not lines.header[0]:
         piece.bad[0] = lines.body[lines.edges[:-1] < piece.edges[1]].any()
         piece.empty[0] = not piece.bad[0]

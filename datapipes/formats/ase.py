@@ -1,0 +1,34 @@
+"""The Atomic Simulation Environment: its databases, whose ids count from 1 and have gaps, and its structures."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+_STORED = ("id", "numbers", "positions", "cell", "pbc", "energy", "free_energy", "forces", "stress", "dipole")
+_STORED += ("magmom", "magmoms", "charges", "initial_magmoms", "initial_charges", "masses", "tags", "momenta")
+
+
+def _descends_from(kind: type, name: str) -> bool:
+    return any(base.__name__ == name and base.__module__.startswith("ase.") for base in kind.__mro__)
+
+
+def is_ase_database(dataset: Any) -> bool:
+    return _descends_from(type(dataset), "Database")
+
+
+def ids_in(database: Any) -> np.ndarray:
+    return np.sort([row.id for row in database.select(columns=["id"], include_data=False)])
+
+
+def is_ase_row(kind: type) -> bool:
+    return _descends_from(kind, "Atoms") or _descends_from(kind, "AtomsRow")
+
+
+def ase_fields(row: Any) -> dict[str, Any]:
+    if _descends_from(type(row), "Atoms"):
+        results = getattr(row.calc, "results", {})
+        return {**row.info, **row.arrays, "cell": row.cell.array, "pbc": row.pbc, **results}
+    stored = {name: value for name in _STORED if (value := row.get(name)) is not None}
+    return {**row.data, **row.key_value_pairs, **stored}

@@ -1,0 +1,1 @@
+"""An object with `len` and `[i]`, as a format."""

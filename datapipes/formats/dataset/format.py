@@ -1,0 +1,86 @@
+"""A map-style data set as the one file of a source. Its rows are fetched one by one, when they are taken."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from difflib import get_close_matches
+from typing import Any
+
+import numpy as np
+
+from datapipes.chunk.chunk import Chunk
+from datapipes.files.cache import digest
+from datapipes.files.file import File, NamedOnly
+from datapipes.formats.base import Format, Scan, Schema, no_column
+from datapipes.errors import BadRowError, DataError
+from datapipes.formats.cursors import Cursors
+from datapipes.formats.dataset.held import Held
+from datapipes.formats.records import chunk_of_records
+from datapipes.formats.dataset.sample import Sample, as_sampled, take_sample
+from datapipes.formats.part import Part
+from datapipes.formats.row_blocks import even_blocks
+from datapipes.functions.fingerprint import fingerprint
+
+_BLOCK_ROWS = 256
+_ROW_BYTES = 16  # a window holds only the numbers of its rows
+
+
+class DatasetFormat(Format):
+    """START and STOP count rows."""
+
+    name = "dataset"
+    thread_safe = False
+    fetches_rows = True
+    row_cost = 8 << 10
+
+    def __init__(self, dataset: Any, columns: Sequence[str] | None, version: Any) -> None:
+        self.held = Held(dataset)
+        self._columns = columns
+        self._version = version
+        self._sample: Sample | None = None
+
+    def file(self) -> File:
+        return NamedOnly(f"the data set {self.held.name}", "", "", self.held.length, "")
+
+    def identity(self) -> Any:
+        return None
+
+    def scan(self, file: File, strict: bool, advance: Callable[[int], None]) -> Scan:
+        self._sample = take_sample(self._fetch_sample, file.size)
+        if lacking := [name for name in self._columns or () if name not in self._sample.shapes]:
+            self._sample = self._with_rare(lacking)
+        checksum = digest(fingerprint(self._version), self._sample.hashes)
+        return Scan(even_blocks(file.size, _BLOCK_ROWS, _ROW_BYTES), int(checksum, 16))
+
+    def settle(self, files: Sequence[File], scans: Sequence[Scan], columns: Sequence[str] | None) -> Schema:
+        assert self._sample is not None
+        return Schema(dict.fromkeys(self._sample.shapes), [None])
+
+    def rows_at(self, numbers: np.ndarray) -> Chunk:
+        assert self._sample is not None
+        return as_sampled(self._fetch(numbers), self._sample)
+
+    def fetch(self, part: Part, columns: dict[str, Any], cursors: Cursors) -> np.ndarray:
+        return np.arange(part.start, part.stop)
+
+    def decode(self, parts: Sequence[Part], fetched: Sequence[np.ndarray], columns: dict[str, Any]) -> Chunk:
+        return self.rows_at(np.concatenate(fetched))
+
+    def _fetch_sample(self, numbers: np.ndarray) -> Chunk:
+        try:
+            return self._fetch(numbers)
+        except BadRowError as error:
+            raise DataError(f"{self.file().path}, row {numbers[error.row]}: {error}") from None
+
+    def _with_rare(self, names: Sequence[str]) -> Sample:
+        """Few rows may have a field that the user has named. A name that looks like a slip is refused."""
+        assert self._sample is not None
+        fields = list(chunk_of_records(self.held.fetch([0]), 1, None))
+        for name in names:
+            if not self._sample.shapes or get_close_matches(name.lower(), list(map(str.lower, fields)), cutoff=0.75):
+                raise no_column(name, fields, self.file().path)
+        return replace(self._sample, shapes=self._sample.shapes | dict.fromkeys(names))
+
+    def _fetch(self, numbers: np.ndarray) -> Chunk:
+        return chunk_of_records(self.held.fetch(numbers.tolist()), len(numbers), self._columns)

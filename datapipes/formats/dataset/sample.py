@@ -1,0 +1,86 @@
+"""A few rows of a data set, which stand for its columns and its contents."""
+
+from __future__ import annotations
+
+import pickle
+import random
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import torch
+
+from datapipes.chunk.chunk import Chunk, chunk_of, columns_of
+from datapipes.chunk.columns import Column, view_of
+from datapipes.errors import BadRowError, listed
+from datapipes.formats.kinds import conform, kind_of
+from datapipes.formats.memory.hashing import hash_of
+from datapipes.formats.memory.objects import Pickles
+
+_SAMPLE_ROWS = 16
+
+
+@dataclass(frozen=True)
+class Sample:
+    shapes: dict[str, list[int | None] | None]  # by column: that of a row, if it holds numbers
+    hashes: dict[str, Any]  # of the columns that repeat on a second fetch. Saved states rest on these
+
+
+def take_sample(fetch: Callable[[np.ndarray], Chunk], length: int) -> Sample:
+    """The two fetches have fixed seeds, so that a rare augmentation shows in every run or in none."""
+    numbers = np.unique(np.arange(_SAMPLE_ROWS) * (length - 1) // (_SAMPLE_ROWS - 1))
+    fetches = []
+    for seed in (0, 1):
+        with _seeded(seed):
+            columns = columns_of(fetch(numbers))
+        fetches.append({name: _hash(column) for name, column in sorted(columns.items())})
+    first, second = fetches
+    shapes = {name: kind_of(column).get("shape") for name, column in columns.items()}
+    return Sample(shapes, {name: hashes for name, hashes in first.items() if hashes == second.get(name)})
+
+
+def as_sampled(chunk: Chunk, sample: Sample) -> Chunk:
+    """With the sample's columns. Arrays that have the one shape of the sample's rows make an array of that shape."""
+    found = columns_of(chunk)
+    for name in found.keys() - sample.shapes.keys():
+        row = next((place for place, value in enumerate(view_of(found[name]).to_python()) if value is not None), 0)
+        raise BadRowError(
+            row,
+            f"it has the field {name!r}, which the rows that were sampled lack. They have {listed(sample.shapes)}. "
+            "Name the fields that you want with columns=.",
+        )
+    columns = {}
+    for name, shape in sample.shapes.items():
+        column = found[name] if name in found else pa.nulls(len(chunk))
+        if shape and None not in shape and (kind := kind_of(column, lists=False)).get("shape") == shape:
+            column = conform(column, kind)
+        columns[name] = column
+    return chunk_of(columns, len(chunk))
+
+
+def _hash(column: Column) -> Any:
+    if not view_of(column).holds_objects:
+        return hash_of(column)
+    try:
+        return Pickles().hash_of(np.asarray(column))
+    except (pickle.PicklingError, TypeError):  # it holds a handle
+        return None
+
+
+@contextmanager
+def _seeded(seed: int) -> Iterator[None]:
+    """The global generators are left as they were."""
+    python_state = random.getstate()
+    numpy_state = np.random.get_state()
+    try:
+        with torch.random.fork_rng(devices=[]):
+            random.seed(seed)
+            np.random.seed(seed)
+            torch.default_generator.manual_seed(seed)
+            yield
+    finally:
+        random.setstate(python_state)
+        np.random.set_state(numpy_state)

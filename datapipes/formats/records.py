@@ -1,0 +1,76 @@
+"""Rows of any kind, as a data set gives them or a file of `torch.save` holds them, as columns."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from datapipes.chunk.chunk import Chunk, chunk_from_rows, chunk_of, columns_of, convert_columns, own_columns
+from datapipes.errors import BadRowError, DataError, listed
+from datapipes.formats.attributes import chunk_of_attributes
+from datapipes.formats.ase import ase_fields, is_ase_row
+from datapipes.formats.pyg_rules import is_pyg, rule_name
+
+
+def chunk_of_records(records: Any, count: int, names: Sequence[str] | None) -> Chunk:
+    """`records` is a list of `count` rows, or a dict of their columns. `names` is the argument `columns`."""
+    lengths = set(map(len, records.values())) if isinstance(records, Mapping) else {len(records)}
+    if lengths != {count}:
+        raise DataError(f"__getitems__ gave {listed(sorted(lengths))} rows for {count:,} numbers. Give one for each.")
+    if isinstance(records, Mapping):
+        return _selected(chunk_of(own_columns(records), count), names)
+    records = list(records)
+    forms = {kind: _form(kind) for kind in set(map(type, records))}
+    form = forms[type(records[0])]
+    if len(set(forms.values())) > 1 or type(None) in forms:
+        row = next(place for place, found in enumerate(records) if found is None or forms[type(found)] != form)
+        raise BadRowError(
+            row,
+            f"it is {records[row]!r:.60}, and rows must all be of one kind, and not None. Leave it out of the data "
+            "set, as with torch.utils.data.Subset.",
+        )
+    if form == "tuple":
+        return _of_tuples(records, names)
+    if form == "object":
+        return _of_tuples([(record,) for record in records], names or ["item"])
+    if form == "attributes":
+        return _selected(chunk_of_attributes(records), names)
+    dicts = list(map(ase_fields if form == "ase" else dict, records))
+    return chunk_from_rows(dicts) if names is None else _of_dicts(dicts, names)
+
+
+def _form(kind: type) -> str:
+    if is_ase_row(kind):
+        return "ase"
+    if is_pyg(kind) or dataclasses.is_dataclass(kind) or hasattr(kind, "_fields"):
+        return "attributes"
+    if issubclass(kind, Mapping):
+        return "mapping"
+    return "tuple" if issubclass(kind, tuple | list) else "object"
+
+
+def _of_tuples(records: Sequence[Any], names: Sequence[str] | None) -> Chunk:
+    names = names or [f"item_{place}" for place in range(len(records[0]))]
+    if set(map(len, records)) != {len(names)}:
+        row = next(place for place, record in enumerate(records) if len(record) != len(names))
+        raise BadRowError(
+            row,
+            f"it has {len(records[row]):,} member(s), for the column(s) {listed(names)}. Give columns= a name for "
+            "each. If a row is one list of values, let the data set give it as an array or in a dict.",
+        )
+    return chunk_of(convert_columns(dict(zip(names, zip(*records, strict=True), strict=True))), len(records))
+
+
+def _of_dicts(records: Sequence[dict[str, Any]], names: Sequence[str]) -> Chunk:
+    """The other fields are not converted, so they may hold anything."""
+    present = set().union(*records)
+    values = {name: [record.get(name) for record in records] for name in names if name in present}
+    return chunk_of(convert_columns(values), len(records))
+
+
+def _selected(chunk: Chunk, names: Sequence[str] | None) -> Chunk:
+    if names is None:
+        return chunk
+    found = columns_of(chunk)
+    return chunk_of({name: found[name] for name in [*names, *map(rule_name, names)] if name in found}, len(chunk))

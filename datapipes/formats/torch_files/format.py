@@ -1,0 +1,106 @@
+"""Files of `torch.save`: tensors, records, graphs, and PyG's collated data sets."""
+
+from __future__ import annotations
+
+import io
+import pickle
+import re
+import sys
+from collections.abc import Iterator, Mapping
+from typing import Any, BinaryIO
+
+import torch
+
+from datapipes.chunk.chunk import Chunk
+from datapipes.errors import BadRowError, DataError, require
+from datapipes.files.compression import compression_of
+from datapipes.files.file import File
+from datapipes.formats.pickle import Loaded, PickleFormat
+from datapipes.formats.pyg_rules import is_pyg
+from datapipes.formats.python_tables import row_count
+from datapipes.formats.records import chunk_of_records
+from datapipes.formats.torch_files.collated import chunk_of_collated, is_collated
+
+_NOT_DATA = ("pre_filter.pt", "pre_transform.pt")  # PyG writes them beside the data
+
+
+class TorchFormat(PickleFormat):
+    """Read what `torch.save` wrote: a dict or tuple of tensors, a list of records or graphs, or PyG's `data.pt`.
+
+    A dict of tensors gives a column for each key, a tuple the columns `item_0`, `item_1` and so on, and one tensor the
+    column `item`. The rows of a list give columns as in `from_dataset`. A file that holds one graph is one row.
+
+    Each file is loaded whole, once for the index and once for a copy in the cache folder, from which shuffled rows are
+    then read.
+
+    Args:
+        trust: Load any object, which runs code that the file chooses. By default only tensors, plain Python values and
+            PyG's own classes are loaded.
+        each: What one file is: a "row", a "table" of rows, or "auto" to tell from what it holds.
+
+    Example:
+        >>> dp.shard_files("QM9/processed/data_v3.pt").batched_parse_torch()
+    """
+
+    name = "torch"
+    suffixes = (".pt", ".pth")
+
+    def __init__(self, *, trust: bool = False, each: str = "auto") -> None:
+        if not isinstance(trust, bool):
+            raise TypeError(f"trust must be True or False, got {trust!r}.")
+        super().__init__(trust=True, each=each)
+        self._trust = trust
+        self.may_lack = True
+
+    def identity(self) -> Any:
+        return {"each": self._each, "trust": self._trust}
+
+    def parse(self, stream: BinaryIO, file: File) -> Iterator[Chunk]:
+        if file.name.endswith(_NOT_DATA):
+            return
+        value = self._load(io.BytesIO(stream.read()) if compression_of(file.name) else stream, file)
+        if self._each == "row" or is_pyg(type(value)):
+            yield _of_rows([value], file)
+        elif is_collated(value):
+            yield chunk_of_collated(*value)
+        elif _are_columns(value):
+            yield from self._chunks_of([Loaded({f"item_{n}": part for n, part in enumerate(value)}, file.path)], "table")
+        elif isinstance(value, list):
+            yield _of_rows(value, file)
+        else:
+            yield from self._chunks_of([Loaded(value, file.path)], self._each)
+
+    def _load(self, stream: BinaryIO, file: File) -> Any:
+        try:
+            return torch.load(stream, "cpu", weights_only=not self._trust)
+        except pickle.UnpicklingError as error:
+            needed = re.search(r"GLOBAL (\S+)", str(error))
+            if self._trust or not needed:
+                raise
+        if needed[1].startswith("torch_geometric.") and "torch_geometric" not in sys.modules:
+            require("torch_geometric", "pyg", file.path)  # it tells torch that its classes are safe
+            stream.seek(0)
+            return self._load(stream, file)
+        raise DataError(
+            f"{file.path}: it holds a {needed[1]}, and loading that runs whatever code the file chooses, with your "
+            "permissions. If you trust the source of these files, pass trust=True."
+        )
+
+
+def _are_columns(value: Any) -> bool:
+    """As in `torch.save((images, labels), path)`. In a list, like tensors are rows."""
+    if not isinstance(value, tuple | list) or any(isinstance(part, Mapping) for part in value):
+        return False
+    lengths = set(map(row_count, value))
+    if len(lengths) != 1 or None in lengths:
+        return False
+    if isinstance(value, tuple):
+        return True
+    return all(map(torch.is_tensor, value)) and len({(part.ndim, part.dtype) for part in value}) > 1
+
+
+def _of_rows(rows: list[Any], file: File) -> Chunk:
+    try:
+        return chunk_of_records(rows, len(rows), None) if rows else Chunk({})
+    except BadRowError as error:
+        raise DataError(f"{file.path}, row {error.row:,}: {error}") from None

@@ -1,0 +1,1 @@
+"""What is found once about whole columns: their statistics, and their categories."""
