@@ -81,7 +81,12 @@ def joined(pipe, _):
 def with_next(pipe, _):
     def of_window(chunk):
         texts = [window[0] for window in chunk["text"]]
-        return {"id": chunk["id"][:, 0], "piece": chunk["piece"][:, 0], "text": texts, "seconds": chunk["seconds"][:, 1]}
+        return {
+            "id": chunk["id"][:, 0],
+            "piece": chunk["piece"][:, 0],
+            "text": texts,
+            "seconds": chunk["seconds"][:, 1],
+        }
 
     pipe = pipe.vectorized_map(lambda chunk: {"series": np.zeros(len(chunk), int)})
     return pipe.sliding_windows(2, by="series").vectorized_map(of_window, drop="series")
@@ -164,7 +169,9 @@ class Recipe:
         self._folder, self.names, pipes, self.sources = folder, [], [], []
         for number in range(rng.choice([1, 1, 2, 3])):
             rows = source_rows(number, rng.choice([12, 70, 150]))
-            pipe = written(folder / f"source-{number}", rng.choice(["csv", "csv.gz", "jsonl", "parquet", "dataset"]), rows)
+            pipe = written(
+                folder / f"source-{number}", rng.choice(["csv", "csv.gz", "jsonl", "parquet", "dataset"]), rows
+            )
             pipe, (rows,) = self._through(rng.choices(list(STAGES), k=rng.randint(0, 3)), pipe, [rows])
             pipes.append(pipe)
             self.sources.append(rows)
@@ -177,7 +184,9 @@ class Recipe:
         self.batcher = rng.choice([None, None, None, *BATCHERS])
         if self.batcher:
             self.pipe = BATCHERS[self.batcher].on_pipe(self.pipe, rng)
-        late = [name for name, stage in STAGES.items() if stage.after_mix and not (self.batcher and name in ("map", "join"))]
+        late = [
+            name for name, stage in STAGES.items() if stage.after_mix and not (self.batcher and name in ("map", "join"))
+        ]
         self.pipe, self.sources = self._through(rng.sample(late, rng.randint(0, 1)), self.pipe, self.sources)
         self.pipe = self.pipe.vectorized_map(dp.encode_chars("text", ALPHABET, into="tokens")).vectorized_map(draws)
         counts = list(map(len, self.sources))

@@ -91,7 +91,9 @@ def encode_categories(column: str, categories: Mapping[Any, int], *, into: str |
     for role, name in ("column", column), ("into", into or column):
         if not isinstance(name, str):
             raise TypeError(f"{role} must be the name of a column, got {name!r:.80}.")
-    if not isinstance(categories, Mapping) or not all(issubclass(k, Integral) for k in set(map(type, categories.values()))):
+    if not isinstance(categories, Mapping) or not all(
+        issubclass(k, Integral) for k in set(map(type, categories.values()))
+    ):
         raise TypeError(
             f"categories must be a dict from value to whole number, got {categories!r:.80}. For a list, pass "
             "{value: id for id, value in enumerate(values, 1)}."

@@ -63,4 +63,6 @@ class Excerpts(View):
 
     def detached(self) -> Excerpts:
         first = self.starts.min()
-        return Excerpts(self.text[first : (self.starts + self.sizes).max()].copy(), self.starts - first, self.sizes.copy())
+        return Excerpts(
+            self.text[first : (self.starts + self.sizes).max()].copy(), self.starts - first, self.sizes.copy()
+        )

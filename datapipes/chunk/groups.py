@@ -49,7 +49,11 @@ def spelt_keys(chunk: Chunk, names: Sequence[str], stage: str) -> pa.Array:
             text = pc.replace_substring_regex(in_utc, _ZEROS_OF_A_TIME, r"\1")
         else:
             text = view.column
-        spellings.append(pc.if_else(missing, None, (text if view_of(text).holds_text else text.cast(pa.string())).cast(pa.large_binary())))
+        spellings.append(
+            pc.if_else(
+                missing, None, (text if view_of(text).holds_text else text.cast(pa.string())).cast(pa.large_binary())
+            )
+        )
     return pc.binary_join_element_wise(*spellings, pa.scalar(b"\0", pa.large_binary()))
 
 

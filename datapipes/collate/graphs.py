@@ -14,10 +14,10 @@ from datapipes.chunk.convert import objects
 from datapipes.chunk.flat import Flat, along_axis, along_first_axis, along_last_axis, as_ragged, lines_by_batch
 from datapipes.chunk.ragged import Ragged
 from datapipes.collate.collator import Axes, Collator, Parts, Widths, usual_axis
+from datapipes.collate.graph_nodes import Counted, NodeSets, node_sets
 from datapipes.collate.graph_ways import ways_to_join
 from datapipes.collate.group import BatchGroup, ByBatch, ByRow, Entries
 from datapipes.collate.joined import Joined, offsets_entry, starts_in_batch
-from datapipes.collate.graph_nodes import Counted, NodeSets, node_sets
 from datapipes.collate.pyg import RECORDS, Records, as_pyg_batch, require_pyg
 from datapipes.errors import BadRowError, DataError, column_names
 from datapipes.formats.pyg_rules import Way
@@ -230,7 +230,9 @@ def _check_nulls(name: str, rows: Ragged, may_lack: np.ndarray) -> None:
         raise BadRowError(int(gaps.argmax()), f"column {name!r} has no value, while other graphs have one. {cure}.")
 
 
-def collate_graphs(nodes: str = "x", index: str | Sequence[str] | Mapping[str, str | Sequence[str]] | None = None, pyg: bool = False) -> Collator:
+def collate_graphs(
+    nodes: str = "x", index: str | Sequence[str] | Mapping[str, str | Sequence[str]] | None = None, pyg: bool = False
+) -> Collator:
     """For `distribute_even(collate=...)`: join a batch's graphs into one, as PyG's `Batch.from_data_list` does.
 
     Arrays are joined along their first axis, single numbers are stacked, and text comes as a list. `batch` has each
@@ -255,7 +257,9 @@ def collate_graphs(nodes: str = "x", index: str | Sequence[str] | Mapping[str, s
     if not isinstance(nodes, str):
         raise TypeError(f"nodes must be the name of a column, got {nodes!r:.80}.")
     counted = None if index is None else _counted(index)
-    if both := [name for name in counted or () if name == nodes or any(name in own for own in (counted or {}).values())]:
+    if both := [
+        name for name in counted or () if name == nodes or any(name in own for own in (counted or {}).values())
+    ]:
         raise ValueError(f"{both[0]!r} cannot be both nodes= and an index. For nodes=, name a column by node.")
     if pyg:
         require_pyg()

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import torch
 
+from datapipes.collate.graph_nodes import NodeSets
 from datapipes.collate.group import Batch, GroupColumn, RowRanges
 from datapipes.collate.joined import offsets_entry
-from datapipes.collate.graph_nodes import NodeSets
 from datapipes.errors import require
 from datapipes.formats.pyg_names import GLOBAL_STORE, store_and_attribute
 

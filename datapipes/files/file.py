@@ -188,6 +188,9 @@ class NamedOnly(File):
     def check(self) -> None:
         """There is nothing to look at."""
 
+    def sample(self) -> int:
+        return 0
+
 
 class Ranges(io.RawIOBase):
     """A stream that asks for each range. `file` needs only `size` and `read`, as a `File` has them."""

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-_STORED = ("id", "numbers", "positions", "cell", "pbc", "energy", "free_energy", "forces", "stress", "dipole")
-_STORED += ("magmom", "magmoms", "charges", "initial_magmoms", "initial_charges", "masses", "tags", "momenta")
+_OF_STRUCTURE = ("id", "numbers", "positions", "cell", "pbc", "initial_magmoms", "initial_charges", "masses", "tags")
+_CALCULATED = ("energy", "free_energy", "forces", "stress", "dipole", "magmom", "magmoms", "charges")
 
 
 def _descends_from(kind: type, name: str) -> bool:
@@ -30,5 +30,5 @@ def ase_fields(row: Any) -> dict[str, Any]:
     if _descends_from(type(row), "Atoms"):
         results = getattr(row.calc, "results", {})
         return {**row.info, **row.arrays, "cell": row.cell.array, "pbc": row.pbc, **results}
-    stored = {name: value for name in _STORED if (value := row.get(name)) is not None}
+    stored = {name: value for name in (*_OF_STRUCTURE, "momenta", *_CALCULATED) if (value := row.get(name)) is not None}
     return {**row.data, **row.key_value_pairs, **stored}

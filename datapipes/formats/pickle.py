@@ -18,10 +18,10 @@ from datapipes.files.file import File
 from datapipes.files.splits import split_of
 from datapipes.formats.base import Scan, Schema, asks_for
 from datapipes.formats.by_id import ids_among, rows_or_columns
-from datapipes.formats.kinds import OBJECTS, Kinds
 from datapipes.formats.cursors import Cursors
-from datapipes.formats.part import Part
+from datapipes.formats.kinds import OBJECTS, Kinds
 from datapipes.formats.parsed import ParsedFormat
+from datapipes.formats.part import Part
 from datapipes.formats.python_tables import ROW_HINT, chunk_of_table, is_frame, not_columns, row_count
 from datapipes.formats.spellings import spelt_as_at_first
 
@@ -154,7 +154,7 @@ class PickleFormat(ParsedFormat):
         rows: list[Any] = []
         number = 0
         for value, where, last, bytes_read in pickles:  # `enumerate` would keep the objects alive
-            number += 1  # noqa: SIM113
+            number += 1
             if each == "auto":  # the first pickle speaks for the file
                 each = "row" if _is_row(value, last, where) else "table"
                 guessed = isinstance(value, Mapping)

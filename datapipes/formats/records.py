@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Mapping, Sequence
+from itertools import repeat
+from operator import is_
 from typing import Any
 
 from datapipes.chunk.chunk import Chunk, chunk_from_rows, chunk_of, columns_of, convert_columns, own_columns
 from datapipes.errors import BadRowError, DataError, listed
-from datapipes.formats.attributes import chunk_of_attributes
 from datapipes.formats.ase import ase_fields, is_ase_row
+from datapipes.formats.attributes import chunk_of_attributes
 from datapipes.formats.pyg_rules import is_pyg, rule_name
 
 
@@ -21,22 +23,22 @@ def chunk_of_records(records: Any, count: int, names: Sequence[str] | None) -> C
     if isinstance(records, Mapping):
         return _selected(chunk_of(own_columns(records), count), names)
     records = list(records)
-    forms = {kind: _form(kind) for kind in set(map(type, records))}
-    form = forms[type(records[0])]
-    if len(set(forms.values())) > 1 or type(None) in forms:
-        row = next(place for place, found in enumerate(records) if found is None or forms[type(found)] != form)
+    forms = {kind: _form(kind) for kind in set(map(type, records)) - {type(None)}}
+    form = next((forms[type(record)] for record in records if record is not None), "object")
+    if set(forms.values()) - {form} or (form != "object" and any(map(is_, records, repeat(None)))):
+        row = next(place for place, found in enumerate(records) if forms.get(type(found)) != form)
         raise BadRowError(
             row,
-            f"it is {records[row]!r:.60}, and rows must all be of one kind, and not None. Leave it out of the data "
-            "set, as with torch.utils.data.Subset.",
+            f"it is {records[row]!r:.60}, unlike the other rows. Leave it out of the data set, as with "
+            "torch.utils.data.Subset.",
         )
     if form == "tuple":
         return _of_tuples(records, names)
     if form == "object":
-        return _of_tuples([(record,) for record in records], names or ["item"])
+        return _of_tuples(list(zip(records)), names or ["item"])
     if form == "attributes":
         return _selected(chunk_of_attributes(records), names)
-    dicts = list(map(ase_fields if form == "ase" else dict, records))
+    dicts: list[Any] = list(map(ase_fields if form == "ase" else dict, records))
     return chunk_from_rows(dicts) if names is None else _of_dicts(dicts, names)
 
 

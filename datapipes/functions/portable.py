@@ -8,6 +8,7 @@ from typing import Any
 
 import cloudpickle
 
+from datapipes.functions.handles import own_file_positions, pickled_with_handles, watch_forks
 from datapipes.functions.identities import is_ours
 from datapipes.functions.reads import noting_reads
 from datapipes.threads import user_code
@@ -22,6 +23,7 @@ class Portable:
         self.function = function
         self.name = getattr(function, "__name__", type(function).__name__)
         self.was_called = False  # in this process
+        watch_forks()
 
     def __call__(self, *arguments: Any, **options: Any) -> Any:
         with self.running():
@@ -31,11 +33,12 @@ class Portable:
     def running(self) -> Iterator[None]:
         """Around a call of the function, or a step of the generator that it gave."""
         self.was_called = True
+        own_file_positions()
         with user_code(), nullcontext() if is_ours(type(self.function).__module__) else noting_reads():
             yield
 
     def __getstate__(self) -> bytes:
-        return bytes(cloudpickle.dumps(self.function))
+        return pickled_with_handles(self.function)
 
     def __setstate__(self, state: bytes) -> None:
         Portable.__init__(self, cloudpickle.loads(state))

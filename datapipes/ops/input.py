@@ -9,13 +9,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from datapipes.chunk.chunk import Chunk
-from datapipes.ranks.topology import reading_threads
-from datapipes.rows.in_order import cut_pieces, load_pieces, transformed
 from datapipes.index.source import Source
 from datapipes.ops.op import Op
 from datapipes.plan.windows import Shuffle
+from datapipes.ranks.topology import reading_threads
 from datapipes.rows.access import Room
 from datapipes.rows.files import FileRows, rows_key
+from datapipes.rows.in_order import cut_pieces, load_pieces, transformed
 from datapipes.rows.rows import Origin, Reader, Rows
 from datapipes.rows.transform import MapContext, Transform
 

@@ -126,7 +126,13 @@ class Chain(OwnStage):
             """Parse JSON Lines files. Each key is a column, with one type over all files."""
 
         def batched_parse_numpy(
-            self, columns: str | Sequence[str] | None = None, *, dtype: Any = None, shape: int | Sequence[int] | None = None, on_error: str = "raise", origin: bool = False
+            self,
+            columns: str | Sequence[str] | None = None,
+            *,
+            dtype: Any = None,
+            shape: int | Sequence[int] | None = None,
+            on_error: str = "raise",
+            origin: bool = False,
         ) -> Chain:
             """Parse .npy and .npz files, with a row for each place on the first axis."""
 

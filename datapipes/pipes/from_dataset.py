@@ -63,8 +63,9 @@ def from_dataset(dataset: Any, columns: str | Sequence[str] | None = None, *, ve
 def _cure(dataset: Any) -> str:
     if isinstance(dataset, str | bytes | os.PathLike):
         return "To read files, use dp.shard_files(path).batched_parse()"
-    if is_frame(dataset) or hasattr(dataset, "__arrow_c_stream__") or isinstance(dataset, Mapping) and 0 not in dataset:
+    is_table = is_frame(dataset) or hasattr(dataset, "__arrow_c_stream__")
+    if is_table or (isinstance(dataset, Mapping) and 0 not in dataset):
         return "Pass a table to dp.from_table, and of several splits pass one"
-    if not hasattr(dataset, "__len__") or not hasattr(dataset, "__getitem__"):
+    if not hasattr(dataset, "__len__") or not (hasattr(dataset, "__getitem__") or hasattr(dataset, "__getitems__")):
         return "Wrap it in a class that has __len__ and __getitem__, or pass a list of its rows"
     return ""

@@ -2,15 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Any
 
 from datapipes.errors import listed
-from datapipes.files.file import File
 from datapipes.files.listing import Paths
 from datapipes.formats.memory import TableFormat
-from datapipes.index.build import settle
-from datapipes.index.index import Index
 from datapipes.index.source import UnlistedSource
 from datapipes.ops.input import Input
 from datapipes.pipes.describe import describe

@@ -32,7 +32,12 @@ class JoinRows(ChunkStage):
     """
 
     def __init__(
-        self, source_datapipe: IterDataPipe[Any], other: IterDataPipe[Any], on: str | Sequence[str], *, missing: str = "raise"
+        self,
+        source_datapipe: IterDataPipe[Any],
+        other: IterDataPipe[Any],
+        on: str | Sequence[str],
+        *,
+        missing: str = "raise",
     ) -> None:
         if not (names := column_names("on", on)):
             raise ValueError("on is empty. Name the column of the key.")

@@ -16,7 +16,7 @@ from datapipes.summaries.statistics import Statistics, statistics_of
 def statistics(pipe: IterDataPipe[Any], columns: str | Sequence[str]) -> dict[str, Statistics]:
     """For each column: `count`, `nulls`, `mean`, `std` (of the population), `min` and `max`, with NaN left out.
 
-    A column of `[rows, n]` or of ragged `[items, n]` gives arrays of `n`, as does any with more axes whose last has `n`.
+    A column of `[rows, n]` or of ragged `[items, n]` gives arrays of `n`, by the last axis where it has more.
     It takes one cached pass, which the ranks share, and is the same on all of them.
 
     Example:

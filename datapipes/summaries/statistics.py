@@ -34,7 +34,7 @@ class Statistics:
 
 
 class _Moments(NamedTuple):
-    """Each is [features], or has no axis. `squares` sums those of the distances from the mean, which loses no digits."""
+    """Each is [features], or has no axis. `squares` are of the distances from the mean, which loses no digits."""
 
     count_: np.ndarray
     nulls: np.ndarray
@@ -104,8 +104,8 @@ def _merged(name: str, one: _Moments, other: _Moments) -> _Moments:
         return (other if nulls_only[0] is one else one)._replace(nulls=one.nulls + other.nulls)
     if one.count_.shape != other.count_.shape:
         raise DataError(
-            f"Column {name!r} has {one.count_.size} feature(s) in some rows and {other.count_.size} in others. Give all "
-            "rows the same last axis, or flatten them in a map."
+            f"Column {name!r} has {one.count_.size} feature(s) in some rows and {other.count_.size} in others. "
+            "Give all rows the same last axis, or flatten them in a map."
         )
     count = one.count_ + other.count_
     share = other.count_ / np.maximum(count, 1)

@@ -3,6 +3,7 @@
 import re
 
 from tests.examples.recipe_files import write_recipe_files
+from tests.examples.science_files import write_science_files
 from tests.loader.loaders import available
 from tests.support import ROOT, run, torchrun, write_shards
 
@@ -21,6 +22,7 @@ def without_dataloader2(code):
 def test_the_code_in_the_docs_runs(tmp_path):
     folders = {tmp_path / page.relative_to(ROOT): code_of(page) for page in PAGES if code_of(page)}
     write_recipe_files(tmp_path / "docs/recipes.md")
+    write_science_files(tmp_path / "docs/science.md")
     if not available("DataLoader2"):
         folders = {folder: without_dataloader2(code) for folder, code in folders.items()}
     for folder, code in folders.items():

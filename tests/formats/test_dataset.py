@@ -14,6 +14,7 @@ from torch.utils.data import DataLoader, Subset, TensorDataset
 import datapipes as dp
 from datapipes.formats.dataset import held
 from tests.formats.datasets import check_all_handles
+from tests.loader.loaders import flat
 from tests.support import ids_of, run
 
 
@@ -46,7 +47,7 @@ def test_each_field_is_a_column(make):
     rows = [make(number, f"p{number}") for number in range(5)]
     assert first_batch(rows) == {"x": [0, 1, 2], "name": ["p0", "p1", "p2"]}
     assert first_batch(rows, "name") == {"name": ["p0", "p1", "p2"]}
-    with pytest.raises(dp.DataError, match="no column 'names'.*x, name"):
+    with pytest.raises(dp.DataError, match=r"no column 'names'.*x, name"):
         first_batch(rows, ["x", "names"])
 
 
@@ -86,7 +87,7 @@ def test_only_the_rank_that_delivers_a_row_fetches_it():
     pipe = dp.from_dataset(dataset).chunk_shuffle().distribute_even(16, rank=1, world_size=3)
     len(pipe)
     dataset.fetched.clear()
-    assert Counter(sum(ids_of(pipe), [])) == dataset.fetched and len(dataset.fetched) == 200
+    assert Counter(flat(ids_of(pipe))) == dataset.fetched and len(dataset.fetched) == 200
 
 
 def test_lengths_are_fetched_once_and_cached():
@@ -101,7 +102,7 @@ def test_lengths_are_fetched_once_and_cached():
 
 def test_the_shuffle_is_uniform_over_rows():
     pipe = dp.from_dataset(Counting(40_000), "id").chunk_shuffle().distribute_even(2000, rank=0, world_size=8)
-    ids = np.array(next(iter(pipe))["id"])
+    ids = next(iter(pipe))["id"].numpy()
     counts = np.bincount(ids // 250, minlength=160)
     assert 110 < ((counts - 12.5) ** 2 / 12.5).sum() < 210  # chi-squared, with 159 degrees of freedom
 
@@ -121,7 +122,7 @@ def test_a_handle_that_cannot_be_opened_again_is_refused_only_in_another_process
     pickled = pickle.dumps(pipe := dp.from_dataset(dataset).distribute_even(4))
     assert ids_of(islice(pickle.loads(pickled), 1)) == ids_of(islice(pipe, 1))
     monkeypatch.setattr(held, "_alive", {})
-    with pytest.raises(TypeError, match="Counting cannot be sent to a spawned worker.*generator.*__getstate__"):
+    with pytest.raises(TypeError, match=r"Counting cannot be sent to a spawned worker.*generator.*__getstate__"):
         list(pickle.loads(pickled))
 
 
@@ -141,7 +142,7 @@ def test_a_state_knows_the_data_but_not_its_augmentation():
     taken = ids_of(islice(first, 5))
     for _ in range(5):
         (again := loader(Augmented())).load_state_dict(first.state_dict())
-        assert sorted(sum(taken + ids_of(again), [])) == list(range(600))
+        assert sorted(flat(taken + ids_of(again))) == list(range(600))
     (shifted := Augmented()).shift = 1
     for other in loader(shifted), loader(Augmented(601)), loader(Augmented(), version=2):
         with pytest.raises(ValueError, match="state"):
@@ -153,7 +154,7 @@ def test_a_faulty_row_is_named():
     with pytest.raises(dp.DataError, match="list, row 50: it is None"):
         list(dp.from_dataset([*rows[:50], None, *rows[51:]]))
     rows[50] = {"id": 50, "rare": 1.5}
-    with pytest.raises(dp.DataError, match="row 50: it has the field 'rare'.*columns="):
+    with pytest.raises(dp.DataError, match=r"row 50: it has the field 'rare'.*columns="):
         list(dp.from_dataset(rows))
     batches = dp.from_dataset(rows, ["id", "rare"]).distribute_even(100)
     assert np.flatnonzero(np.array(next(iter(batches))["rare"], float) == 1.5).tolist() == [50]

@@ -79,11 +79,15 @@ def test_a_bad_record_is_named_or_skipped_whole(tmp_path, tiny_blocks, bad, size
         list(dp.shard_files(tmp_path).batched_parse_fasta(length=20, stride=15))
     del records[bad]
     with pytest.warns(UserWarning, match="bad row"):
-        rows = rows_of(dp.shard_files(tmp_path).batched_parse_fasta(length=20, stride=15, on_error="skip").distribute_even(9))
+        rows = rows_of(
+            dp.shard_files(tmp_path).batched_parse_fasta(length=20, stride=15, on_error="skip").distribute_even(9)
+        )
     assert rows == windows_of(records, 20, 15)
 
 
-@pytest.mark.parametrize(("text", "found"), [("\nACGT\n>a\nAC", "line 2: text stands before"), ("@a\nAC\n+\n>I", "FASTQ")])
+@pytest.mark.parametrize(
+    ("text", "found"), [("\nACGT\n>a\nAC", "line 2: text stands before"), ("@a\nAC\n+\n>I", "FASTQ")]
+)
 def test_a_file_that_starts_with_no_header_is_refused(tmp_path, text, found):
     (tmp_path / "g.fa").write_text(text)
     with pytest.raises(dp.DataError, match=found):

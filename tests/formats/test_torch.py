@@ -84,7 +84,9 @@ def featureless(rng, s, t):
 
 
 def pair(rng, s, t):
-    return Pair(x_s=torch.rand(s, 2), edge_index_s=edges(rng, s, s), x_t=torch.rand(t, 3), edge_index_t=edges(rng, t, t))
+    return Pair(
+        x_s=torch.rand(s, 2), edge_index_s=edges(rng, s, s), x_t=torch.rand(t, 3), edge_index_t=edges(rng, t, t)
+    )
 
 
 def bipartite(rng, s, t):
@@ -97,6 +99,7 @@ def hetero(rng, s, t):
     graph["paper"].x = torch.rand(s, 2)
     graph["paper"].n_index = torch.arange(s)  # only an edge's index is shifted
     graph["author"].num_nodes = int(t)
+    graph["author"].age = torch.rand(t)
     graph["author", "writes", "paper"].edge_index = index = edges(rng, t, s)
     graph["author", "writes", "paper"].edge_attr = torch.rand(index.shape[1], 3)
     graph["paper", "cites", "paper"].edge_index = edges(rng, s, s)
@@ -143,6 +146,8 @@ def test_batches_equal_those_of_pyg(tmp_path, kind, source):
     assert len(batches) == 5
     for number, batch in enumerate(batches):
         expected = Batch.from_data_list(graphs[5 * number : 5 * number + 5], follow_batch=index and ["x_s", "x_t"])
+        if kind is bipartite:  # PyG makes these up from the highest node number
+            del expected.batch, expected.ptr
         assert flat(batch) == flat(expected) and isinstance(batch, HeteroData) == (kind is hetero)
         assert list(map(flat, batch.to_data_list())) == list(map(flat, expected.to_data_list()))
 

@@ -33,10 +33,12 @@ def test_rows_equal_those_of_a_merge(tmp_path, monkeypatch, tiny_blocks, on, mis
         return pd.DataFrame(keys)[[on] if isinstance(on, str) else on]
 
     left = keyed(rng.integers(400, size=500)).assign(x=rng.random(500))
-    right = keyed(rng.permutation(400)[:300]).assign(label=rng.integers(9, size=300), note=lambda f: "n" + f.label.astype(str))
+    right = keyed(rng.permutation(400)[:300]).assign(
+        label=rng.integers(9, size=300), note=lambda f: "n" + f.label.astype(str)
+    )
     right.to_parquet(tmp_path / "right.parquet")
     joined = dp.from_table(left).join_rows(dp.shard_files(tmp_path).batched_parse(), on, missing=missing)
-    pd.testing.assert_frame_equal(frame_of(joined), left.merge(right, how, on))
+    pd.testing.assert_frame_equal(frame_of(joined).fillna(np.nan), left.merge(right, how, on))
 
 
 def test_keys_match_whatever_their_types():
@@ -64,10 +66,10 @@ def test_faults_are_named_before_the_first_step(tmp_path):
     (tmp_path / "labels.csv").write_text("id,y\na,1\nb,2\na,3\n")
     labels = dp.shard_files(tmp_path).batched_parse_csv()
     rows = dp.from_table({"id": ["b", "c"]})
-    with pytest.raises(dp.DataError, match="labels.csv, rows 0, 2: id = a stands there twice"):
+    with pytest.raises(dp.DataError, match=r"labels.csv, rows 0, 2: id = a stands there twice"):
         len(rows.join_rows(labels, "id").distribute_even(1))
     once = labels.vectorized_filter(lambda chunk: chunk["y"] < 3)
-    with pytest.raises(dp.DataError, match='row 1: .*has no row with id = c.*missing="skip"'):
+    with pytest.raises(dp.DataError, match=r'row 1: .*has no row with id = c.*missing="skip"'):
         len(rows.join_rows(once, "id").distribute_even(1))
     with pytest.raises(ValueError, match=r"Both sides of join_rows have the column\(s\) y"):
         list(once.join_rows(once, "id"))

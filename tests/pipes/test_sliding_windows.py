@@ -65,7 +65,7 @@ def test_every_kind_of_column_gains_an_axis():
 
 def test_a_series_that_returns_is_refused_with_its_place():
     rows = dp.from_table({"site": list("aabbbac"), "x": range(7)})
-    with pytest.raises(dp.DataError, match="row 5: its value of 'site' returns after another.*Sort"):
+    with pytest.raises(dp.DataError, match=r"row 5: its value of 'site' returns after another.*Sort"):
         rows.sliding_windows(2, by="site").count_rows()
     with pytest.raises(dp.DataError, match="no file has more than 7 row"):
         rows.sliding_windows(8).count_rows()

@@ -68,7 +68,7 @@ def test_a_column_with_no_value_has_no_mean_and_text_is_refused():
     rows = dp.from_table({"none": [None, None], "text": ["a", "b"]})
     found = rows.statistics("none")["none"]
     assert (found.count, found.nulls) == (0, 2) and np.isnan([found.mean, found.std, found.min]).all()
-    with pytest.raises(TypeError, match="column 'text' holds text.*categories"):
+    with pytest.raises(TypeError, match=r"column 'text' holds text.*categories"):
         rows.statistics("text")
 
 
@@ -88,7 +88,8 @@ def test_ids_run_by_falling_count_and_then_by_value(spell, min_count):
 
 def test_the_items_of_lists_make_a_vocabulary():
     rows = dp.from_table({"words": [["b", "a"], [], None, ["b", None, "c"]]})
-    assert (vocabulary := rows.categories("words")) == {"b": 1, "a": 2, "c": 3}
+    vocabulary = rows.categories("words")
+    assert vocabulary == {"b": 1, "a": 2, "c": 3}
     (chunk,) = rows.vectorized_map(dp.encode_categories("words", vocabulary))
     assert chunk.arrow("words").to_pylist() == [[1, 2], [], None, [1, 0, 3]]
 
@@ -108,7 +109,6 @@ from datapipes.survey import survey
 
 survey.TASK_BYTES = 1 << 20  # a block of the data set
 dist.init_process_group("gloo")
-os.environ["DATAPIPES_CACHE"] += f"/{dist.get_rank()}"
 
 class Slow:
     fetched = 0
@@ -121,7 +121,8 @@ class Slow:
 
 rows = dp.from_dataset(dataset := Slow())
 found = []
-for work in (lambda: rows.statistics("x")["x"].std, lambda: len(rows.batch_by_budget({"tokens": 50}).distribute_even())):
+pipe = rows.batch_by_budget({"tokens": 50}).distribute_even()
+for work in (lambda: rows.statistics("x")["x"].std, lambda: len(pipe)):
     dist.barrier()
     dataset.fetched = 0
     found += [work(), dataset.fetched]

@@ -10,15 +10,15 @@ from typing import Any
 import numpy as np
 
 from datapipes.chunk.chunk import Chunk
+from datapipes.errors import BadRowError, DataError
 from datapipes.files.cache import digest
 from datapipes.files.file import File, NamedOnly
 from datapipes.formats.base import Format, Scan, Schema, no_column
-from datapipes.errors import BadRowError, DataError
 from datapipes.formats.cursors import Cursors
 from datapipes.formats.dataset.held import Held
-from datapipes.formats.records import chunk_of_records
 from datapipes.formats.dataset.sample import Sample, as_sampled, take_sample
 from datapipes.formats.part import Part
+from datapipes.formats.records import chunk_of_records
 from datapipes.formats.row_blocks import even_blocks
 from datapipes.functions.fingerprint import fingerprint
 

@@ -10,7 +10,7 @@ import cloudpickle
 
 from datapipes.errors import DataError, add_note, listed
 from datapipes.formats.ase import ids_in, is_ase_database
-from datapipes.formats.dataset.handles import own_file_positions, pickled_with_handles, watch_forks
+from datapipes.functions.handles import own_file_positions, pickled_with_handles, watch_forks
 from datapipes.threads import user_code
 
 _alive: WeakValueDictionary[str, Held] = WeakValueDictionary()  # by token

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import pickle
 import random
 from collections.abc import Callable, Iterator
@@ -46,9 +47,10 @@ def as_sampled(chunk: Chunk, sample: Sample) -> Chunk:
     """With the sample's columns. Arrays that have the one shape of the sample's rows make an array of that shape."""
     found = columns_of(chunk)
     for name in found.keys() - sample.shapes.keys():
-        row = next((place for place, value in enumerate(view_of(found[name]).to_python()) if value is not None), 0)
+        values = view_of(found[name]).to_python()
+        is_missing = [value is None or (isinstance(value, float) and math.isnan(value)) for value in values]
         raise BadRowError(
-            row,
+            int(np.argmin(is_missing)),
             f"it has the field {name!r}, which the rows that were sampled lack. They have {listed(sample.shapes)}. "
             "Name the fields that you want with columns=.",
         )

@@ -2,25 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 
 from datapipes.chunk.chunk import Chunk, chunk_of
+from datapipes.errors import whole_number
 from datapipes.files.file import File
 from datapipes.formats.base import Format, Scan, Schema, match_columns
 from datapipes.formats.fasta.lines import FASTQ, NO_HEADER, Lines
 from datapipes.formats.fasta.windows import WindowsFormat
-from datapipes.errors import whole_number
 from datapipes.formats.lines import LineFormat, join_lines
 from datapipes.formats.part import Part
 from datapipes.formats.piece import Piece, line_ends
 from datapipes.formats.scanner import NOT_UTF8, Scanner
-from datapipes.kernels.arrays import as_text, bytes_of
-from datapipes.plan.spans import edges_of
 
 _COLUMNS = ("id", "description", "sequence")
 

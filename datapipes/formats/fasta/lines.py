@@ -68,5 +68,3 @@ class Lines:
         for pattern, found in _FAULTS.items():
             hits = pc.match_substring_regex(body.view(pa.binary()), pattern).to_numpy(zero_copy_only=False)
             yield np.flatnonzero(self.body)[hits], found
-
-

@@ -34,7 +34,7 @@ class Windows(NamedTuple):
 
 
 def resumed(id: str, is_in_line: bool) -> bytes:
-    """What makes a record of the bytes that go on with one. In a line, a filler letter keeps them from being a comment."""
+    """What makes a record of the bytes that go on with one. In a line, a filler keeps them from being a comment."""
     return f">{id}\n{'N' * is_in_line}".encode()
 
 
@@ -108,7 +108,9 @@ class WindowScan:
                 stop = start + size
             held = held[start:]
             if len(held) > MAX_ROW_BYTES:
-                raise self._scanner.error(self._scanner.line, f"the header is over {MAX_ROW_BYTES >> 20} MiB. Shorten it")
+                raise self._scanner.error(
+                    self._scanner.line, f"the header is over {MAX_ROW_BYTES >> 20} MiB. Shorten it"
+                )
         if held:
             yield held, is_in_line
 
@@ -172,7 +174,9 @@ class WindowScan:
         reach = np.minimum((done - 1) * self._windows.stride + self._windows.length, record.letters)
         last = ends.searchsorted(reach)  # the share that holds a block's last letter
         bytes_needed = nbytes[last] - (ends[last] - reach)  # at most, since each later letter takes a byte
-        found = zip(blocks.tolist(), np.diff(done, prepend=0).tolist(), blocks[last].tolist(), bytes_needed, strict=True)
+        found = zip(
+            blocks.tolist(), np.diff(done, prepend=0).tolist(), blocks[last].tolist(), bytes_needed, strict=True
+        )
         for block, rows, last_block, needed in found:
             self._blocks[block][ROWS] += rows
             if rows and last_block > block:

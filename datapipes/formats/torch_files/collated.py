@@ -1,4 +1,4 @@
-"""The `(data, slices)` of PyG's `InMemoryDataset`: each attribute joined over all graphs, and where each one's begins."""
+"""The `(data, slices)` of PyG's `InMemoryDataset`: each attribute joined over all graphs, and where each begins."""
 
 from __future__ import annotations
 

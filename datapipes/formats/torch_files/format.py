@@ -5,7 +5,6 @@ from __future__ import annotations
 import io
 import pickle
 import re
-import sys
 from collections.abc import Iterator, Mapping
 from typing import Any, BinaryIO
 
@@ -22,6 +21,11 @@ from datapipes.formats.records import chunk_of_records
 from datapipes.formats.torch_files.collated import chunk_of_collated, is_collated
 
 _NOT_DATA = ("pre_filter.pt", "pre_transform.pt")  # PyG writes them beside the data
+_PYG_CONTAINERS = [  # they only hold values
+    *(f"torch_geometric.data.data.{name}" for name in ("Data", "DataEdgeAttr", "DataTensorAttr")),
+    *(f"torch_geometric.data.storage.{name}Storage" for name in ("Base", "Global", "Node", "Edge")),
+    "torch_geometric.data.hetero_data.HeteroData",
+]
 
 
 class TorchFormat(PickleFormat):
@@ -64,23 +68,27 @@ class TorchFormat(PickleFormat):
         elif is_collated(value):
             yield chunk_of_collated(*value)
         elif _are_columns(value):
-            yield from self._chunks_of([Loaded({f"item_{n}": part for n, part in enumerate(value)}, file.path)], "table")
+            yield from self._chunks_of(
+                [Loaded({f"item_{n}": part for n, part in enumerate(value)}, file.path)], "table"
+            )
         elif isinstance(value, list):
             yield _of_rows(value, file)
         else:
             yield from self._chunks_of([Loaded(value, file.path)], self._each)
 
-    def _load(self, stream: BinaryIO, file: File) -> Any:
+    def _load(self, stream: BinaryIO, file: File, is_retry: bool = False) -> Any:
         try:
             return torch.load(stream, "cpu", weights_only=not self._trust)
         except pickle.UnpicklingError as error:
             needed = re.search(r"GLOBAL (\S+)", str(error))
             if self._trust or not needed:
                 raise
-        if needed[1].startswith("torch_geometric.") and "torch_geometric" not in sys.modules:
-            require("torch_geometric", "pyg", file.path)  # it tells torch that its classes are safe
+        if needed[1] in _PYG_CONTAINERS and not is_retry:
+            for name in _PYG_CONTAINERS:
+                module, _, kind = name.rpartition(".")
+                torch.serialization.add_safe_globals([getattr(require(module, "pyg", file.path), kind)])
             stream.seek(0)
-            return self._load(stream, file)
+            return self._load(stream, file, is_retry=True)
         raise DataError(
             f"{file.path}: it holds a {needed[1]}, and loading that runs whatever code the file chooses, with your "
             "permissions. If you trust the source of these files, pass trust=True."

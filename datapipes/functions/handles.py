@@ -1,4 +1,4 @@
-"""Give each process its own handles on the files that a data set holds open."""
+"""Give each process its own handles on the files that a data set or a user's function holds open."""
 
 from __future__ import annotations
 
@@ -87,7 +87,7 @@ def _reopening(value: Any) -> tuple[Any, ...] | None:
 
 
 def _opened_at(path: str, mode: tuple[Any, ...], position: int) -> Any:
-    stream = open(path, *mode)  # noqa: SIM115 (the data set holds it)
+    stream = open(path, *mode)  # noqa: SIM115 (its owner holds it)
     stream.seek(position)
     return stream
 
