@@ -17,7 +17,7 @@ from datapipes.plan.windows import Visit
 from datapipes.rows.rows import Reader, Rows
 
 _ENOUGH_LANES = 4  # their windows hold as many long runs as one holds blocks
-_FEW_ROWS = 1 << 16
+_FEW_ROWS = 1 << 16  # saved states rest on it
 
 
 class FixedBatcher(Batcher):
@@ -51,16 +51,21 @@ class FixedBatcher(Batcher):
         if not self._may_repeat:
             return super().plan(epoch)
         deciding = epoch.legs, epoch.choices
-        if self._repeated is None or self._repeated[0] != deciding:
-            self._repeated = deciding, RepeatedPlan(self.layout(replace(epoch, number=0)), epoch.legs)
-        _, plan = self._repeated
+        decided, plan = self._repeated or (None, None)
+        if plan is None or decided != deciding:
+            plan = RepeatedPlan(self.layout(replace(epoch, number=0)), epoch.legs)
+            self._repeated = deciding, plan
         return plan.in_epoch(epoch.number) if plan.is_one_window else super().plan(epoch)
 
     @cached_property
     def _may_repeat(self) -> bool:
-        """Whether all epochs have the same rows, and so few that planning them costs much of their time."""
+        """Whether all epochs have the same rows, and so few that planning them costs much of their time.
+
+        The order rests on this. So no mixture counts, since a resume may give it other weights for later epochs.
+        """
         mixture = self.mixture
-        return mixture.shuffle.repeats_plans and not mixture.rows_vary() and sum(mixture.shares(0)) <= _FEW_ROWS
+        is_steady = not mixture.is_mix and not mixture.rows_vary()
+        return mixture.shuffle.repeats_plans and is_steady and sum(mixture.shares(0)) <= _FEW_ROWS
 
     def pick(self, visit: Visit, readers: Sequence[Reader]) -> Picked:
         return Picked(visit.pick(None))

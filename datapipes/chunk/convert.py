@@ -19,6 +19,7 @@ from datapipes.chunk.view import objects
 from datapipes.chunk.views import Column, view_of
 from datapipes.chunk.views.arrow import Arrow, Lists, null_mask
 from datapipes.errors import DataError
+from datapipes.kernels.buffers import allocate
 from datapipes.plan.spans import edges_of
 
 NUMERIC = "biufc"
@@ -121,10 +122,22 @@ def _as_arrays(values: Sequence[Any], kinds: set[type]) -> Sequence[Any]:
     return [value if value is None else _as_array(value) for value in values]
 
 
+def _stacked(tensors: Sequence[Any]) -> np.ndarray | None:
+    """Tensors that are all alike, with no array made for each."""
+    with suppress(AttributeError, RuntimeError, TypeError):  # a None, other shapes, or a kind that NumPy lacks
+        if len(set(map(attrgetter("dtype"), tensors))) == 1 and tensors[0].numel():
+            stacked = allocate((len(tensors), *tensors[0].shape), tensors[0].numpy().dtype)
+            sys.modules["torch"].stack(tensors, out=sys.modules["torch"].from_numpy(stacked))
+            return stacked
+    return None
+
+
 def _from_sequence(values: Sequence[Any]) -> Column:
     kinds = set(map(type, values)) - {type(None)}
     torch = sys.modules.get("torch")
     array_kinds = (np.ndarray,) if torch is None else (np.ndarray, torch.Tensor)
+    if torch is not None and kinds == {torch.Tensor} and (stacked := _stacked(values)) is not None:
+        return stacked if stacked.ndim == 1 else Ragged.from_dense(stacked)
     if kinds and all(issubclass(kind, array_kinds) for kind in kinds):
         return _from_arrays(values if kinds == {np.ndarray} else _as_arrays(values, kinds))
     if any(issubclass(kind, array_kinds) for kind in kinds) and kinds & {list, tuple}:  # such as [] for an empty row

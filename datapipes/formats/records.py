@@ -38,7 +38,7 @@ def chunk_of_records(records: Any, count: int, names: Sequence[str] | None) -> C
         return _of_tuples(list(zip(records)), names or ["item"])
     if form == "attributes":
         return _selected(chunk_of_attributes(records), names)
-    dicts: list[Any] = list(map(ase_fields if form == "ase" else dict, records))
+    dicts: list[Any] = records if forms.keys() == {dict} else list(map(ase_fields if form == "ase" else dict, records))
     return chunk_from_rows(dicts) if names is None else _of_dicts(dicts, names)
 
 

@@ -22,9 +22,16 @@ def tensor_as_array(tensor: torch.Tensor) -> tuple[Any, ...] | None:
     if not tensor.is_cpu or tensor.layout != torch.strided or tensor.requires_grad:
         return None
     try:
-        return torch.from_numpy, (tensor.contiguous().numpy(),)
+        if tensor.is_contiguous() or 0 in tensor.stride():
+            return torch.from_numpy, (tensor.contiguous().numpy(),)
+        as_stored = np.argsort([-stride for stride in tensor.stride()], kind="stable")  # as for channels_last
+        return _permuted, (tensor.permute(*as_stored).contiguous().numpy(), np.argsort(as_stored).tolist())
     except (TypeError, RuntimeError):  # a kind that NumPy lacks, such as bfloat16
         return None
+
+
+def _permuted(array: np.ndarray, axes: list[int]) -> torch.Tensor:
+    return torch.from_numpy(array).permute(axes)
 
 
 class _Pickler(pickle.Pickler):

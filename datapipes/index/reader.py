@@ -133,6 +133,7 @@ class BlockReader:
     def _decode_all(self, pieces: Iterator[_Piece], threads: int) -> list[Chunk]:
         """On this thread, until the files or their format prove slow enough for more threads to pay."""
         chunks = []
+        self._serial_credit_s = min(self._serial_credit_s + _FIRST_CREDIT_S / 2, _FIRST_CREDIT_S)  # a stall may be over
         while self._serial_credit_s > 0 and (piece := next(pieces, None)) is not None:
             check_cancelled()
             clock = time.perf_counter()

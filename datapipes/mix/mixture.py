@@ -51,7 +51,7 @@ class Mixture:
     ) -> None:
         self.shuffle = shuffle.for_virtual_ranks(virtual_ranks)
         self._declared_window = shuffle.window_bytes  # in the identity, so that virtual ranks can change between epochs
-        self._is_mix = settings is not None
+        self.is_mix = settings is not None
         self._all_bytes = sum(int(input.source.index().sizes.nbytes.sum()) for input in inputs)
         self.sources: list[Rows] = []
         for number, input in enumerate(inputs):
@@ -63,7 +63,7 @@ class Mixture:
         """That of the next source, after the copies of those before it. One that is read in order needs no copy."""
         source = input.source
         small_bytes = min(self._declared_window, SHARED_BYTES) // len(inputs)
-        if not self.shuffle.on and not self._is_mix:
+        if not self.shuffle.on and not self.is_mix:
             return Room(0, small_bytes)
         taken = {key: nbytes for rows in self.sources for key, nbytes in rows.room_taken().items()}
         taken.pop(room_key(source), None)  # as for two splits of one file
@@ -111,7 +111,7 @@ class Mixture:
             "window_bytes": self._declared_window,
             **cache_sizes(rows.source for rows in self.sources),
         }
-        if self._is_mix:
+        if self.is_mix:
             identity["mix"] = digest(self.shares(0))
             identity["schedule"] = [[first, list(shares)] for first, shares in self.schedule]  # as JSON gives it back
         return identity

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import copy
+import os
+import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -12,10 +14,14 @@ from torch.utils.data.graph_settings import get_all_graph_pipes
 
 from datapipes.stream.stage import OwnStage
 
+_walking = threading.RLock()  # torch sets a hook on its class meanwhile
+os.register_at_fork(before=_walking.acquire, after_in_parent=_walking.release, after_in_child=_walking.release)
+
 
 def all_stages(pipe: Any) -> list[Any]:
     """The pipe and every stage before it, in an order that is the same in every process."""
-    return get_all_graph_pipes(traverse_dps(pipe))
+    with _walking:
+        return get_all_graph_pipes(traverse_dps(pipe))
 
 
 def own_stages(pipe: Any) -> list[OwnStage]:

@@ -177,7 +177,7 @@ CASES = {
     "fasta windows": Case(
         "fasta",
         ".fa",
-        lambda stream, ids: stream.write(f">from{ids[0]}\n{'ACGTA' * len(ids)}C\n".encode()),
+        lambda stream, ids: stream.write(f">from{ids[0]} {'a long title ' * 9}\n{'ACGTA' * len(ids)}C\n".encode()),
         load_windows,
         shows_a_cut=False,
         options={"length": 7, "stride": 5},

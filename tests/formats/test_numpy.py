@@ -203,7 +203,7 @@ def test_a_bare_matrix_is_read_as_its_memory_map_holds_it(tmp_path):
     (batch,) = dp.shard_files(tmp_path).batched_parse_numpy(dtype=">f4", shape=(2, 3)).distribute_even(20)
     assert batch["array"].tolist() == np.arange(120).reshape(20, 2, 3).tolist()
     with pytest.raises(dp.DataError, match=r"b.npy: .*pass dtype= and a row's shape="):
-        list(dp.shard_files(tmp_path).batched_parse_numpy())
+        list(dp.shard_files(tmp_path / "b.npy").batched_parse_numpy())
     with pytest.raises(dp.DataError, match=r"a.dat: its 240 bytes are no whole number of rows, each of 28"):
         list(dp.shard_files(tmp_path).batched_parse_numpy(dtype=">f4", shape=7))
     with pytest.raises(TypeError, match="both dtype= and the shape="):

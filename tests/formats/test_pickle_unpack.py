@@ -72,10 +72,11 @@ def test_other_rows_are_refused(tmp_path, rows, message):
         read(write(tmp_path / "a.pkl", pickle.dumps(rows)))
 
 
-def test_a_heterogeneous_graph_is_refused_with_the_cure(tmp_path):
+def test_a_heterogeneous_graph_has_columns_for_each_type(tmp_path):
     graph = pytest.importorskip("torch_geometric.data").HeteroData({"atom": {"x": torch.ones(2, 1)}})
-    with pytest.raises(dp.DataError, match="to_homogeneous"):
-        read(write(tmp_path / "a.pkl", pickle.dumps([graph])))
+    write(tmp_path / "a.pkl", pickle.dumps([graph]))
+    (chunk,) = dp.shard_files(tmp_path).batched_parse_pickle(trust=True, unpack=True)
+    assert list(chunk) == ["atom.x"] and chunk["atom.x"].tolist() == [[[1], [1]]]
 
 
 def test_after_unpickling_no_python_runs_for_each_graph(tmp_path, monkeypatch):

@@ -113,3 +113,9 @@ def test_the_reader_follows_when_another_process_grows_the_slot(slot):
     finally:
         worker.kill()
         worker.join()
+
+
+def test_a_tensor_keeps_the_order_of_its_axes_in_memory(slot):
+    images = numbers(2, 3, 4, 5).contiguous(memory_format=torch.channels_last)
+    arrived = carried(slot, images)
+    assert arrived.equal(images) and arrived.stride() == images.stride()

@@ -16,8 +16,9 @@ import torch
 
 from datapipes.chunk.chunk import Chunk, chunk_of, columns_of
 from datapipes.chunk.columns import Column, view_of
+from datapipes.chunk.ragged import Ragged
 from datapipes.errors import BadRowError, listed
-from datapipes.formats.kinds import conform, kind_of
+from datapipes.formats.kinds import kind_of
 from datapipes.formats.memory.hashing import hash_of
 from datapipes.formats.memory.objects import Pickles
 
@@ -57,10 +58,15 @@ def as_sampled(chunk: Chunk, sample: Sample) -> Chunk:
     columns = {}
     for name, shape in sample.shapes.items():
         column = found[name] if name in found else pa.nulls(len(chunk))
-        if shape and None not in shape and (kind := kind_of(column, lists=False)).get("shape") == shape:
-            column = conform(column, kind)
-        columns[name] = column
+        columns[name] = _dense_if(column, shape) if isinstance(column, Ragged) and shape else column
     return chunk_of(columns, len(chunk))
+
+
+def _dense_if(rows: Ragged, shape: list[int | None]) -> Column:
+    fits = rows.shapes is None and rows.missing is None and list(rows.values.shape[1:]) == shape[1:]
+    if not fits or (rows.lengths() != shape[0]).any():
+        return rows
+    return rows.values.reshape(len(rows), shape[0] or 0, *rows.values.shape[1:]).astype(rows.dtype, copy=False)
 
 
 def _hash(column: Column) -> Any:

@@ -30,5 +30,4 @@ def _reduced(tensor: torch.Tensor) -> Any:
 def _is_small_and_plain(tensor: torch.Tensor) -> bool:
     if tensor.layout != torch.strided or tensor.is_nested or tensor.nbytes > _MOST_BYTES:
         return False
-    may_be_channels_last = tensor.ndim > 3 and not tensor.is_contiguous()
-    return not may_be_channels_last and not tensor.is_shared()
+    return not tensor.is_shared()
