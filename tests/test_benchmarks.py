@@ -23,6 +23,7 @@ import os, runpy, sys
 from tests.warm import warm_python, warm_spawn
 
 os.environ["PYTHONPATH"] += os.pathsep + os.path.dirname(__file__)
+sys.modules["trl"] = None  # it needs transformers
 with warm_spawn():
     sys.executable = warm_python()
     runpy.run_module(sys.argv.pop(1), run_name="__main__", alter_sys=True)

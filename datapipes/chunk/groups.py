@@ -20,6 +20,8 @@ from datapipes.plan.spans import edges_of, ranges
 
 _WORD = 8
 _ZEROS_OF_A_TIME = r"(?: 00:00:00(?:\.0*)?|\.0*|(\.\d*[1-9])0*)$"  # which only its unit decides
+_ISO_TIME = r"^(?:1[7-9]|2[01])\d\d-\d\d-\d\d[T ]\d\d:\d\d(?::\d\d(?:\.\d{1,9})?)?"
+_TIME_TYPES = {_ISO_TIME + "$": pa.timestamp("ns"), _ISO_TIME + r"(?:Z|[+-]\d\d:?\d\d)$": pa.timestamp("ns", "UTC")}
 
 
 def group_hashes(chunk: Chunk, name: str, stage: str, *, as_spelt: bool) -> np.ndarray:
@@ -45,16 +47,27 @@ def spelt_keys(chunk: Chunk, names: Sequence[str], stage: str) -> pa.Array:
         if view.dtype is not None:
             text = _spelt_numbers(view.column.astype(np.int8) if view.dtype == bool else view.column)
         elif pa.types.is_timestamp(view.column.type):
-            in_utc = view.column.cast(pa.timestamp(view.column.type.unit)).cast(pa.string())
-            text = pc.replace_substring_regex(in_utc, _ZEROS_OF_A_TIME, r"\1")
+            text = _spelt_times(view.column)
         else:
-            text = view.column
-        spellings.append(
-            pc.if_else(
-                missing, None, (text if view_of(text).holds_text else text.cast(pa.string())).cast(pa.large_binary())
-            )
-        )
+            text = _with_times_respelt(view.column) if view.holds_text else view.column.cast(pa.string())
+        spellings.append(pc.if_else(missing, None, text.cast(pa.large_binary())))
     return pc.binary_join_element_wise(*spellings, pa.scalar(b"\0", pa.large_binary()))
+
+
+def _spelt_times(times: pa.Array) -> pa.Array:
+    in_utc = times.cast(pa.timestamp(times.type.unit)).cast(pa.string())
+    return pc.replace_substring_regex(in_utc, _ZEROS_OF_A_TIME, r"\1")
+
+
+def _with_times_respelt(text: pa.Array) -> pa.Array:
+    """A time that was read as text must equal the same one from a column of timestamps."""
+    if ord(":") not in bytes_of(text)[0]:
+        return text
+    for pattern, kind in _TIME_TYPES.items():
+        is_time = pc.match_substring_regex(text, pattern)
+        times = pc.if_else(is_time, text, None).cast(pa.large_string()).cast(kind)
+        text = pc.if_else(is_time, _spelt_times(times).cast(text.type), text)
+    return text
 
 
 def _spelt_numbers(values: np.ndarray) -> pa.Array:

@@ -18,8 +18,11 @@ def is_ase_database(dataset: Any) -> bool:
     return _descends_from(type(dataset), "Database")
 
 
-def ids_in(database: Any) -> np.ndarray:
-    return np.sort([row.id for row in database.select(columns=["id"], include_data=False)])
+def ids_and_times(database: Any) -> tuple[np.ndarray, np.ndarray]:
+    """Of its rows, by rising id. ASE notes the time of a row's last change."""
+    rows = database.select(columns=["id", "mtime"], include_data=False)
+    ids, times = np.array(sorted((row.id, row.get("mtime", 0)) for row in rows)).T
+    return ids.astype(np.int64), times.copy()
 
 
 def is_ase_row(kind: type) -> bool:

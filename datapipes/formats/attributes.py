@@ -46,8 +46,8 @@ def chunk_of_attributes(rows: Sequence[Any]) -> Chunk:
 
 
 def _of_all_stores(graph: Any) -> dict[str, Any]:
-    stores = {GLOBAL_STORE: graph._global_store, **graph._node_store_dict, **graph._edge_store_dict}
-    return {column_name(key, name): value for key, store in stores.items() for name, value in store._mapping.items()}
+    stores = {GLOBAL_STORE: graph.stores[0], **dict(graph.node_items()), **dict(graph.edge_items())}
+    return {column_name(key, name): value for key, store in stores.items() for name, value in store.items()}
 
 
 def _column(values: list[Any]) -> Column:

@@ -102,6 +102,7 @@ class Format(ABC):
     raw_bytes = False  # whether users see the bytes, and so may decompress them by themselves
     places_rows = False  # whether `placed` is worth a call
     fetches_rows = False  # whether `rows_at` gives any rows for the same cost, on the thread that takes them alone
+    overlaps = False  # whether its rows share values with their neighbours
     row_cost = 0  # a row takes as long as so many bytes of text, besides its own
     scans_entries = False  # whether a scan leaves the points of entry in the cache, so that they cost no more reading
     partitions: Partitions | None = None  # set by the registry, for tables

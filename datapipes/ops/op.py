@@ -24,7 +24,6 @@ class Op(ABC):
     changes_rows = True  # false if it gives each row once, under its own number
     multiplies_rows = True  # whether it may make several rows of one
     varies = False  # whether epochs differ in which rows it gives
-    scatters_rows = False  # whether it picks rows by their numbers alone, and so parts them from their neighbours
     overlaps = False  # whether its rows share values with their neighbours
 
     def __str__(self) -> str:

@@ -35,20 +35,11 @@ class Split(SeededOp):
         "part again, pass another seed."
     )
 
-    @property
-    def scatters_rows(self) -> bool:  # type: ignore[override]
-        return self.by is None
-
     def key(self) -> tuple[Any, ...]:
         return self.name, self.low, self.high, self.by, self.seed, self.splits_before
 
     def after(self, earlier: Sequence[Op], first_place: int) -> SeededOp:
         """Right after the parser, its answers follow from the files alone."""
-        if self.by is None and (overlapping := next((op.name for op in earlier if op.overlaps), None)):
-            raise TypeError(
-                f"The rows of {overlapping} overlap, so split_rows(by=None) would put the same values into several "
-                f"parts. Split by a column, or part the rows by time with vectorized_filter before {overlapping}."
-            )
         follows_parser = all(isinstance(op, Split) for op in earlier)
         return replace(super().after(earlier, first_place), runs_each_epoch=not follows_parser)  # type: ignore[call-arg]
 

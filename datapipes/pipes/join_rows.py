@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from torch.utils.data import IterDataPipe, functional_datapipe
 
 from datapipes.errors import column_names, one_of
+from datapipes.formats.python_tables import is_frame
 from datapipes.ops.join_rows.op import Join
 from datapipes.ops.join_rows.table import Table
 from datapipes.pipes.op_stage import ChunkStage
@@ -39,6 +40,10 @@ class JoinRows(ChunkStage):
         *,
         missing: str = "raise",
     ) -> None:
+        if isinstance(on, Mapping):
+            raise TypeError("on takes names that both sides have. Give one side's column the other's name in a map.")
+        if is_frame(other):
+            raise TypeError("join_rows takes a pipe. Pass dp.from_table(frame).")
         if not (names := column_names("on", on)):
             raise ValueError("on is empty. Name the column of the key.")
         table = Table(single_input(other, "join_rows"), names, f"{other!r:.200}")

@@ -9,6 +9,7 @@ from torch.utils.data import IterDataPipe, functional_datapipe
 from datapipes.errors import whole_number
 from datapipes.ops.sliding_windows.op import SlidingWindows
 from datapipes.pipes.op_stage import OpStage
+from datapipes.pipes.split_rows import splits_in
 
 
 @functional_datapipe("sliding_windows")
@@ -33,5 +34,12 @@ class SlideWindows(OpStage):
     ) -> None:
         if not isinstance(by, str | None):
             raise TypeError(f"by must name one column, got {by!r:.80}. To go by several, join them in a map.")
+        for split in splits_in(source_datapipe):
+            if split.by is None or split.by != by:
+                raise TypeError(
+                    f"split_rows(by={split.by!r}) may take rows out of a series of sliding_windows(by={by!r}), so "
+                    "those of a window would not follow each other. Name the series' column in both, or split after "
+                    "sliding_windows, or part the rows by time with vectorized_filter."
+                )
         op = SlidingWindows(whole_number("length", length), whole_number("stride", stride), by)
         super().__init__(source_datapipe, op)

@@ -61,10 +61,26 @@ def split_rows(pipe: IterDataPipe[Any], fractions: Sequence[float], *, by: str |
     sums = list(accumulate(Fraction(str(fraction)) for fraction in given))
     edges = [0, *(int(total / sums[-1] * (1 << HASH_BITS)) for total in sums)]
     if by is None:
+        _refuse_overlaps(pipe)
         _refuse_renumbered_copies(pipe)
-    splits_before = sum(isinstance(stage, SplitPart) for stage, _ in stages_through_caches(pipe))
+    splits_before = len(splits_in(pipe))
     parts = (Split(low, high, by, seed, splits_before) for low, high in pairwise(edges))
     return [SplitPart(pipe, part, repr(given), number) for number, part in enumerate(parts)]
+
+
+def splits_in(pipe: IterDataPipe[Any]) -> list[Split]:
+    """Also those before a cache."""
+    return [stage._op for stage, _ in stages_through_caches(pipe) if isinstance(stage, SplitPart)]
+
+
+def _refuse_overlaps(pipe: IterDataPipe[Any]) -> None:
+    recipes = [recipe for stage, _ in stages_through_caches(pipe) if (recipe := stage._recipe())]
+    for input in (input for recipe in recipes for input in recipe.inputs):
+        if getattr(input.source.choice, "overlaps", False) or any(op.overlaps for op in input.ops):
+            raise TypeError(
+                "These windows overlap, so split_rows(by=None) would put the same values into several parts. Split by "
+                "the column that names their series or record, or part them by time or place with vectorized_filter."
+            )
 
 
 def _refuse_renumbered_copies(pipe: IterDataPipe[Any]) -> None:

@@ -20,7 +20,7 @@ from tests.web import serving
 pytestmark = pytest.mark.filterwarnings("error::UserWarning", "ignore:The server names no version")
 
 
-@pytest.mark.parametrize("name", [name for name in CASES if name != "image"])
+@pytest.mark.parametrize("name", [name for name in CASES if name not in ("image", "fasta windows")])
 def test_every_format_gives_its_rows_through_a_copy(tmp_path, own_cache, monkeypatch, name):
     monkeypatch.setattr("datapipes.formats.base.BLOCK_BYTES", 100)
     monkeypatch.setattr("datapipes.rows.access._is_coarse", lambda index, room: True)

@@ -189,3 +189,41 @@ def test_an_ase_database_gives_each_structure_though_its_ids_have_gaps(tmp_path)
         for name in ("numbers", "positions", "forces"):
             assert np.array_equal(batch[name], np.concatenate([row[name] for row in rows]))
     assert first_batch(database, ["id", "gap"]) == {"id": [1, 3, 4], "gap": [0, 1, 1.5]}
+
+
+class Noisy:
+    def __init__(self, mean, labels):
+        self.mean = mean
+        self.labels = labels
+
+    def __len__(self):
+        return len(self.labels)
+
+    def __getitem__(self, number):
+        return {"x": self.mean + torch.rand(2), "y": self.labels[number]}
+
+
+def test_data_sets_whose_sampled_rows_are_alike_share_no_cached_result():
+    for mean, rare in (0, 3), (100, 3), (100, 30):
+        labels = np.zeros(1000, int)
+        labels[100 : 100 + rare] = 1
+        rows = dp.from_dataset(Noisy(mean, labels))
+        assert rows.statistics("x")["x"].mean == pytest.approx([mean + 0.5] * 2, abs=0.1)
+        assert rows.vectorized_filter(lambda chunk: chunk["y"] == 1).count_rows() == rare
+
+
+def test_a_field_that_no_row_has_is_refused():
+    with pytest.raises(dp.DataError, match="total_charge"):
+        list(dp.from_dataset([{"id": number} for number in range(50)], ["id", "total_charge"]))
+
+
+def test_an_ase_database_may_be_edited_and_a_subset_of_it_counts_rows(tmp_path):
+    database = pytest.importorskip("ase.db").connect(tmp_path / "a.db")
+    with database:
+        for number in range(60):
+            database.write(pytest.importorskip("ase").Atoms("H"), number=number, part="train")
+    assert list(dp.from_dataset(database).categories("part")) == ["train"]
+    database.update(3, part="valid")
+    assert list(dp.from_dataset(database).categories("part")) == ["train", "valid"]
+    (batch,) = dp.from_dataset(torch.utils.data.Subset(database, [59, 0, 7]), "number").distribute_even(3)
+    assert batch["number"].tolist() == [59, 0, 7]

@@ -9,11 +9,18 @@ import numpy as np
 import pytest
 
 import datapipes as dp
+from datapipes.rows import access
 
 ROWS = 90
 VALUES = np.arange(ROWS * 3 * 80, dtype=np.int32).reshape(ROWS, 3, 80)
 IDS = np.arange(ROWS)
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+
+
+@pytest.fixture(autouse=True)
+def as_if_large(monkeypatch):
+    """A small source would be kept in memory."""
+    monkeypatch.setattr(access, "KeptAccess", access.Access)
 
 
 def write_npz(path, rows):

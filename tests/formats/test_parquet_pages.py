@@ -38,7 +38,7 @@ def small_blocks(monkeypatch):
 @pytest.fixture(params=["at once", "streamed"])
 def either_reading(request, monkeypatch):
     """Every run is read as a short one is, and then as a long one."""
-    monkeypatch.setattr(runs, "_SHORT_RUN_BLOCKS", 10**6 if request.param == "at once" else 0)
+    monkeypatch.setattr("datapipes.formats.base._SHORT_RUN_BLOCKS", 10**6 if request.param == "at once" else 0)
 
 
 @pytest.fixture
@@ -132,7 +132,7 @@ def all_types():
 @pytest.mark.parametrize("seed", range(18))
 def test_any_columns_in_any_pages_give_pyarrows_values(tmp_path, all_types, monkeypatch, seed):
     rng = random.Random(seed)
-    monkeypatch.setattr(runs, "_SHORT_RUN_BLOCKS", rng.choice([0, 10**6]))
+    monkeypatch.setattr("datapipes.formats.base._SHORT_RUN_BLOCKS", rng.choice([0, 10**6]))
     monkeypatch.setattr(groups, "_HELD_BYTES", rng.choice([1000, 1 << 24]))
     path = save(
         tmp_path,

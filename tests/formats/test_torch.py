@@ -175,3 +175,13 @@ def test_a_collated_graph_that_is_alone_or_nested_is_taken_apart_by_pyg(tmp_path
         InMemoryDataset.save(graphs[:count], str(tmp_path / f"{count}.pt"))
         (chunk,) = dp.shard_files(tmp_path / f"{count}.pt").batched_parse_torch()
         assert [extra["a"].item() for extra in chunk["extra"]] == list(range(count))
+
+
+def test_a_short_list_of_unlike_matrices_is_refused_and_a_tensor_data_set_gives_its_columns(tmp_path):
+    columns = [torch.rand(50, 8), torch.rand(50, 1)]
+    torch.save(columns, tmp_path / "a.pt")
+    with pytest.raises(dp.DataError, match=r"a\.pt.*\[50, 8\], \[50, 1\] may be columns or rows"):
+        dp.shard_files(tmp_path / "a.pt").batched_parse().count_rows()
+    torch.save(torch.utils.data.TensorDataset(*columns), tmp_path / "b.pt")
+    (batch,) = dp.shard_files(tmp_path / "b.pt").batched_parse_torch(trust=True).distribute_even(50)
+    assert batch["item_0"].equal(columns[0]) and batch["item_1"].equal(columns[1])

@@ -15,6 +15,7 @@ import pyarrow as pa
 import pyarrow.feather as feather
 import pyarrow.parquet as pq
 import pytest
+import torch
 from PIL import Image
 
 import datapipes as dp
@@ -83,6 +84,7 @@ SAVERS = {
     "pickle": lambda folder: (folder / "a.pkl").write_bytes(pickle.dumps(COLUMNS)),
     "tar": save_tars,
     "text": texts(txt=f"{WORD}\n{WORD}\xff{NUMBER}\n"),
+    "torch": lambda folder: torch.save(COLUMNS, folder / "a.pt"),
     "tokens": lambda folder: np.full(8, NUMBER, "<u4").tofile(folder / "a.bin"),
 }
 OPTIONS = {"pickle": {"trust": True}, "tokens": {"length": 4, "dtype": "uint32"}, "image": {"columns": ["image"]}}

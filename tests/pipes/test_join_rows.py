@@ -95,3 +95,13 @@ def test_the_table_is_written_once_and_again_when_it_is_changed_or_lost(tmp_path
     assert labels() == [10, 20]
     with pytest.warns(UserWarning, match="written again"):
         assert labels("id,y\n2,21\n1,11\n") == [11, 21]
+
+
+@pytest.mark.parametrize("spelling", ["%Y-%m-%d %H:%M:%S", "%Y-%m-%dT%H:%M", "%Y-%m-%dT%H:%M:%S.%fZ", "zone"])
+def test_times_that_were_read_as_text_match_timestamps(spelling):
+    times = pd.date_range("2020-01-01", periods=50, freq="h")
+    local = times.tz_localize("UTC").tz_convert("Asia/Tokyo")
+    text = list(map(str, local)) if spelling == "zone" else list(times.strftime(spelling))
+    labels = dp.from_table({"time": [*text, "n:a"], "y": np.arange(51)})
+    (batch,) = dp.from_table(pd.DataFrame({"time": times})).join_rows(labels, "time").distribute_even(50)
+    assert batch["y"].tolist() == list(range(50))

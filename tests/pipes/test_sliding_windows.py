@@ -75,9 +75,26 @@ def test_what_would_leak_or_join_strangers_is_refused(tmp_path):
     rows = dp.from_table({"site": np.arange(400) // 10, "x": np.arange(400)})
     with pytest.raises(TypeError, match="overlap"):
         rows.sliding_windows(3, by="site").split_rows([0.5, 0.5], by=None)
-    with pytest.raises(TypeError, match="picks single rows"):
+    with pytest.raises(TypeError, match="would not follow each other"):
         rows.split_rows([0.5, 0.5], by=None)[0].sliding_windows(3)
     with pytest.raises(TypeError, match="needs by="):
         rows.cache_chunks(tmp_path / "cache").sliding_windows(3).count_rows()
     parts = rows.sliding_windows(3, by="site").split_rows([0.5, 0.5], by="site")
     assert sum(part.count_rows() for part in parts) == 40 * 8
+
+
+@pytest.mark.parametrize("by", ["hour", None])
+@pytest.mark.parametrize("cached", [False, True])
+def test_a_split_that_may_leave_gaps_in_a_series_is_refused(tmp_path, by, cached):
+    part, _ = dp.from_table({"site": np.arange(90) // 30, "hour": np.arange(90) % 30}).split_rows([0.8, 0.2], by=by)
+    with pytest.raises(TypeError, match="would not follow each other"):
+        (part.cache_chunks(tmp_path / "cache") if cached else part).sliding_windows(4, by="site")
+
+
+def test_overlapping_windows_of_a_genome_are_not_split_by_row(tmp_path):
+    (tmp_path / "a.fa").write_text(">a\n" + "ACGT" * 100)
+    files = dp.shard_files(tmp_path / "a.fa")
+    parts = files.batched_parse_fasta(length=10).split_rows([0.5, 0.5], by=None)
+    assert sum(part.count_rows() for part in parts) == 40
+    with pytest.raises(TypeError, match="overlap"):
+        files.batched_parse_fasta(length=10, stride=5).split_rows([0.5, 0.5], by=None)

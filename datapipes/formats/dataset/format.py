@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from datapipes.chunk.chunk import Chunk
-from datapipes.errors import BadRowError, DataError
+from datapipes.errors import BadRowError, DataError, add_note
 from datapipes.files.cache import digest
 from datapipes.files.file import File, NamedOnly
 from datapipes.formats.base import Format, Scan, Schema, no_column
@@ -23,6 +23,7 @@ from datapipes.formats.row_blocks import even_blocks
 from datapipes.functions.fingerprint import fingerprint
 
 _BLOCK_ROWS = 256
+_SEARCHED_ROWS = 10_000
 _ROW_BYTES = 16  # a window holds only the numbers of its rows
 
 
@@ -44,7 +45,8 @@ class DatasetFormat(Format):
         return NamedOnly(f"the data set {self.held.name}", "", "", self.held.length, "")
 
     def identity(self) -> Any:
-        return None
+        """For caches, which may tell more data sets apart than states may: a state outlives an augmentation."""
+        return self.held.name, self.held.marks, self._sample and self._sample.seeded_hashes
 
     def scan(self, file: File, strict: bool, advance: Callable[[int], None]) -> Scan:
         self._sample = take_sample(self._fetch_sample, file.size)
@@ -74,12 +76,23 @@ class DatasetFormat(Format):
             raise DataError(f"{self.file().path}, row {numbers[error.row]}: {error}") from None
 
     def _with_rare(self, names: Sequence[str]) -> Sample:
-        """Few rows may have a field that the user has named. A name that looks like a slip is refused."""
+        """Few rows may have a field that the user has named. A name that looks like a slip is refused at once."""
         assert self._sample is not None
         fields = list(chunk_of_records(self.held.fetch([0]), 1, None))
         for name in names:
-            if not self._sample.shapes or get_close_matches(name.lower(), list(map(str.lower, fields)), cutoff=0.75):
+            if get_close_matches(name.lower(), list(map(str.lower, fields)), cutoff=0.75):
                 raise no_column(name, fields, self.file().path)
+        searched = np.arange(0, self.held.length, -(-self.held.length // _SEARCHED_ROWS))
+        lacking = set(names)
+        for start in range(0, len(searched), _BLOCK_ROWS):
+            lacking -= set(self._fetch_sample(searched[start : start + _BLOCK_ROWS]))
+            if not lacking:
+                break
+        else:
+            error = no_column(min(lacking), fields, self.file().path)
+            if len(searched) < self.held.length:
+                add_note(error, f"{len(searched):,} rows were searched. Give so rare a field as None where it lacks.")
+            raise error
         return replace(self._sample, shapes=self._sample.shapes | dict.fromkeys(names))
 
     def _fetch(self, numbers: np.ndarray) -> Chunk:

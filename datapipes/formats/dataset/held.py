@@ -7,9 +7,12 @@ from typing import Any
 from weakref import WeakValueDictionary
 
 import cloudpickle
+from torch.utils.data import Subset
 
 from datapipes.errors import DataError, add_note, listed
-from datapipes.formats.ase import ids_in, is_ase_database
+from datapipes.files.cache import digest
+from datapipes.formats.ase import ids_and_times, is_ase_database
+from datapipes.formats.dataset.marks import marks_of
 from datapipes.functions.handles import own_file_positions, pickled_with_handles, watch_forks
 from datapipes.threads import user_code
 
@@ -21,9 +24,13 @@ class Held:
 
     def __init__(self, dataset: Any) -> None:
         self.name = type(dataset).__name__
-        self._dataset = dataset
-        self._ids = ids_in(dataset) if is_ase_database(dataset) else None
         self.length = len(dataset)
+        self.marks = marks_of(dataset)
+        self._dataset, self._ids = dataset, None
+        if is_ase_database(database := dataset.dataset if type(dataset) is Subset else dataset):
+            ids, times = ids_and_times(database)
+            self._dataset, self._ids = database, ids if database is dataset else ids[dataset.indices]
+            self.marks.append(digest(ids, times))
         self._fault = ""  # why the data set has not come to this process
         self._token = uuid.uuid4().hex
         _alive[self._token] = self

@@ -29,19 +29,24 @@ _SAMPLE_ROWS = 16
 class Sample:
     shapes: dict[str, list[int | None] | None]  # by column: that of a row, if it holds numbers
     hashes: dict[str, Any]  # of the columns that repeat on a second fetch. Saved states rest on these
+    seeded_hashes: dict[str, Any]  # of those that repeat under the same seed. Caches rest on these too
 
 
 def take_sample(fetch: Callable[[np.ndarray], Chunk], length: int) -> Sample:
-    """The two fetches have fixed seeds, so that a rare augmentation shows in every run or in none."""
+    """The fetches have fixed seeds, so that a rare augmentation shows in every run or in none."""
     numbers = np.unique(np.arange(_SAMPLE_ROWS) * (length - 1) // (_SAMPLE_ROWS - 1))
     fetches = []
-    for seed in (0, 1):
+    for seed in (0, 0, 1):
         with _seeded(seed):
             columns = columns_of(fetch(numbers))
         fetches.append({name: _hash(column) for name, column in sorted(columns.items())})
-    first, second = fetches
+    first, again, other = fetches
     shapes = {name: kind_of(column).get("shape") for name, column in columns.items()}
-    return Sample(shapes, {name: hashes for name, hashes in first.items() if hashes == second.get(name)})
+    return Sample(shapes, _shared(first, other), _shared(first, again))
+
+
+def _shared(hashes: dict[str, Any], others: dict[str, Any]) -> dict[str, Any]:
+    return {name: found for name, found in hashes.items() if found == others.get(name)}
 
 
 def as_sampled(chunk: Chunk, sample: Sample) -> Chunk:

@@ -52,6 +52,7 @@ class FastaFormat(LineFormat):
             raise TypeError("stride= is that of windows, and needs their length=.")
         self._length = None if length is None else whole_number("length", length)
         self._stride = None if stride is None else whole_number("stride", stride)
+        self.overlaps = bool(length and stride and stride < length)
 
     def for_files(self, files: Sequence[File]) -> Format:
         if self._length is None:

@@ -21,6 +21,7 @@ from datapipes.formats.records import chunk_of_records
 from datapipes.formats.torch_files.collated import chunk_of_collated, is_collated
 
 _NOT_DATA = ("pre_filter.pt", "pre_transform.pt")  # PyG writes them beside the data
+_FEW_COLUMNS = 4
 _PYG_CONTAINERS = [  # they only hold values
     *(f"torch_geometric.data.data.{name}" for name in ("Data", "DataEdgeAttr", "DataTensorAttr")),
     *(f"torch_geometric.data.storage.{name}Storage" for name in ("Base", "Global", "Node", "Edge")),
@@ -63,11 +64,15 @@ class TorchFormat(PickleFormat):
         if file.name.endswith(_NOT_DATA):
             return
         value = self._load(io.BytesIO(stream.read()) if compression_of(file.name) else stream, file)
+        if isinstance(value, torch.utils.data.Dataset) and self._each != "row":
+            if type(value) is not torch.utils.data.TensorDataset:
+                raise DataError(f"{file.path}: it holds a {type(value).__name__}. Load it, and use dp.from_dataset.")
+            value = value.tensors
         if self._each == "row" or is_pyg(type(value)):
             yield _of_rows([value], file)
         elif is_collated(value):
             yield chunk_of_collated(*value)
-        elif _are_columns(value):
+        elif _are_columns(value, file):
             yield from self._chunks_of(
                 [Loaded({f"item_{n}": part for n, part in enumerate(value)}, file.path)], "table"
             )
@@ -95,7 +100,7 @@ class TorchFormat(PickleFormat):
         )
 
 
-def _are_columns(value: Any) -> bool:
+def _are_columns(value: Any, file: File) -> bool:
     """As in `torch.save((images, labels), path)`. In a list, like tensors are rows."""
     if not isinstance(value, tuple | list) or any(isinstance(part, Mapping) for part in value):
         return False
@@ -104,7 +109,16 @@ def _are_columns(value: Any) -> bool:
         return False
     if isinstance(value, tuple):
         return True
-    return all(map(torch.is_tensor, value)) and len({(part.ndim, part.dtype) for part in value}) > 1
+    if not all(map(torch.is_tensor, value)):
+        return False
+    if len({(part.ndim, part.dtype) for part in value}) > 1:
+        return True
+    if len(value) <= _FEW_COLUMNS < len(value[0]) and len({part.shape for part in value}) > 1:
+        raise DataError(
+            f"{file.path}: its list of tensors of the shapes {', '.join(str(list(part.shape)) for part in value)} may "
+            "be columns or rows. Save columns as a dict or a tuple, and rows as a list of dicts."
+        )
+    return False
 
 
 def _of_rows(rows: list[Any], file: File) -> Chunk:

@@ -6,7 +6,6 @@ that is taken.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -46,14 +45,6 @@ class SlidingWindows(Op):
 
     def key(self) -> tuple[Any, ...]:
         return self.name, self.length, self.stride, self.by
-
-    def after(self, earlier: Sequence[Op], first_place: int) -> Op:
-        if any(op.scatters_rows for op in earlier):
-            raise TypeError(
-                "split_rows(by=None) picks single rows, so those of a window would not follow each other. Split by "
-                "the column of the series, or by time with vectorized_filter."
-            )
-        return self
 
     def wrap(self, rows: Rows) -> Rows:
         return WindowRows(with_transform(rows, SeriesKeys(self.by)), self)
