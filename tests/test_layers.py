@@ -11,6 +11,7 @@ PARTS = [
     "internals",
     "threads",
     "waits",
+    "timing",
     "functions",
     "plan",
     "kernels",

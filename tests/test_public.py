@@ -13,6 +13,7 @@ from datapipes.batching.stats import Bucket, BucketStats
 from datapipes.cli.main import _parser
 from datapipes.formats.built_in import BUILT_IN, TABLES
 from datapipes.loader import sink
+from datapipes.loader.stats import LoaderStats, StageStats
 from datapipes.pipes import chain
 from datapipes.pipes.distribute_even import DistributeEven
 from datapipes.store.report import ColumnReport, StoreReport
@@ -21,8 +22,8 @@ from tests.support import ROOT
 REMOTE = "storage_options=None, cache_dir=None, cache_bytes=10737418240"
 EXPORTS = {
     "Chunk": "(columns)",
-    "Loader": "(pipe, num_workers=0, *, pin_memory=False, multiprocessing_context=None)",
-    "ReadingService": "(num_workers=0, state=None, *, pin_memory=False, multiprocessing_context=None)",
+    "Loader": "(pipe, num_workers=0, *, device=None, pin_memory=False, multiprocessing_context=None)",
+    "ReadingService": "(num_workers=0, state=None, *, device=None, pin_memory=False, multiprocessing_context=None)",
     "TrainerMixin": "(*args, **kwargs)",
     "collate_causal_lm": "(column, *, labels=None)",
     "mask_tokens": "(column, *, mask, random_ids, rate=0.15, keep=(), labels='labels')",
@@ -66,7 +67,7 @@ STAGES = {
         f"batched_parse_{name}": f"(columns=None, *, {options}on_error='raise', origin=False)"
         for name, options in PARSER_OPTIONS.items()
     },
-    "vectorized_map": "(fn, *, drop=(), same_each_epoch=False)",
+    "vectorized_map": "(fn, *, drop=(), same_each_epoch=False, on_error='raise')",
     "batched_parse_tokens": "(length=None, *, dtype=None, stride=None, on_error='raise', origin=False)",
     "explode": "(columns)",
     "pack_sequences": "(columns, length, *, mode='fit', pad_value='auto')",
@@ -87,15 +88,16 @@ STAGES = {
     "batch_at": "(epoch, step, *, rank=None, world_size=None, num_workers=0)",
     "cache_chunks": "(path, *, version=None, storage_options=None)",
     "distribute_even": "(batch_size=None, *, uneven='exact', pad_value='auto', collate=None, virtual_ranks=None, "
-    "rank=None, world_size=None)",
+    "group=None, rank=None, world_size=None)",
 }
 RESUME = "set_epoch(epoch); state_dict(); load_state_dict(state)"
 MEMBERS = {
     dp.Chunk: "__len__(); __getitem__(name); __contains__(name); __iter__(); keys(); items(); arrow(name); "
     "lengths(name, *, axis=0); flat(name, *, axis=0); rng; row_numbers; seeds",
-    dp.Loader: f"__len__(); __iter__(); __enter__(); __exit__(*_); {RESUME}; close(); sampler; batch_sampler; steps(n)",
+    dp.Loader: f"__len__(); __iter__(); __enter__(); __exit__(*_); {RESUME}; close(); sampler; batch_sampler; "
+    "steps(n); stats()",
     dp.ReadingService: f"{RESUME}; initialize(datapipe); checkpoint(); restore(datapipe, serialized_state); "
-    "initialize_iteration(seed_generator, iter_reset_fn=None); finalize_iteration(); finalize()",
+    "initialize_iteration(seed_generator, iter_reset_fn=None); finalize_iteration(); finalize(); stats()",
     DistributeEven: "__len__(); __iter__(); set_epoch(epoch); map(fn, input_col=None, output_col=None); "
     "__getitem__(index); set_seed(seed); set_shuffle(shuffle=True); "
     "apply_sharding(num_of_instances, instance_id, sharding_group=None); "
@@ -106,6 +108,8 @@ REPORTS = {
     BucketStats: "columns buckets rows dropped_rows steps real_tokens padding padding_rate budget fill",
     Bucket: "ranges rows batch_size steps padding",
     StoreReport: "path rows shards columns overhead_bytes stored_bytes source_bytes ratio advice",
+    LoaderStats: "batches rows seconds waited_seconds stages advice",
+    StageStats: "name cpu_seconds seconds",
     ColumnReport: "name raw_bytes stored_bytes codec",
 }
 COMMON_FLAGS = "paths --help --format --columns --trust --option --storage-option --on-error=raise --import --json"

@@ -11,6 +11,7 @@ from benchmarks.jobs.proteins import JOB
 
 NAMES = module_names(features)
 ON_PROTEINS = {
+    "balance",
     "bytes-read",
     "first-run",
     "heavy-map",

@@ -97,6 +97,6 @@ class Batcher(ABC):
         """What it adds to that of the mixture."""
         return {}
 
-    def widths(self, chunks: Sequence[Chunk], picked: Picked, visit: Visit, which: slice) -> Widths:
-        """Of the columns that are padded to a set width. The chunks hold the visit's batches `which`."""
+    def widths(self, chunks: Sequence[Chunk], picked: Picked, visit: Visit, which: slice, kept: np.ndarray) -> Widths:
+        """Of the columns that are padded to a set width. The chunks hold the `kept` rows of the batches `which`."""
         return {}

@@ -23,6 +23,7 @@ from datapipes.plan.epoch import Choices, PlannedEpoch
 from datapipes.plan.hashing import keys
 from datapipes.plan.pools import PoolBatches, PoolLayout, Pools
 from datapipes.plan.windows import Layout, Visit
+from datapipes.plan.work import Work
 from datapipes.rows.rows import Reader
 from datapipes.survey.facts import Facts
 from datapipes.survey.pool_counts import count_by_pool
@@ -79,7 +80,7 @@ class BudgetBatcher(PooledBatcher):
         if self._counted is None or self._counted[0] is not pools or self._counted[1] != budget:
             self._counted = pools, budget, self._count_batches(pools, budget, epoch)
         fill = partial(arrange, np.array(budget), in_bulk=self.mixture.shuffle.deals_in_bulk)
-        return PoolLayout(pools, self._counted[2], fill, self.mixture.shuffle, epoch.number)
+        return PoolLayout(pools, self._counted[2], fill, self.mixture.shuffle, epoch.number, Work())
 
     def pick(self, visit: Visit, readers: Sequence[Reader]) -> Picked:
         return Picked(visit.pick(self.lengths(visit.reads, readers)))

@@ -26,6 +26,7 @@ from datapipes.plan.order import cut_by_bytes
 from datapipes.plan.pools import PoolBatches, PoolLayout, Pools, by_bucket
 from datapipes.plan.strands import Strand
 from datapipes.plan.windows import Layout, Visit
+from datapipes.plan.work import Work
 from datapipes.ranks.topology import Ranks
 from datapipes.rows.rows import Reader
 
@@ -109,19 +110,22 @@ class BucketBatcher(PooledBatcher):
     def layout(self, epoch: PlannedEpoch) -> Layout:
         pools = self.pools(epoch)
         batches = PoolBatches(self._rows_by_bucket(pools, epoch), np.array(epoch.choices.sizes))
-        return PoolLayout(pools, batches, by_bucket, self.mixture.shuffle, epoch.number)
+        return PoolLayout(pools, batches, self._arrange, self.mixture.shuffle, epoch.number, Work(self.max_lengths))
+
+    def _arrange(self, lengths: np.ndarray, batches: int, seed: int | None) -> np.ndarray:
+        return by_bucket(self.buckets.of_rows(lengths), batches, seed)
 
     def pick(self, visit: Visit, readers: Sequence[Reader]) -> Picked:
         lengths = self.lengths(visit.reads, readers)
-        picks = visit.pick(self.buckets.of_rows(lengths))
+        picks = visit.pick(lengths)
         return Picked(picks, lengths[:, picks.rows] if self._settings.pad_to_bucket else None)
 
-    def widths(self, chunks: Sequence[Chunk], picked: Picked, visit: Visit, which: slice) -> Widths:
+    def widths(self, chunks: Sequence[Chunk], picked: Picked, visit: Visit, which: slice, kept: np.ndarray) -> Widths:
         """Ragged columns that run parallel to a measured one, as its ids or its labels do, get its width."""
-        if picked.lengths is None or visit.buckets is None:
+        if picked.lengths is None or visit.buckets is None or not chunks:
             return {}
         stop = visit.ends[which][-1]
-        measured = picked.lengths[:, stop - sum(map(len, chunks)) : stop]
+        measured = picked.lengths[:, stop - len(kept) : stop][:, kept]
         max_lengths = self.max_lengths[:, visit.buckets[which]].astype(np.int64)
         widths = {}
         ragged = [name for name, column in columns_of(chunks[-1]).items() if isinstance(column, Ragged)]

@@ -247,6 +247,11 @@ def take_chunk(chunk: Chunk, rows: np.ndarray) -> Chunk:
     return chunk_of(columns, len(rows), ids and ids.take(rows))
 
 
+def detached(chunk: Chunk) -> Chunk:
+    """The same rows, in memory of their own."""
+    return chunk_of({name: view.detached() for name, view in views_of(chunk).items()}, len(chunk), ids_of(chunk))
+
+
 def different_columns(names: Iterable[str], other_names: Iterable[str]) -> DataError:
     return DataError(
         f"Some rows have the columns {listed(names)}, and others {listed(other_names)}. "

@@ -45,6 +45,7 @@ class Batches:
 
 
 class Collator(ABC):
+    name = "collating"  # in a loader's statistics
     reads_rules = False  # the columns that say how PyG joins an attribute
 
     @abstractmethod

@@ -67,9 +67,9 @@ class ByRow(GroupColumn):
 
 @dataclass(frozen=True)
 class ByBatch(GroupColumn):
-    """A Python number for each batch."""
+    """A Python value for each batch."""
 
-    values: list[int]
+    values: list[Any]
 
-    def split(self, row_ranges: RowRanges) -> list[int]:
+    def split(self, row_ranges: RowRanges) -> list[Any]:
         return self.values

@@ -16,7 +16,8 @@ class FetchingReader(BlockReader):
         def fetch(places: np.ndarray) -> Chunk:
             numbers = row_numbers(rows.take(places))
             try:
-                return self._source.format.rows_at(numbers)
+                with self.timing():
+                    return self._source.format.rows_at(numbers)
             except BadRowError as error:
                 raise DataError(f"{self._index.describe_rows(numbers[[error.row]])}: {error}") from None
 

@@ -6,7 +6,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from contextlib import closing
+from contextlib import AbstractContextManager, closing
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
@@ -31,6 +31,7 @@ from datapipes.plan.interleaving import Limits
 from datapipes.plan.order import cut_by_bytes
 from datapipes.plan.spans import edges_of
 from datapipes.threads import check_cancelled, ordered_map
+from datapipes.timing import READING, Clock
 
 PIECE_BYTES = 4 << 20  # smaller pieces mean more calls, and each call hands the GIL to another thread
 _SLIVER = 8  # a read that wants less than one row in so many
@@ -70,6 +71,7 @@ class BlockReader:
         self._cursors = Cursors(self._limits.runs, self._limits.memory, self._limits.for_short_runs)
         self.may_repeat = False  # set by a caller whose windows cut through many blocks, and not just their last
         self.overlap = 0  # set by a caller whose next read may begin with so many of this one's last blocks
+        self.clock = Clock()
         self.reads_once = False  # set by a caller that has no next read
         # Those blocks, and all their rows. Two, since a mixture reads a source in up to two places.
         self._held: deque[tuple[np.ndarray, list[Chunk]]] = deque(maxlen=2)
@@ -86,7 +88,12 @@ class BlockReader:
         """These rows of the blocks, in this order."""
         wanted = np.zeros(self._index.sizes.rows[blocks].sum(), bool)
         wanted[rows] = True
-        return Gather(self.read(blocks, wanted), _places(rows, wanted)).take
+        with self.timing():
+            chunks = self.read(blocks, wanted)
+        return Gather(chunks, _places(rows, wanted)).take
+
+    def timing(self, is_awaited: bool = False) -> AbstractContextManager[None]:
+        return self.clock.timing(f"reading {self._source.format.name}", READING, is_awaited)
 
     def read(self, blocks: np.ndarray, wanted: np.ndarray) -> list[Chunk]:
         """The rows of the blocks for which `wanted` is true, in order, a few MiB to a chunk.
@@ -189,7 +196,8 @@ class BlockReader:
                 event.set()
 
     def _decode(self, piece: _Piece) -> Chunk:
-        chunk = Chunk({}) if self._is_only_keys else self._decode_stored(piece)
+        with self.timing(is_awaited=True):
+            chunk = Chunk({}) if self._is_only_keys else self._decode_stored(piece)
         return self._with_places(chunk, piece) if self._keys or self._source.origin else chunk
 
     def _decode_stored(self, piece: _Piece) -> Chunk:

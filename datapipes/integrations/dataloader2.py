@@ -13,6 +13,7 @@ from datapipes.integrations.loader import Loader
 from datapipes.integrations.torch_loaders.arguments import explains_arguments
 from datapipes.loader.after_sink import split_pipe
 from datapipes.loader.position import Position
+from datapipes.loader.stats import LoaderStats, Tally
 from datapipes.stream.graph import all_stages, stage_name
 
 _ALONE = "Use dp.ReadingService(num_workers=...) alone."
@@ -24,7 +25,7 @@ class ReadingService:
     DataLoader2 works on a copy of the service: reach that as `loader.reading_service`.
 
     Args:
-        num_workers: As for `dp.Loader`, like `pin_memory` and `multiprocessing_context`.
+        num_workers: As for `dp.Loader`, like `device`, `pin_memory` and `multiprocessing_context`.
         state: What `state_dict` returned, here or on a `dp.Loader`. The first loop goes on from there, and
             checks the state against the data when it starts.
 
@@ -39,12 +40,13 @@ class ReadingService:
         num_workers: int = 0,
         state: Mapping[str, Any] | None = None,
         *,
+        device: Any = None,
         pin_memory: bool = False,
         multiprocessing_context: Any = None,
     ) -> None:
         _register()
         self._workers = whole_number("num_workers", num_workers, 0)
-        self._options = {"pin_memory": pin_memory, "multiprocessing_context": multiprocessing_context}
+        self._options = {"device": device, "pin_memory": pin_memory, "multiprocessing_context": multiprocessing_context}
         self._loader: Loader | None = None
         self._position = Position()
         self._resumes = state is not None
@@ -81,6 +83,11 @@ class ReadingService:
             return self._loader.load_state_dict(state)
         self._position.load(state)
         self._resumes = True
+
+    def stats(self) -> LoaderStats:
+        """As `dp.Loader.stats`."""
+        self._refuse_original("stats()")
+        return Tally().stats() if self._loader is None else self._loader.stats()
 
     def _refuse_original(self, call: str) -> None:
         if self._original and self._copied and self._loader is None:

@@ -24,6 +24,8 @@ class Loader(PlainLoader):
     Args:
         pipe: The pipe. One-to-one stages such as `.map(fn)` may follow `distribute_even`, and run in the workers.
         num_workers: Worker processes of this rank. With none, threads of this process do the reading.
+        device: Where the batches' tensors arrive. For CUDA they are pinned, and copied on a side stream one batch
+            ahead. "cuda" is the current device when a loop starts.
         pin_memory: Put tensors into page-locked memory. Without a CUDA device, it only warns.
         multiprocessing_context: "fork", "spawn", "forkserver" or a context. By default Python's, or "spawn" where a
             function of the pipe uses Polars, DuckDB, JAX or TensorFlow, which hang after a fork.
@@ -43,10 +45,11 @@ class Loader(PlainLoader):
         pipe: IterDataPipe[Any],
         num_workers: int = 0,
         *,
+        device: Any = None,
         pin_memory: bool = False,
         multiprocessing_context: Any = None,
     ) -> None:
-        super().__init__(pipe, num_workers, pin_memory, multiprocessing_context)
+        super().__init__(pipe, num_workers, pin_memory, multiprocessing_context, device)
 
     def __len__(self) -> int:
         """The steps of a whole epoch, which are the same on every rank: of the running one, or else of the next."""

@@ -9,6 +9,7 @@ from typing import Any
 
 import torch.distributed as dist
 from torch.utils.data._utils import worker
+from torch.utils.data.datapipes import datapipe
 
 
 def default_store() -> Any:
@@ -35,3 +36,7 @@ def outside_of_worker() -> Iterator[None]:
 def items_yielded(pipe: Any) -> int:
     """By a datapipe, so far in this pass."""
     return int(pipe._number_of_samples_yielded)
+
+
+# What DataLoader puts round a datapipe. It holds that as `_datapipe`, and its iterator as `_datapipe_iter`.
+SerializationWrapper: Any = datapipe._IterDataPipeSerializationWrapper

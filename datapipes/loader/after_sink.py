@@ -11,6 +11,7 @@ from torch.utils.data import IterDataPipe
 from datapipes.loader.engine import Engine
 from datapipes.loader.sink import Sink
 from datapipes.stream.graph import all_stages, fed_by, inputs_of, stage_name
+from datapipes.timing import FINISHING, Clock
 
 _NOT_ONE_TO_ONE = {"batch", "unbatch", "filter", "shuffle", "header", "cycle", "repeat", "flatmap", "sharding_filter"}
 
@@ -43,15 +44,16 @@ def split_pipe(pipe: Any, user: str = "The loader") -> AfterSink:
     return AfterSink(pipe._engine, stages[:split], stages[split:])
 
 
-def through(stages: list[Any], lists: Iterable[list[Any]]) -> Generator[Any, None, None]:
+def through(stages: list[Any], lists: Iterable[list[Any]], clock: Clock | None = None) -> Generator[Any, None, None]:
     """What the stages make of the batches, which must be one item each."""
+    timed = clock or Clock()
     given = made = 0
     errors: list[Exception] = []
 
     def batches() -> Iterator[Any]:
         nonlocal given
         try:
-            for items in lists:  # not closed here: a prefetch stage may be inside it, on a thread of its own
+            for items in timed.timing_each(iter(lists), "", FINISHING):  # not closed: a prefetch thread may be in it
                 for item in items:
                     given += 1
                     yield item
@@ -59,7 +61,7 @@ def through(stages: list[Any], lists: Iterable[list[Any]]) -> Generator[Any, Non
             errors.append(error)
             raise
 
-    for item in fed_by(stages, batches):
+    for item in timed.timing_each(iter(fed_by(stages, batches)), ", ".join(map(_called, stages)), FINISHING):
         made += 1
         if made > given:
             break
@@ -68,6 +70,11 @@ def through(stages: list[Any], lists: Iterable[list[Any]]) -> Generator[Any, Non
         raise errors.pop()
     if made != given:
         raise _not_one_to_one(stages)
+
+
+def _called(stage: Any) -> str:
+    function = getattr(stage, "fn", None)
+    return f"{stage_name(stage)}({getattr(function, '__name__', '')})"
 
 
 def _runs_in_worker(stage: Any) -> bool:

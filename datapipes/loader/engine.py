@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Generator
 from contextlib import closing
 from dataclasses import astuple, dataclass, replace
+from operator import sub
 from typing import Any
 
 from torch.utils.data import IterDataPipe
@@ -30,6 +31,7 @@ from datapipes.run.revision import AS_IT_IS, Revision
 from datapipes.stream.graph import own_stages
 from datapipes.stream.stage import recipe_of
 from datapipes.stream.stream import Stream
+from datapipes.timing import COLLATING, Clock, Made
 
 
 @dataclass(frozen=True)
@@ -59,6 +61,12 @@ class Engine:
     def is_indexed(self) -> bool:
         """If not, third-party stages run in the pipe, which may rely on their thread or on global random state."""
         return self._recipe is not None
+
+    @property
+    def masks_rows(self) -> bool:
+        """Whether batches have a `row_mask`."""
+        ops = self._recipe.ops() if self._recipe else ()
+        return self.settings.uneven == "pad" or any(op.skips_rows for op in ops)
 
     def wants_threads(self, epoch: Epoch) -> bool:
         return self._prepare(epoch.revision).wants_threads
@@ -143,21 +151,33 @@ class Engine:
         with closing(pipe.batches(epoch, worker, reading_threads(workers))) as lane:
             for batches in lane:
                 pipe.check_times(batches.chunks)
-                yield from self.settings.collator.groups(batches, pipe.describe_row)
+                groups = self.settings.collator.groups(batches, pipe.describe_row)
+                for group in epoch.clock.timing_each(groups, self.settings.collator.name, COLLATING):
+                    epoch.clock.note(Made(group.steps, list(map(sub, group.edges[1:], group.edges))))
+                    yield group
 
     def numbered(self, epoch: Epoch, worker: int, workers: int) -> Generator[Numbered, None, None]:
         """One worker's batches, several at a time."""
         watch = DriftWatch()
         with closing(self.groups(epoch, worker, workers)) as groups:
             for group in groups:
-                yield Numbered(group.steps, self.settings.collator.split(watch.see(group)))
+                yield self.split(watch.see(group), epoch.clock)
 
-    def batch_lists(self, epoch: Epoch, worker: int = 0, workers: int = 0) -> Generator[list[Batch], None, None]:
+    def split(self, group: BatchGroup, clock: Clock) -> Numbered:
+        with clock.timing(self.settings.collator.name, COLLATING):
+            return Numbered(group.steps, self.settings.collator.split(group))
+
+    def batch_lists(
+        self, epoch: Epoch, worker: int = 0, workers: int = 0, delivered: int = 0
+    ) -> Generator[list[Batch], None, None]:
         """The batches of every `workers`-th step from `worker` on, since torch's loaders ask their workers in turn.
 
-        Where those steps cut across virtual ranks, this worker has to make some that it leaves to others.
+        Where those steps cut across virtual ranks, this worker has to make some that it leaves to others. It
+        goes on after the `delivered` first ones.
         """
         *earlier, leg = epoch.legs
+        if delivered:
+            leg = replace(leg, steps=leg.steps + (worker - leg.steps) % leg.workers + (delivered - 1) * leg.workers + 1)
         needed = math.gcd(leg.workers, epoch.workload.lanes)
         if needed < leg.workers and worker == 0:
             warn(

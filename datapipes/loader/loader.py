@@ -5,6 +5,7 @@ from __future__ import annotations
 import weakref
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from contextlib import closing
+from dataclasses import replace
 from inspect import GEN_CLOSED, GEN_SUSPENDED, getgeneratorstate
 from itertools import chain
 from typing import Any, Self
@@ -14,22 +15,27 @@ from torch.utils.data import IterDataPipe
 from datapipes.errors import whole_number
 from datapipes.loader.after_sink import split_pipe, through
 from datapipes.loader.basis import Basis
+from datapipes.loader.devices import checked_device, on_device
 from datapipes.loader.epochs import Progress
 from datapipes.loader.pinning import pinner
 from datapipes.loader.position import Position
 from datapipes.loader.read_ahead import read_ahead
+from datapipes.loader.stats import LoaderStats, Tally
 from datapipes.loader.workers import Workers
 from datapipes.run.epoch import Epoch
+from datapipes.timing import Clock
 
 
 class PlainLoader:
     """All of `dp.Loader` that knows of no other library."""
 
-    def __init__(self, pipe: IterDataPipe[Any], num_workers: int, pin_memory: bool, context: Any) -> None:
+    def __init__(self, pipe: IterDataPipe[Any], num_workers: int, pin_memory: bool, context: Any, device: Any) -> None:
         self._after_sink = split_pipe(pipe)
         self._engine = self._after_sink.engine
         self._workers = whole_number("num_workers", num_workers, 0)
-        self._pin_memory = pin_memory
+        self._device = checked_device(device)
+        self._pin_memory = pin_memory or (self._device is not None and self._device.type == "cuda")
+        self._tally = Tally()
         self._context = context
         self._running: Workers | None = None
         self._iteration: Callable[[], Generator[Any, None, None] | None] = _no_iteration
@@ -54,6 +60,10 @@ class PlainLoader:
         """
         return (self._next_step() for _ in range(whole_number("n", n, 0)))
 
+    def stats(self) -> LoaderStats:
+        """A printable report on this rank's loops so far: their wait, each stage's time, and what to change."""
+        return self._tally.stats()
+
     def close(self) -> None:
         """Stop the workers. The next epoch, if there is one, starts new ones."""
         self._end_iteration()
@@ -61,7 +71,7 @@ class PlainLoader:
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy has the same next epoch, and starts workers of its own."""
-        return {**vars(self), "_running": None, "_kept": None, "_iteration": _no_iteration}
+        return {**vars(self), "_running": None, "_kept": None, "_tally": Tally(), "_iteration": _no_iteration}
 
     def __enter__(self) -> Self:
         return self
@@ -115,7 +125,7 @@ class PlainLoader:
 
     def _begin(self) -> Progress:
         epoch, steps = self._engine.start(self._position, self._engine.ranks(), self._workers)
-        return self._position.begin(epoch, steps, self._engine.epochs)
+        return self._position.begin(replace(epoch, clock=Clock(on=True)), steps, self._engine.epochs)
 
     def _iterate(self) -> Generator[Any, None, None]:
         position = self._position
@@ -125,7 +135,7 @@ class PlainLoader:
         is_named = position.chosen
         progress = self._begin()
         try:
-            with closing(self._item_lists(progress.epoch)) as lists:
+            with closing(self._tally.watch(self._item_lists(progress.epoch), progress)) as lists:
                 yield from position.count(progress, _finding_end(lists, progress) if progress.steps is None else lists)
         except Exception:
             self._iteration = _no_iteration
@@ -148,8 +158,9 @@ class PlainLoader:
         if self._workers or self._engine.wants_threads(epoch):
             lists = read_ahead(lists)
         if stages:
-            lists = ([item] for item in through(stages, lists))
-        return _pinned(lists, pin) if pin and stages else lists
+            lists = ([item] for item in through(stages, lists, epoch.clock))
+        lists = _pinned(lists, pin) if pin and stages else lists
+        return lists if self._device is None else on_device(lists, self._device)
 
 
 def _finding_end(lists: Iterable[list[Any]], progress: Progress) -> Generator[list[Any], None, None]:

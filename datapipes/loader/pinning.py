@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import copy
-from collections.abc import Callable, Mapping, MutableMapping
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
@@ -11,8 +10,7 @@ import numpy as np
 import torch
 
 from datapipes.errors import warn
-
-_PLAIN = frozenset({str, bytes, int, float, bool, type(None)})
+from datapipes.loader.nested import with_leaves
 
 
 def pinner(wanted: bool) -> Callable[[Any], Any] | None:
@@ -26,18 +24,10 @@ def pinner(wanted: bool) -> Callable[[Any], Any] | None:
 
 
 def pinned(item: Any) -> Any:
-    """With each tensor in it pinned. A list of text costs no Python call for each row."""
-    if type(item) is torch.Tensor:
-        return _pinned_tensor(item)
-    if hasattr(item, "pin_memory"):  # as PyG's batches have
-        return item.pin_memory()
-    if isinstance(item, Mapping):
-        same_kind = copy.copy(item) if isinstance(item, MutableMapping) else {}
-        same_kind.update({name: pinned(value) for name, value in item.items()})
-        return same_kind
-    if isinstance(item, list | tuple) and not _PLAIN.issuperset(map(type, item)):
-        return getattr(item, "_make", type(item))(map(pinned, item))  # a named tuple has `_make`
-    return item
+    """With each tensor in it pinned, and each object that can pin itself, as PyG's batches can."""
+    return with_leaves(
+        item, "pin_memory", lambda leaf: _pinned_tensor(leaf) if type(leaf) is torch.Tensor else leaf.pin_memory()
+    )
 
 
 def _pinned_tensor(tensor: torch.Tensor) -> torch.Tensor:

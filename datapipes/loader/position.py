@@ -83,6 +83,14 @@ class Position:
         self.chosen = True
         self._names_ended_epoch = keeps_restored and epoch < due.epoch
 
+    def restart(self) -> None:
+        """Let the next loop run its epoch from the start, as any other."""
+        self._move_to(SavedPosition(self.upcoming().epoch))
+
+    def taken(self) -> int:
+        """The items of the last loop."""
+        return self._progress.taken - self._progress.epoch.legs[-1].steps if self._progress else 0
+
     def start_at(self, epoch: int) -> None:
         """A trainer's epoch never takes a position back: it may be one off from that of a restored state."""
         if (self._is_new and not self.chosen) or epoch > self.upcoming().epoch:

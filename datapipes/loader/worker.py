@@ -1,8 +1,8 @@
 """The life of a worker process.
 
 The main process sends ("epoch", ticket, epoch), ("free", slot), ("stop",) and ("exit",). The worker answers
-(ticket, "items", slot, size), (ticket, "end") and (ticket, "error", error, traceback). A ticket numbers a loop, so
-that answers from one that was broken off can be told apart.
+(ticket, "items", slot, size, notes), (ticket, "end") and (ticket, "error", error, traceback). A ticket numbers a loop,
+so that answers from one that was broken off can be told apart.
 """
 
 from __future__ import annotations
@@ -70,7 +70,7 @@ def run_worker(cargo: Cargo, worker: int, workers: int, connection: Connection, 
             with cancelled_by(stop), closing(_payloads(cargo.open(), epoch, worker, workers)) as payloads:
                 for payload in payloads:
                     slot = _wait_for_slot(free)
-                    connection.send((ticket, "items", slot, slots[slot].write(payload)))
+                    connection.send((ticket, "items", slot, slots[slot].write(payload), epoch.clock.take()))
             connection.send((ticket, "end"))
         except Cancelled:
             pass
@@ -139,7 +139,7 @@ def _payloads(after_sink: AfterSink, epoch: Epoch, worker: int, workers: int) ->
 
     with (
         closing(after_sink.engine.numbered(epoch, worker, workers)) as numbered,
-        closing(through(after_sink.in_worker, noting_steps())) as made,
+        closing(through(after_sink.in_worker, noting_steps(), epoch.clock)) as made,
     ):
         held = Numbered([], [])
         due = 0.0

@@ -23,6 +23,7 @@ from datapipes.loader.step_order import Numbered, in_step_order, uneven_workers
 from datapipes.loader.transport import Slot
 from datapipes.loader.worker import Cargo, run_worker
 from datapipes.run.epoch import Epoch
+from datapipes.timing import Clock
 from datapipes.waits import Wait
 
 _SLOTS = 4
@@ -53,7 +54,8 @@ class Workers:
         self._workers: list[_Worker] = []
         self._ticket = 0
         self._watch = DriftWatch()
-        self._collator = after_sink.engine.settings.collator
+        self._engine = after_sink.engine
+        self._clock = Clock()  # of the loop
         self._patience_s = float(os.environ.get("DATAPIPES_WORKER_SECONDS", _PATIENCE_S))
         self.close = weakref.finalize(self, _shut_down, self._workers, os.getpid())
         for number in range(workers):
@@ -70,6 +72,7 @@ class Workers:
     def run(self, epoch: Epoch) -> Generator[list[Any], None, None]:
         """The epoch's items in the order of their steps, several at a time."""
         self._ticket += 1
+        self._clock = epoch.clock
         workload = epoch.workload
         ended = set[int]()
 
@@ -113,9 +116,10 @@ class Workers:
                 ticket, kind, *message = worker.connection.recv()
                 items = None
                 if kind == "items":
-                    slot, size = message
+                    slot, size, notes = message
                     if ticket == self._ticket:
                         items = worker.slots[slot].read(size)
+                        self._clock.note(*notes)
                     worker.connection.send(("free", slot))
             except (EOFError, ConnectionError):
                 raise self._death(number) from None
@@ -125,7 +129,7 @@ class Workers:
                 error, traceback = message
                 raise cloudpickle.loads(error) from WorkerTraceback(f"in worker {number}\n\n{traceback}")
             if isinstance(items, BatchGroup):
-                return Numbered(items.steps, self._collator.split(self._watch.see(items)))
+                return self._engine.split(self._watch.see(items), self._clock)
             return items
 
     def _death(self, number: int) -> RuntimeError:

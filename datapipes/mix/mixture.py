@@ -29,6 +29,7 @@ from datapipes.plan.windows import SHARED_BYTES, WINDOW_BYTES, Picks, Shuffle, V
 from datapipes.rows.access import Room, room_key
 from datapipes.rows.rows import Reader, Rows, Selection, Take
 from datapipes.rows.transform import MapContext, Taken
+from datapipes.timing import Clock
 
 _SAMPLE_ROWS = 8
 _SLACK = 1.25  # so that a plan which just fills its limits loses no cursor
@@ -137,9 +138,9 @@ class Mixture:
         return max(sum(rows.origin.access.index.cursor_bytes is not None for rows in self.sources), 1)
 
     @contextmanager
-    def readers(self, epoch: PlannedEpoch, threads: int = 0) -> Iterator[list[Reader]]:
+    def readers(self, epoch: PlannedEpoch, threads: int = 0, clock: Clock | None = None) -> Iterator[list[Reader]]:
         """One for each source."""
-        context = MapContext(self.shuffle.seed, epoch.number)
+        context = MapContext(self.shuffle.seed, epoch.number, clock=clock or Clock())
         with ExitStack() as stack:
             readers = []
             for number, rows in enumerate(self.sources):
@@ -157,7 +158,7 @@ class Mixture:
         """Read a lane's rows of one window. Each source's rows go through its own maps."""
         if len(visit.reads) == 1:
             ((number, blocks),) = visit.reads
-            return self.sources[number].load(Selection(blocks, picks.rows, picks.copies), readers[number])
+            return self.sources[number].load(Selection(blocks, picks.rows, picks.copies, True), readers[number])
         epoch = readers[0].context.epoch
         firsts = edges_of([self.sources[number].sizes(epoch).rows[blocks].sum() for number, blocks in visit.reads])
         read_of = np.searchsorted(firsts, picks.rows, "right") - 1  # [picks]
@@ -168,7 +169,7 @@ class Mixture:
             if len(in_read):
                 places[in_read] = np.arange(len(in_read))
                 picked = picks.take(in_read)
-                selection = Selection(blocks, picked.rows - firsts[read], picked.copies)
+                selection = Selection(blocks, picked.rows - firsts[read], picked.copies, True)
                 takes[read] = self.sources[number].load(selection, readers[number])
 
         def take(rows: np.ndarray) -> Taken:
@@ -176,8 +177,12 @@ class Mixture:
             reads, starts = np.unique(read_of[rows[by_read]], return_index=True)
             places_by_read = np.split(places[rows[by_read]], starts[1:])
             parts = [takes[read](in_read) for read, in_read in zip(reads, places_by_read, strict=True)]
-            chunk = Gather([part.chunk for part in parts]).take(np.argsort(by_read))
-            return Taken(chunk, sum(part.peak_bytes for part in parts))
+            asked = zip(np.split(by_read, starts[1:]), parts, strict=True)
+            kept = np.concatenate([own if part.kept is None else own[part.kept] for own, part in asked])
+            chunk = Gather([part.chunk for part in parts]).take(np.argsort(kept))
+            return Taken(
+                chunk, sum(part.peak_bytes for part in parts), kept=np.sort(kept) if len(kept) < len(rows) else None
+            )
 
         return take
 
@@ -222,5 +227,12 @@ class Mixture:
 def _first_rows(rows: Rows, reader: Reader) -> Taken:
     counts = rows.sizes(0).rows
     block = np.flatnonzero(counts)[:1]
-    first = np.arange(min(counts[block[0]], _SAMPLE_ROWS))
-    return rows.load(Selection(block, first), reader)(first)
+    count = int(counts[block[0]])
+    for start in range(0, count, _SAMPLE_ROWS):
+        rows_tried = np.arange(start, min(start + _SAMPLE_ROWS, count))
+        taken = rows.load(Selection(block, rows_tried, may_shrink=True), reader)(rows_tried - start)
+        if len(taken.chunk):
+            return taken
+    raise DataError(
+        f'A map with on_error="skip" fails on all the first {count:,} rows of {rows.source.files()[0].path}.'
+    )

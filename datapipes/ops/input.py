@@ -50,6 +50,10 @@ class Input:
             rows = op.wrap(rows)
         return rows
 
+    def counted(self) -> Input:
+        """With counts that hold, even where a map skips rows."""
+        return replace(self, ops=tuple(op.counted() for op in self.ops))
+
     def sources(self) -> list[Source]:
         """Its own, and those that its ops read."""
         return [self.source, *(source for op in self.ops for source in op.sources())]
@@ -62,7 +66,7 @@ class Input:
         """For reading in file order: rows, and the transforms that are left to run. It avoids a survey if it can."""
         transforms = self.transforms()
         if len(transforms) < len(self.ops):
-            return self.rows(), []
+            return self.counted().rows(), []
         return FileRows(Origin(self.source)), transforms
 
     def chunks(

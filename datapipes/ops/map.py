@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,6 +20,7 @@ from datapipes.chunk.objects import object_columns, with_own_objects
 from datapipes.chunk.pad_values import with_padding_kept
 from datapipes.functions.portable import Portable
 from datapipes.ops.seeded import SeededOp, unsqueezed
+from datapipes.rows.failures import as_failure, skip_failures
 from datapipes.rows.transform import Applied, MapContext
 
 
@@ -26,6 +29,8 @@ class Map(SeededOp):
     function: Portable
     drop: tuple[str, ...] = ()
     fixes_seeds: bool = False  # the argument same_each_epoch
+    skips_rows: bool = False
+    changes_rows: bool = False
     name = "vectorized_map"
 
     def __str__(self) -> str:
@@ -34,7 +39,10 @@ class Map(SeededOp):
     def key(self) -> tuple[Any, ...]:
         function = self.function.function
         work = function.key() if isinstance(function, BuiltInMap) else function
-        return self.name, work, self.drop, self.place if self.fixes_seeds else None
+        return self.name, work, self.drop, self.place if self.fixes_seeds else None, *["skip"] * self.skips_rows
+
+    def counted(self) -> Map:
+        return replace(self, changes_rows=self.skips_rows)
 
     def functions(self) -> list[Portable]:
         return [self.function]
@@ -55,16 +63,26 @@ class Map(SeededOp):
         if np.any(applied.shared):
             chunk = with_own_objects(chunk, applied.shared)  # the function may change them in place
             applied.shared = False
-        with self.seeded(chunk, context) as given:
-            applied.chunk = with_ids(self._merged(given, self._new_columns(given)), ids_of(chunk))
+        if self.skips_rows:
+            applied.chunk = chunk
+            skip_failures(applied, partial(self._mapped, context=context), self, context)
+        else:
+            applied.chunk = self._mapped(chunk, context)
+        if not len(applied.chunk):
+            return
         applied.peak_bytes = max(applied.peak_bytes, estimated_bytes(applied.chunk))
         for fact, measured in applied.facts.items():
             fact.check_after_map(measured, applied.chunk)
 
-    def _new_columns(self, chunk: Chunk) -> dict[str, Column]:
+    def _mapped(self, chunk: Chunk, context: MapContext) -> Chunk:
+        with self.seeded(chunk, context) as given:
+            with as_failure() if self.skips_rows else nullcontext():
+                # A second call could change Python objects twice.
+                result = self.function(given) if object_columns(given) else call_on_nulls(self.function, given)
+            return with_ids(self._merged(given, self._new_columns(given, result)), ids_of(chunk))
+
+    def _new_columns(self, chunk: Chunk, result: Any) -> dict[str, Column]:
         name = self.function.name
-        # A second call could change Python objects twice.
-        result = self.function(chunk) if object_columns(chunk) else call_on_nulls(self.function, chunk)
         if isinstance(result, pa.Table | pa.RecordBatch):
             result = dict(zip(result.column_names, result.columns, strict=True))
         if isinstance(result, Chunk):

@@ -24,6 +24,7 @@ class Op(ABC):
     changes_rows = True  # false if it gives each row once, under its own number
     multiplies_rows = True  # whether it may make several rows of one
     varies = False  # whether epochs differ in which rows it gives
+    skips_rows = False  # as in `Transform`
     overlaps = False  # whether its rows share values with their neighbours
 
     def __str__(self) -> str:
@@ -51,6 +52,10 @@ class Op(ABC):
     def functions(self) -> list[Portable]:
         """The user's."""
         return []
+
+    def counted(self) -> Op:
+        """For rows that are written: with a survey of those that it skips."""
+        return self
 
     def sources(self) -> list[Source]:
         """Those that it reads, besides that of its rows."""

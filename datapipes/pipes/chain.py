@@ -210,6 +210,7 @@ class Chain(OwnStage):
             *,
             drop: str | Sequence[str] = (),
             same_each_epoch: bool = False,
+            on_error: str = "raise",
         ) -> Chain:
             """Compute columns for thousands of rows at a time. What `fn` returns is merged into the chunk."""
 
@@ -297,8 +298,9 @@ class Chain(OwnStage):
             *,
             uneven: str = "exact",
             pad_value: float | Mapping[str, float | None] | Literal["auto"] | None = "auto",
-            collate: Collator | None = None,
+            collate: Collator | Callable[[list[dict[str, Any]]], Any] | None = None,
             virtual_ranks: int | None = None,
+            group: Any = None,
             rank: int | None = None,
             world_size: int | None = None,
         ) -> TorchSink:

@@ -9,7 +9,11 @@ from typing import Any, Literal
 from torch.utils.data import IterDataPipe, functional_datapipe
 
 from datapipes.chunk.pad_values import AUTO
+from datapipes.collate.causal_lm import collate_causal_lm
 from datapipes.collate.collator import Collator
+from datapipes.collate.flat import collate_flat
+from datapipes.collate.function import FunctionCollator
+from datapipes.collate.graphs import collate_graphs
 from datapipes.collate.padded import PadCollator
 from datapipes.errors import one_of, whole_number
 from datapipes.integrations.torch_loaders.arguments import explains_arguments
@@ -18,6 +22,7 @@ from datapipes.loader.engine import SinkSettings
 from datapipes.pipes.describe import chain_of, describe
 from datapipes.pipes.stage import indexed_recipe, rows_from
 from datapipes.plan.dealing import UNEVEN
+from datapipes.ranks.topology import ranks_in
 from datapipes.stream.graph import batcher_of, is_shuffled, own_stages
 from datapipes.stream.stage import recipe_of
 
@@ -39,9 +44,12 @@ class DistributeEven(TorchSink):
             a step. "pad" fills it with repeats and adds `row_mask`, which on some ranks can end all false.
         pad_value: What ragged columns are padded with: by default a vocabulary's own id, or else 0. Labels and masks
             have values of their own, unless a dict by column names them. None gives lists of tensors.
-        collate: `dp.collate_flat()`, `dp.collate_graphs()` or `dp.collate_causal_lm(column)`, which do not pad.
+        collate: `dp.collate_flat()`, `dp.collate_graphs()` or `dp.collate_causal_lm(column)`, which do not pad. Or
+            any `collate_fn`, which runs in the workers. It gets a batch's rows as a list of dicts, with tensors for
+            arrays and Python's own values for all else.
         virtual_ranks: Plan each epoch for this many ranks. Any number of ranks that divides it then gets the same
             global batches, with any number of workers.
+        group: A process group, or one dimension of a device mesh, whose ranks share the rows.
         rank: With `world_size`, overrides the process group and torchrun's variables. Several processes may have one
             rank, and a process that reads nothing is not waited for.
         world_size: The number of ranks that share the rows.
@@ -59,8 +67,9 @@ class DistributeEven(TorchSink):
         *,
         uneven: str = "exact",
         pad_value: float | Mapping[str, float | None] | Literal["auto"] | None = "auto",
-        collate: Collator | None = None,
+        collate: Collator | Callable[[list[dict[str, Any]]], Any] | None = None,
         virtual_ranks: int | None = None,
+        group: Any = None,
         rank: int | None = None,
         world_size: int | None = None,
     ) -> None:
@@ -83,6 +92,12 @@ class DistributeEven(TorchSink):
                 "cache_chunks keeps one order of the shuffled stream before it, for all epochs. Put "
                 ".chunk_shuffle(seed=0) after cache_chunks."
             )
+        if group is not None:
+            if rank is not None or world_size is not None:
+                raise ValueError("group stands in place of rank and world_size. Pass the one, or the other two.")
+            ranks = ranks_in(group)
+            rank = ranks.rank
+            world_size = ranks.count
         if (rank is None) != (world_size is None):
             raise ValueError(f"Pass rank and world_size together, got rank={rank} and world_size={world_size}.")
         if rank is not None and whole_number("rank", rank, 0) >= whole_number("world_size", world_size):
@@ -91,10 +106,12 @@ class DistributeEven(TorchSink):
             if not isinstance(value, numbers.Real | None) and not (isinstance(pad_value, str) and value == AUTO):
                 raise TypeError(f"pad_value must be a number, None, or a dict of these by column, got {value!r}.")
         if collate is not None and not isinstance(collate, Collator):
-            raise TypeError(
-                f"collate must be one of ours, such as dp.collate_flat(), with the brackets, got {collate!r:.80}. "
-                "For a function of your own, put .map(fn) after distribute_even."
-            )
+            if not callable(collate) or collate in (collate_causal_lm, collate_flat, collate_graphs):
+                raise TypeError(
+                    "collate must be a function of a list of rows, or one of ours with the brackets, such as "
+                    f"dp.collate_flat(), got {collate!r:.80}."
+                )
+            collate = FunctionCollator(collate)
         if collate is not None and pad_value not in (AUTO, 0):
             raise ValueError(f"{collate!r} pads nothing. Leave out pad_value, or collate.")
         if virtual_ranks is not None:

@@ -8,7 +8,7 @@ from typing import Any
 from torch.utils.data import IterDataPipe, functional_datapipe
 
 from datapipes.chunk import Chunk
-from datapipes.errors import column_names
+from datapipes.errors import column_names, one_of
 from datapipes.functions.portable import Portable
 from datapipes.ops.map import Map
 from datapipes.pipes.describe import describe, written
@@ -35,6 +35,9 @@ class VectorizedMap(ChunkStage):
             Columns may be NumPy, Arrow, torch or lists. A list of arrays or of lists is a ragged column.
         drop: Columns to remove afterwards.
         same_each_epoch: Give `fn` the `chunk.seeds` of epoch 0 in every epoch, as validation needs.
+        on_error: "skip" leaves out the rows on which `fn` raises, and reports them. To find them, `fn` is called again
+            on parts of the chunk. Batches then have a `row_mask`, which is false only in one that had no good row and
+            repeats another. In a counting pass or a cache, such rows are left out as by a filter.
 
     Example:
         >>> pipe.vectorized_map(lambda chunk: {"log_x": np.log1p(chunk["x"])}, drop=["x"])
@@ -49,10 +52,16 @@ class VectorizedMap(ChunkStage):
         *,
         drop: str | Sequence[str] = (),
         same_each_epoch: bool = False,
+        on_error: str = "raise",
     ) -> None:
-        super().__init__(source_datapipe, Map(Portable(fn), column_names("drop", drop), bool(same_each_epoch)))
+        skips_rows = one_of("on_error", on_error, ("raise", "skip")) == "skip"
+        op = Map(Portable(fn), column_names("drop", drop), bool(same_each_epoch), skips_rows)
+        super().__init__(source_datapipe, op)
 
     def __repr__(self) -> str:
         op = self._op
         options = {"drop": list(op.drop) or None, "same_each_epoch": op.fixes_seeds or None}
-        return describe(self.source_datapipe, "vectorized_map", written(op.function.function), **options)
+        on_error = "skip" if op.skips_rows else None
+        return describe(
+            self.source_datapipe, "vectorized_map", written(op.function.function), **options, on_error=on_error
+        )

@@ -35,6 +35,7 @@ class Use(IntEnum):
     PACKS = 11
     SPLITS = 12
     DRAWS = 13
+    STEPS = 14
 
 
 def key(*parts: int) -> int:

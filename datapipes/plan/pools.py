@@ -11,22 +11,24 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import groupby
+from itertools import groupby, pairwise
 from typing import Any
 
 import numpy as np
 
 from datapipes.plan.dealing import Deal, Leg
-from datapipes.plan.hashing import Use, key, permutation
+from datapipes.plan.hashing import Use, key, keys, permutation
 from datapipes.plan.order import Order, Sizes, shuffle_runs
 from datapipes.plan.spans import Spans, edges_of, ranges
 from datapipes.plan.strands import Contents, Strand, interleaved
 from datapipes.plan.windows import Picks, Shuffle, Visit
+from datapipes.plan.work import Work, step_weights
 
 # Pools cannot depend on workers, so a worker may begin within a cycle, and must then skip to its place. Many short
 # cycles keep that cheap, and long ones mix well.
 _SHARES_A_RANK = 8
 LEAST_SHARE_BYTES = 256 << 20
+_MOST_COMPARED = 1024  # batches, to find those that are best split
 
 
 # Takes the facts of a pool's rows as [..., rows], its number of batches, and a seed. Orders the rows bucket by bucket.
@@ -140,24 +142,41 @@ def _rows_before(strand: Strand, cuts: np.ndarray, by_block: np.ndarray) -> np.n
 
 
 class PoolLayout:
-    """A unit is a batch. Units from `units` on stand for parts of batches that were split to make ranks even."""
+    """A unit is the place of a batch. Those from `units` on hold parts of batches that were split to make ranks even.
 
-    def __init__(self, pools: Pools, batches: PoolBatches, arrange: Arrange, shuffle: Shuffle, epoch: int) -> None:
+    With `work`, each leg on several ranks moves a pool's batches among its places, as `plan/work.py` says.
+    """
+
+    def __init__(
+        self,
+        pools: Pools,
+        batches: PoolBatches,
+        arrange: Arrange,
+        shuffle: Shuffle,
+        epoch: int,
+        work: Work | None = None,
+    ) -> None:
         self._pools = pools
         self._arrange = arrange
         self._shuffle = shuffle
+        self._work = work if shuffle.balances_work else None
         self._counts = batches.counts
         self._batch_sizes = batches.batch_sizes
         self._epoch = epoch if shuffle.on else 0
         self._order = shuffle_runs(pools.joined(), shuffle.key(Use.POOLS, epoch))
         self._cuts = edges_of(batches.batches().sum(axis=1)[self._order])
         self.units = int(self._cuts[-1])
-        self._parts = np.zeros((4, 0), np.int64)  # as `_batches` gives them
+        self._parts = np.zeros((4, 0), np.int64)  # as `_batches` gives them, before any are moved
+        self._balanced: list[tuple[Spans, Deal]] = []  # the legs that move batches
 
     def deal(self, left: Spans, leg: Leg) -> tuple[Spans, Deal]:
-        if leg.uneven == "exact" and len(left) % leg.ranks:
-            left = self._split(left, leg.ranks)
-        return left, Deal(len(left), leg)
+        balances = self._work is not None and leg.ranks > 1
+        if leg.uneven == "exact" and (more := -len(left) % leg.ranks):
+            left = self._split(self._costliest_last(left, more) if balances else left, leg.ranks)
+        deal = Deal(len(left), leg)
+        if balances:
+            self._balanced.append((left, deal))
+        return left, deal
 
     def visits(self, units: Spans, deal: Deal, lane: int, done: int, repeats: int) -> Iterator[Visit]:
         if repeats:  # the lane's last batch again, or the epoch's if it has none
@@ -176,7 +195,7 @@ class PoolLayout:
             done = max(done - len(rows), 0)
 
     def _batches(self, window: int) -> np.ndarray:
-        """[4, batches] in the epoch's order: window, bucket, first row among those of the bucket, and rows."""
+        """[4, batches] in a random order: window, bucket, first row among those of the bucket, and rows."""
         counts = self._counts[self._order[window]]
         batches = -(-counts // self._batch_sizes)
         buckets = np.repeat(np.arange(len(counts)), batches)
@@ -185,14 +204,45 @@ class PoolLayout:
         order = permutation(len(rows), key(self._shuffle.seed, Use.BATCHES, self._epoch, window))
         return np.array([np.full(len(rows), window), buckets, firsts, rows])[:, order]
 
+    def _placed(self, window: int) -> tuple[np.ndarray, np.ndarray]:
+        """The units of a window, rising, and the batches that they hold after all moves."""
+        parts = np.flatnonzero(self._parts[0] == window)
+        units = np.concatenate([np.arange(self._cuts[window], self._cuts[window + 1]), self.units + parts])
+        batches = np.concatenate([self._batches(window), self._parts[:, parts]], axis=1)
+        for number, (dealt, deal) in enumerate(self._balanced):
+            lane_edges = edges_of(deal.rows(deal.steps))
+            indexes = dealt.indexes_of(units)
+            places = np.flatnonzero((indexes >= 0) & (indexes < lane_edges[-1]))
+            lanes = lane_edges.searchsorted(indexes[places], "right") - 1
+            seed = key(self._shuffle.seed, Use.STEPS, self._epoch, number)
+            weights = step_weights(seed, lanes // deal.leg.ranks, indexes[places] - lane_edges[lanes])
+            by_weight = np.lexsort([keys(seed, units[places]), weights])
+            batches[:, places[by_weight]] = batches[:, places[self._cheapest_first(batches[:, places])]]
+        return units, batches
+
+    def _cheapest_first(self, batches: np.ndarray) -> np.ndarray:
+        """Within a bucket, `_pick` puts the rows of the cheaper batches first."""
+        assert self._work is not None
+        _, buckets, firsts, rows = batches
+        return np.lexsort([firsts, buckets, self._work.expected(buckets, rows, self._batch_sizes[buckets])])
+
     def _by_window(self, units: Spans) -> Iterator[np.ndarray]:
         """The units as batches, in stretches that each lie in one window."""
         for window, spans in units.by_window(np.append(self._cuts, self.units + self._parts.shape[1])):
-            if window < len(self._order):
-                yield self._batches(window)[:, spans.positions()]
-            else:
-                parts = self._parts[:, spans.positions()]
-                yield from np.split(parts, np.flatnonzero(np.diff(parts[0])) + 1, axis=1)
+            wanted = spans.positions() + self._cuts[window]
+            windows = np.full(len(wanted), window) if window < len(self._order) else self._parts[0, wanted - self.units]
+            for start, stop in pairwise(np.flatnonzero(np.diff(windows, prepend=-1, append=-1)).tolist()):
+                of_window, batches = self._placed(int(windows[start]))
+                yield batches[:, of_window.searchsorted(wanted[start:stop])]
+
+    def _costliest_last(self, left: Spans, count: int) -> Spans:
+        """So that these are the ones to be split. They come from the last window."""
+        tail = left.select(Spans.of(max(len(left) - _MOST_COMPARED, 0), len(left)))
+        *_, batches = self._by_window(tail)
+        first = len(left) - batches.shape[1]
+        order = self._cheapest_first(batches)
+        indexes = first + np.concatenate([np.sort(order[:-count]), order[-count:]])
+        return left.select(Spans.of(0, first) + Spans(indexes, indexes + 1))
 
     def _split(self, left: Spans, ranks: int) -> Spans:
         """Cut some of the last batches into parts, until every rank can have equally many."""
@@ -229,5 +279,17 @@ class PoolLayout:
         picks = contents.picks(self._shuffle.key(Use.ROWS, self._epoch, window))
         in_pool = int(self._cuts[window + 1] - self._cuts[window])
         arranged = self._arrange(facts[..., picks.rows], in_pool, self._shuffle.key(Use.SWAPS, self._epoch, window))
+        if self._work is not None:
+            arranged = self._by_cost(arranged, facts[:, picks.rows], self._counts[self._order[window]], self._work)
         starts = edges_of(self._counts[self._order[window]])[bucket] + first
         return picks.take(arranged[ranges(starts, rows)])
+
+    def _by_cost(self, arranged: np.ndarray, lengths: np.ndarray, counts: np.ndarray, work: Work) -> np.ndarray:
+        """With the full batches of each bucket in rising order of cost."""
+        by_cost = arranged.copy()
+        for bucket in np.flatnonzero(counts >= 2 * self._batch_sizes).tolist():
+            start = counts[:bucket].sum()
+            size = self._batch_sizes[bucket]
+            full = by_cost[start : start + counts[bucket] // size * size].reshape(-1, size)
+            full[:] = full[np.argsort(work.measured(lengths[:, full]), kind="stable")]
+        return by_cost

@@ -56,6 +56,16 @@ class Spans:
     def positions(self) -> np.ndarray:
         return ranges(self.starts, self.stops - self.starts)
 
+    def indexes_of(self, positions: np.ndarray) -> np.ndarray:
+        """Where each stands in this sequence, or -1. The sequence has none twice."""
+        filled = np.flatnonzero(self.stops > self.starts)
+        if not len(filled):
+            return np.full(len(positions), -1)
+        rising = filled[np.argsort(self.starts[filled])]
+        span = rising[self.starts[rising].searchsorted(positions, "right") - 1]
+        is_inside = (positions >= self.starts[span]) & (positions < self.stops[span])
+        return np.where(is_inside, self.edges[span] + positions - self.starts[span], -1)
+
     def select(self, picks: Spans) -> Spans:
         """The entries of this sequence at the indices `picks`."""
         span, low, high = picks._split(self.edges)

@@ -46,6 +46,7 @@ class Shuffle:
     for_cursors: ClassVar[Budget] = Budget(128 << 20, 1 << 20)
     deals_in_bulk: ClassVar[bool] = True  # as in `plan/budget.py`
     repeats_plans: ClassVar[bool] = True  # as in `plan/repeated.py`
+    balances_work: ClassVar[bool] = True  # as in `plan/work.py`
 
     def for_virtual_ranks(self, count: int | None) -> Shuffle:
         window = self.window_bytes if self.window_is_set else min(self.window_bytes, self.for_windows.share(count))

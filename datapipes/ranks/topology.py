@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import uuid
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -55,6 +56,23 @@ def find_ranks(rank: int | None, world_size: int | None, *, strict: bool = True)
             "all rows here, pass rank=0, world_size=1 to distribute_even. Or destroy the group afterwards."
         )
     return Ranks(number, count)
+
+
+def ranks_in(group: Any) -> Ranks:
+    """Those of a process group, or of one dimension of a device mesh."""
+    if hasattr(group, "mesh_dim_names"):
+        if group.ndim != 1:
+            raise ValueError(
+                f"group is a mesh with the dimensions {group.mesh_dim_names or group.ndim}. Pass the one over which "
+                'the data is divided, as in mesh["dp"]. Several become one with mesh["replicate", "shard"]._flatten().'
+            )
+        group = group.get_group()
+    if not isinstance(group, dist.ProcessGroup):
+        raise TypeError(
+            f'group must be a process group that this process is in, or mesh["dp"], got {group!r:.80}. To read all '
+            "rows here, pass rank=0, world_size=1."
+        )
+    return Ranks(group.rank(), group.size(), are_named=True)
 
 
 def launch_token() -> str:

@@ -41,6 +41,7 @@ class Selection:
     blocks: np.ndarray
     rows: np.ndarray  # [n] among the rows of those blocks
     copies: np.ndarray | None = None  # [n] which copy of its row each one is, unless all are copy 0
+    may_shrink: bool = False  # whether `Take` may leave out the rows that a map skips. If not, those are an error
 
     def all_copies(self) -> np.ndarray:
         return np.zeros_like(self.rows) if self.copies is None else self.copies
@@ -62,6 +63,7 @@ class Reader:
     ) -> None:
         """`limits` are those of the plan, if it interleaves runs. `share` gives the source's part of a mixture."""
         self.blocks = origin.access.reader(threads, limits)
+        self.blocks.clock = context.clock
         self.context = replace(context, index=origin.source.index())
         self.share = share or (lambda: Share(1, copies_before=context.epoch))
         self._origin = origin

@@ -16,6 +16,7 @@ from datapipes.chunk.memory import estimated_bytes
 from datapipes.chunk.nulls import null_columns
 from datapipes.errors import BadRowError, DataError, add_note, listed
 from datapipes.index.index import Index
+from datapipes.timing import MAPPING, Clock
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,8 @@ class MapContext:
     epoch: int = 0
     index: Index | None = None  # a stream has none
     lock: threading.Lock = field(default_factory=threading.Lock)  # a lane's functions never run side by side
+    clock: Clock = field(default_factory=Clock)
+    failures: dict[object, float] = field(default_factory=dict)  # by map: the rows that it has failed on so far
 
 
 class Taken(NamedTuple):
@@ -34,6 +37,7 @@ class Taken(NamedTuple):
     chunk: Chunk
     peak_bytes: int  # the most that its rows took on their way through the maps so far
     shared: np.ndarray | bool = False  # for each row or for all: whether other rows hold its Python objects too
+    kept: np.ndarray | None = None  # the places of the chunk's rows among those asked for, if a map has failed on some
 
     @staticmethod
     def of(chunk: Chunk, shared: np.ndarray | bool = False) -> Taken:
@@ -57,6 +61,9 @@ class Applied:
     shared: np.ndarray | bool  # as in `Taken`
     rows: np.ndarray  # each row's place in the chunk that was given
     facts: dict[Fact, Measured] = field(default_factory=dict)
+    failed: list[tuple[np.ndarray, Exception]] = field(
+        default_factory=list
+    )  # places, as in `rows`, and the first's error
     # A transform that makes new rows may leave their number here, and a way to take them a few at a time.
     new_rows: tuple[int, Callable[[np.ndarray], Taken]] | None = None
     later: Sequence[Transform] = ()  # those that have yet to run on the new rows
@@ -75,6 +82,7 @@ class Applied:
 
 class Transform(ABC):
     changes_rows = False  # whether it leaves some out, or makes new ones
+    skips_rows = False  # whether it leaves out those that it fails on, which needs no survey
     runs_each_epoch = True  # if not, the survey's answer is trusted
     fixes_seeds = False  # whether it draws the same numbers in each epoch, so that a survey depends on the seed
     if_no_rows = ""  # the message for one that leaves out all `{rows}`
@@ -136,11 +144,15 @@ class Fact(Transform):
 
 def apply_all(transforms: Sequence[Transform], taken: Taken, context: MapContext) -> Applied:
     """Stops early where no row is left, or where a transform has made new rows."""
-    applied = Applied(*taken, np.arange(len(taken.chunk)))
+    applied = Applied(taken.chunk, taken.peak_bytes, taken.shared, np.arange(len(taken.chunk)))
     for done, transform in enumerate(transforms, 1):
         if not len(applied.chunk):
             break
-        with context.lock, _naming_rows(transform, applied.chunk, context.index):
+        with (
+            context.lock,
+            context.clock.timing(str(transform), MAPPING),
+            _naming_rows(transform, applied.chunk, context.index),
+        ):
             transform.apply(applied, context)
         if applied.new_rows is not None:
             applied.later = transforms[done:]

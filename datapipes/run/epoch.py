@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from datapipes.plan.epoch import PlannedEpoch
 from datapipes.plan.workload import Workload
 from datapipes.run.revision import AS_IT_IS, Revision
+from datapipes.timing import Clock
 
 
 @dataclass(frozen=True)
@@ -15,6 +16,7 @@ class Epoch(PlannedEpoch):
     revision: Revision = AS_IT_IS
     turn: int = 0  # with virtual ranks, the batches of a lane that are mapped together
     read_ahead: bool = True
+    clock: Clock = field(default_factory=Clock, compare=False, repr=False)
 
     @property
     def workload(self) -> Workload:

@@ -20,12 +20,14 @@ from datapipes.plan.windows import Visit
 from datapipes.rows.chunking import FIRST_ROWS, batches_a_turn
 from datapipes.rows.rows import Reader
 from datapipes.run import advice
+from datapipes.run.empty_batches import without_empty_batches
 from datapipes.run.epoch import Epoch
-from datapipes.run.lane import Window, by_first_step, by_lane, lane_batches
+from datapipes.run.lane import GATHERING, Window, by_first_step, by_lane, lane_batches
 from datapipes.run.prepared import Prepared
 from datapipes.run.recipe import Recipe
 from datapipes.run.revision import AS_IT_IS, Revision
 from datapipes.threads import ahead
+from datapipes.timing import SHUFFLING
 
 _LANES_A_WINDOW_AHEAD = 8
 _TINY_BYTES = 2 << 20
@@ -45,6 +47,7 @@ class Indexed(Prepared):
         self.wants_threads = not is_tiny and not any(source.format.fetches_rows for source in self.sources)
         self._first_rows = _TINY_CHUNK_ROWS if is_tiny else FIRST_ROWS
         self._ops = recipe.ops()
+        self.skips_rows = any(op.skips_rows for op in self._ops)
         self._revision = revision
         self._virtual_ranks = recipe.virtual_ranks
         self._row_bytes = self._mapped_row_bytes() if recipe.virtual_ranks else 0
@@ -104,13 +107,16 @@ class Indexed(Prepared):
         """Where a core is left for it, a thread maps the next rows while these are collated."""
         leg = epoch.legs[-1]
         threads *= self.wants_threads
+        masked = leg.uneven == "pad" or self.skips_rows
 
         def mapped() -> Generator[Batches, None, None]:
             with closing(self.windows(epoch, worker, threads)) as windows:
                 lanes = {
-                    lane: lane_batches(its_windows, self.batcher, Widener(self.mixture.sample), leg.uneven == "pad")
+                    lane: lane_batches(its_windows, self.batcher, Widener(self.mixture.sample), masked)
                     for lane, its_windows in by_lane(windows, epoch.workload.lanes_of(worker)).items()
                 }
+                if self.skips_rows:
+                    lanes = {lane: without_empty_batches(batches) for lane, batches in lanes.items()}
                 yield from by_first_step(lanes, epoch.workload, leg.steps)
 
         return ahead(mapped(), 2) if threads > 2 else mapped()
@@ -121,7 +127,9 @@ class Indexed(Prepared):
 
         def loaded() -> Generator[Window, None, None]:
             with ExitStack() as stack:
-                readers = {lane: stack.enter_context(self.mixture.readers(epoch, threads)) for lane in lanes}
+                readers = {
+                    lane: stack.enter_context(self.mixture.readers(epoch, threads, epoch.clock)) for lane in lanes
+                }
                 for lane, visit in self._visits(epoch, worker):
                     yield from self._load(visit, epoch, lane, worker, readers[lane])
 
@@ -150,12 +158,14 @@ class Indexed(Prepared):
 
     def _load(self, visit: Visit, epoch: Epoch, lane: int, worker: int, readers: list[Reader]) -> Iterator[Window]:
         """The window, unless other workers map all that is left of it."""
-        picked = self.batcher.pick(visit, readers)
+        with epoch.clock.timing(GATHERING, SHUFFLING):
+            picked = self.batcher.pick(visit, readers)
         portion = epoch.workload.portion(visit, len(picked.picks.rows), lane, worker)
         picked = picked.take(portion.rows)
         if portion.visit.done < len(picked.picks.rows):
-            take = self.mixture.load(visit, picked.picks, readers)
-            yield Window(lane, portion, picked, take, self._first_rows)
+            with epoch.clock.timing(GATHERING, SHUFFLING):
+                take = self.mixture.load(visit, picked.picks, readers)
+            yield Window(lane, portion, picked, take, self._first_rows, epoch.clock)
 
 
 def _is_tiny(recipe: Recipe, mixture: Mixture) -> bool:

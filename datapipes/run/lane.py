@@ -5,7 +5,7 @@ from __future__ import annotations
 import heapq
 from collections import deque
 from collections.abc import Generator, Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -13,9 +13,13 @@ from datapipes.batching.batcher import Batcher, Picked
 from datapipes.chunk.chunk import Chunk, slice_chunk, slice_chunks
 from datapipes.chunk.widening import Widener
 from datapipes.collate.collator import Batches
+from datapipes.plan.spans import edges_of
 from datapipes.plan.workload import Portion, Workload
 from datapipes.rows.chunking import FIRST_ROWS, in_chunks, in_turns
 from datapipes.rows.rows import Take
+from datapipes.timing import SHUFFLING, Clock
+
+GATHERING = "shuffling and gathering rows"
 
 
 @dataclass(frozen=True)
@@ -27,20 +31,27 @@ class Window:
     picked: Picked
     take: Take
     first_rows: int = FIRST_ROWS  # of its first chunk
+    clock: Clock = field(default_factory=Clock)
 
     def __len__(self) -> int:
         return len(self.picked.picks.rows)
 
     def mapped(self) -> Iterator[Chunk]:
         """The rows that the worker has yet to deliver, in order."""
+        return (chunk for chunk, _ in self.mapped_or_skipped() if len(chunk))
+
+    def mapped_or_skipped(self) -> Iterator[tuple[Chunk, np.ndarray]]:
+        """With each chunk, for each row that was due: whether it is there, or a map has skipped it."""
         visit = self.portion.visit
         turn_edges = self.portion.turn_edges
         if turn_edges is None:
             chunks = in_chunks(self.take, len(self), visit.ends, visit.done, self.first_rows)
         else:
             chunks = in_turns(self.take, turn_edges, visit.done)
-        for rows, taken in chunks:
-            yield slice_chunk(taken.chunk, max(visit.done - rows[0], 0), len(rows))
+        for rows, taken in self.clock.timing_each(chunks, GATHERING, SHUFFLING):
+            kept = np.ones(len(rows), bool) if taken.kept is None else np.isin(np.arange(len(rows)), taken.kept)
+            done = max(visit.done - rows[0], 0)
+            yield slice_chunk(taken.chunk, int(kept[:done].sum()), len(taken.chunk)), kept[done:]
 
 
 def by_lane(windows: Iterator[Window], lanes: Iterable[int]) -> dict[int, Iterator[Window]]:
@@ -78,23 +89,26 @@ def lane_batches(
     Rows past a window's last whole batch stay held, and begin the first batch of the next window.
     """
     held: list[Chunk] = []
+    kept = np.zeros(0, bool)  # for each row that was due there
     for window in windows:
         visit = window.portion.visit
-        stop = visit.done  # the held rows go from `first` to `stop`, among the window's
-        first = stop - sum(map(len, held))
-        for chunk in window.mapped():
-            held.append(widener.widen(chunk))
-            stop += len(chunk)
-            which = slice(*np.searchsorted(visit.ends, [first, stop], "right"))
+        first = visit.done - len(kept)  # of the held rows, among the window's
+        for chunk, kept_here in window.mapped_or_skipped():
+            held += [widener.widen(chunk)] if len(chunk) else []
+            kept = np.concatenate([kept, kept_here])
+            which = slice(*visit.ends.searchsorted([first, first + len(kept)], "right"))
             ends = visit.ends[which]
             if not len(ends):
                 continue
             last = int(ends[-1])
-            real = np.arange(first, last) < len(window) - visit.repeats if masked else None
-            chunks = slice_chunks(held, 0, last - first)
+            in_batches = kept[: last - first]
+            real = (np.arange(first, last) < len(window) - visit.repeats)[in_batches] if masked else None
             edges = np.append(first, ends) - first
-            held = slice_chunks(held, last - first, stop - first)
+            edges = edges if in_batches.all() else edges_of(in_batches)[edges]
+            chunks = slice_chunks(held, 0, edges[-1])
+            held = slice_chunks(held, edges[-1], len(kept))
+            kept = kept[last - first :]
             first = last
-            widths = batcher.widths(chunks, window.picked, visit, which)
+            widths = batcher.widths(chunks, window.picked, visit, which, in_batches)
             yield Batches(chunks, edges, window.portion.steps[which], real, widths, batcher.axes)
         del window  # before the next one is asked for

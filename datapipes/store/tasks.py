@@ -90,7 +90,7 @@ def _is_earlier_stage(value: Any) -> bool:
 def indexed_work(input: Input, rows_per_shard: int | None) -> Work:
     """Tasks end where runs do, and with `rows_per_shard` where shards do. Only that needs a survey."""
     key = input.key()  # before any function runs
-    rows, transforms = (input.rows(), []) if rows_per_shard else input.in_order()
+    rows, transforms = (input.counted().rows(), []) if rows_per_shard else input.in_order()
     sizes = rows.sizes(0)
     row_edges = edges_of(sizes.rows)
     cuts = row_edges[[blocks.start for blocks in cut_tasks(rows, TASK_BYTES)]]
@@ -102,7 +102,7 @@ def indexed_work(input: Input, rows_per_shard: int | None) -> Work:
         before = row_edges[blocks[0]]
         tasks.append(partial(_chunks, rows, blocks, range(low - before, high - before), transforms))
         nbytes.append(int(sizes.nbytes[blocks].sum()))
-    counts_hold = len(tasks) == 1 or not any(transform.changes_rows for transform in transforms)
+    counts_hold = len(tasks) == 1 or not any(transform.changes_rows or transform.skips_rows for transform in transforms)
     source_bytes = sum(file.size for file in input.source.files())
     return Work(key, tasks, nbytes, source_bytes, cuts[:-1].tolist() if counts_hold else None)
 

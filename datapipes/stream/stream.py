@@ -29,6 +29,7 @@ from datapipes.stream import checks
 from datapipes.stream.graph import all_stages, own_stages, stage_name
 from datapipes.stream.items import all_chunks, begin
 from datapipes.stream.stage import StreamPass
+from datapipes.timing import MAPPING
 
 
 class Stream(Prepared):
@@ -72,7 +73,8 @@ class Stream(Prepared):
 
     def batches(self, epoch: Epoch, worker: int, threads: int) -> Generator[Batches, None, None]:
         *earlier, leg = epoch.legs
-        rows = _Buffer(all_chunks(self._pipe, self._pass(epoch.number)))
+        chunks_read = all_chunks(self._pipe, self._pass(epoch.number))
+        rows = _Buffer(epoch.clock.timing_each(chunks_read, "the stages before distribute_even", MAPPING))
         if not rows.fill(1):
             raise DataError(f"There are no rows at all in {self._pipe!r}. Check its source and its filters.")
         if leg.uneven == "drop" and not (earlier or leg.steps or rows.fill(leg.batch_size * leg.ranks)):

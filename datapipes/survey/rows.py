@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from datapipes.chunk.chunk import good_row_numbers
+from datapipes.errors import add_note
 from datapipes.plan.order import Sizes
 from datapipes.plan.spans import edges_of, ranges
 from datapipes.rows.chunking import in_chunks
@@ -78,8 +79,7 @@ class TransformedRows(WrappedRows):
         take_inner = self.inner.load(selection, reader)
 
         def take(rows: np.ndarray) -> Taken:
-            applied = apply_all(self._transforms, take_inner(rows), reader.context)
-            return Taken(applied.chunk, applied.peak_bytes, applied.shared)
+            return _taken(apply_all(self._transforms, take_inner(rows), reader.context), selection)
 
         return take
 
@@ -113,8 +113,18 @@ class TransformedRows(WrappedRows):
             for fact, measured in applied.facts.items():
                 same = measured.values == expected[fact.label][:, rows[applied.rows]]
                 as_surveyed[applied.rows] &= same.all(axis=0)
+            for failed, _ in applied.failed:
+                as_surveyed[failed] = True
             if not as_surveyed.all():
                 raise self.survey.outdated(good_row_numbers(given.chunk)[~as_surveyed][0])
-            return Taken(applied.chunk, applied.peak_bytes, applied.shared)
+            return _taken(applied, selection)
 
         return take
+
+
+def _taken(applied: Applied, selection: Selection) -> Taken:
+    if applied.failed and not selection.may_shrink:
+        _, error = applied.failed[0]
+        add_note(error, 'on_error="skip" cannot leave this row out: it was asked for, or a later stage has counted it.')
+        raise error
+    return Taken(applied.chunk, applied.peak_bytes, applied.shared, applied.rows if applied.failed else None)

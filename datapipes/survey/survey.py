@@ -72,7 +72,7 @@ class Survey:
         records: dict[str, np.dtype] = {
             label: np.dtype((fact.dtype, (fact.width,))) for label, fact in self._facts.items()
         }
-        if any(transform.changes_rows for transform in transforms):
+        if any(transform.changes_rows or transform.skips_rows for transform in transforms):
             records[_KEPT] = np.dtype(bool)
         self._files = {
             label: FactFile(cache.digest(self._key, label), record, self._sizes.rows)

@@ -29,7 +29,7 @@ class ScannedMixture(Mixture):
 
 class RandomShuffle(Shuffle):
     for_windows = for_cursors = Budget(512 << 20, 8 << 20)
-    deals_in_bulk = repeats_plans = False
+    deals_in_bulk = repeats_plans = balances_work = False
 
     def pool_bytes(self) -> int:
         return max(self.pool_window_bytes() // 2, 1)

@@ -253,15 +253,27 @@ def test_dataloader2_refuses_a_state_of_other_data(shards, dataloader2):
             list(loader)
 
 
-def test_stateful_dataloader_says_that_it_cannot_resume(shards):
+@pytest.mark.parametrize(("workers", "persistent"), [(0, False), (2, False), (2, True)])
+def test_stateful_dataloader_resumes_exactly(shards, workers, persistent):
     stateful = pytest.importorskip("torchdata.stateful_dataloader").StatefulDataLoader
-    loader = stateful(indexed(shards), batch_size=None)
-    with pytest.warns(UserWarning, match="StatefulDataLoader cannot resume"):
-        next(iter(loader))
-    again = stateful(indexed(shards), batch_size=None)
-    again.load_state_dict(loader.state_dict())
-    with pytest.raises(ValueError, match="StatefulDataLoader cannot resume"):
-        next(iter(again))
+
+    def new():
+        return stateful(indexed(shards), batch_size=None, num_workers=workers, persistent_workers=persistent)
+
+    loader = new()
+    epochs = [[(ids_of([batch])[0], loader.state_dict()) for batch in loader] for _ in range(3)]
+    batches = [[ids for ids, _ in epoch] for epoch in epochs]
+    assert batches[0] != batches[1]
+    for step in (0, 6, len(batches[1]) - 1):
+        resumed = new()
+        resumed.load_state_dict(epochs[1][step][1])
+        assert ids_of(resumed) == batches[1][step + 1 :]
+        assert ids_of(resumed) == batches[2]
+    resumed, again = new(), new()
+    resumed.load_state_dict(epochs[1][2][1])
+    assert ids_of(islice(resumed, 4)) == batches[1][3:7]
+    again.load_state_dict(resumed.state_dict())
+    assert ids_of(again) == batches[1][7:]
 
 
 def _small(folder):

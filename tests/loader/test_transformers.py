@@ -255,3 +255,28 @@ def test_two_ranks_that_are_killed_and_resumed_end_with_the_same_weights(paths, 
         predictions, labels, found_loss = np.load(whole / f"predicted-{rank}.npz").values()
         np.testing.assert_allclose(predictions, logits, atol=1e-4)
         assert labels.tolist() == [row % 7 for row in range(ROWS)] and found_loss == pytest.approx(loss, abs=1e-5)
+
+
+def test_trls_trainer_trains_evaluates_and_resumes(paths, tmp_path):
+    trl, tokenizers = pytest.importorskip("trl"), pytest.importorskip("tokenizers")
+
+    class SFTTrainer(dp.TrainerMixin, trl.SFTTrainer): ...
+
+    words = tokenizers.Tokenizer(tokenizers.models.WordLevel({"<pad>": 0, "<eos>": 1}, unk_token="<pad>"))
+    tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_object=words, eos_token="<eos>", pad_token="<pad>")
+    pipe = rows(paths).vectorized_map(lambda _: {}, drop="label").chunk_shuffle().distribute_even(8)
+
+    def new(**options):
+        args = trl.SFTConfig(tmp_path, num_train_epochs=1, save_steps=2, bf16=False, use_cpu=True, **options)
+        return SFTTrainer(language_model(), args, train_dataset=pipe, eval_dataset=pipe, processing_class=tokenizer)
+
+    whole, resumed = new(), new()
+    whole.train()
+    resumed.train(resume_from_checkpoint=str(tmp_path / "checkpoint-2"))
+    assert torch.equal(weights(resumed.model), weights(whole.model)) and whole.state.global_step == 5
+    with torch.no_grad():
+        logits = torch.cat([whole.model.eval()(ids).logits[0, :-1] for ids in IDS])
+    loss = torch.nn.functional.cross_entropy(logits, torch.cat([ids[0, 1:] for ids in IDS]))
+    assert whole.evaluate()["eval_loss"] == pytest.approx(loss.item(), abs=1e-4)
+    with pytest.raises(ValueError, match="packing would do nothing"):
+        new(packing=True)

@@ -7,7 +7,6 @@ from typing import Any, NoReturn
 
 from torch.utils.data import IterDataPipe, get_worker_info
 
-from datapipes.errors import warn
 from datapipes.integrations.accelerate import in_prepared_loader, in_sharding_wrapper, in_trainer
 from datapipes.integrations.torch_loaders.caller import Caller, calling_loader, dataloader2_worker
 from datapipes.loader.processes import fork_hazard, forks
@@ -56,14 +55,6 @@ def _check_dataloader(loader: Any) -> None:
             f"DataLoader(batch_size={loader.batch_size}) would batch the batches of distribute_even again. "
             "Pass batch_size=None to the DataLoader, or use dp.Loader(pipe)."
         )
-    if hasattr(loader, "next_iter_state"):
-        cannot = (
-            "StatefulDataLoader cannot resume this pipe: it does not ask a datapipe for its state, so it would replay "
-            "the wrong epoch. Use dp.Loader, which has state_dict and load_state_dict too."
-        )
-        if loader.next_iter_state is not None:
-            raise ValueError(cannot)
-        warn(cannot)
 
 
 def refuse_in_worker() -> None:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import json
 import multiprocessing
 import os
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterator, Mapping
 from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
@@ -15,6 +16,7 @@ from torch.utils.data.datapipes.iter.sharding import SHARDING_PRIORITIES
 from datapipes.collate.group import Batch
 from datapipes.integrations.lightning.counts import asks_for_next_epoch
 from datapipes.integrations.torch_loaders.checks import checked_caller, refuse_sharding_wrapper
+from datapipes.integrations.torch_loaders.stateful import STATE, adopt
 from datapipes.integrations.torch_loaders.tensors import send_small_tensors_by_value
 from datapipes.loader.engine import SinkSettings
 from datapipes.loader.epochs import Progress
@@ -35,6 +37,7 @@ class TorchLoaderState:
     main_pid: int | None = None  # where `ranks` was looked up
     seeded_pid: int | None = None
     dataloader2_worker: tuple[int, int] | None = None  # (worker, workers)
+    delivered: int = 0  # by this worker in the epoch that a StatefulDataLoader has restored
 
     def in_worker(self) -> bool:
         """A guess for `set_seed`, which DataLoader calls in a worker before it says that it is one."""
@@ -67,6 +70,8 @@ class TorchSink(Sink):
         super().__init__(source_datapipe, settings)
         self._position = Position()
         self._torch = TorchLoaderState()
+        self._start = ""  # in a worker: the state at the start of its loop
+        self._delivered = 0  # and its batches before a restart
 
     def __len__(self) -> int:
         """The steps of an epoch, which are the same on every rank."""
@@ -89,7 +94,12 @@ class TorchSink(Sink):
             send_small_tensors_by_value()
             epoch = engine.next_epoch(position, self._torch.ranks, worker[1])
             steps = None
-        return self._batches(position.begin(epoch, steps, self._epochs), *(worker or (0, 0)))
+        progress = position.begin(epoch, steps, self._epochs)
+        if worker is not None:
+            self._start = json.dumps(position.state())
+            self._delivered = self._torch.delivered
+            self._torch.delivered = 0
+        return self._batches(progress, *(worker or (0, 0)))
 
     def _caught_up(self) -> Position:
         """This pipe's own position, past the epochs that its loaders have run."""
@@ -99,9 +109,40 @@ class TorchSink(Sink):
         return self._position
 
     def _batches(self, progress: Progress, worker: int, workers: int) -> Generator[Batch, None, None]:
-        lists = self._engine.batch_lists(progress.epoch, worker, workers)
+        lists = self._engine.batch_lists(progress.epoch, worker, workers, self._delivered if workers else 0)
         with closing(read_ahead(lists) if self._engine.wants_threads(progress.epoch) else lists) as ready:
             yield from self._position.count(progress, ready)
+
+    def _own_state(self) -> dict[str, Any]:
+        """For a StatefulDataLoader. A worker counts only its own batches."""
+        if self._torch.ranks is None or self._torch.worker() is None:
+            return {STATE: json.dumps(self._position.state())}
+        delivered = self._delivered + self._position.taken()
+        return {STATE: self._start, "delivered": delivered, "topology": self._topology(self._torch.ranks)}
+
+    def _restore(self, state: Mapping[str, Any]) -> bool:
+        """Whether the restored loop has steps left. Workers count from the start of their epoch."""
+        saved = json.loads(state[STATE])
+        self._position.load(saved, self._engine.prepared)
+        self._position.overrule(self._epochs)
+        self._epochs.pass_over(saved["epoch"] - 1)
+        if "delivered" not in state:
+            return not saved["at_last_batch"]
+        topology = self._topology(
+            self._torch.ranks if self._torch.worker() and self._torch.ranks else self._engine.ranks()
+        )
+        if state["topology"] != topology:
+            raise ValueError(
+                f"The state was saved with {state['topology']}, and there are now {topology}. A StatefulDataLoader "
+                "with workers resumes only as it was. dp.Loader(pipe) saves states that resume on any ranks."
+            )
+        self._position.restart()
+        self._torch.delivered = state["delivered"] if self._torch.worker() else 0
+        return True
+
+    def _topology(self, ranks: Ranks) -> str:
+        settings = self._settings
+        return f"{ranks.count} rank(s), batch_size={settings.batch_size} and uneven={settings.uneven!r}"
 
     # The calls that torch's loaders make.
 
@@ -134,9 +175,11 @@ class TorchSink(Sink):
 
     def _meet_loader(self) -> None:
         engine = self._engine
-        position = self._caught_up()
         ranks = engine.ranks()
         caller = checked_caller(ranks.count, self)
+        if caller.dataloader is not None and not caller.resets and (saved := adopt(caller.dataloader)):
+            self._restore(saved)
+        position = self._caught_up()
         if caller.resets and not caller.fresh:
             self._torch.follow_persistent_workers(position)
         if not caller.fresh:  # else the ranks have just met, before the workers started

@@ -12,13 +12,14 @@ from torch.utils.data import IterDataPipe
 from datapipes.collate.collator import ROW_MASK
 from datapipes.integrations.accelerate import count_shifted_labels, mark_unprepared
 from datapipes.integrations.loader import Loader
+from datapipes.integrations.transformers import trl
 from datapipes.integrations.transformers.boundaries import check_boundaries
 from datapipes.integrations.transformers.evaluation import EvaluationBatches, check_arguments, evaluate
 from datapipes.integrations.transformers.inputs import ModelInputs
 from datapipes.integrations.transformers.parallelism import check_parallelism, on_one_gpu
 from datapipes.integrations.transformers.repeats import learning_nothing_from_repeats, without_repeats
 from datapipes.integrations.transformers.traced import TracedEpoch
-from datapipes.integrations.transformers.training import TrainingBatches, training_batches
+from datapipes.integrations.transformers.training import TrainingBatches, skipping_none_of_ours, training_batches
 from datapipes.loader.after_sink import split_pipe
 from datapipes.loader.sink import Sink
 from datapipes.stream.graph import all_stages
@@ -38,9 +39,8 @@ class TrainerMixin(_Trainer):
     A mixture's results come source by source. Those of `collate_causal_lm` come one for each row or pack, padded with
     -100. `auto_find_batch_size`, `batch_eval_metrics` and `eval_do_concat_batches=False` are refused.
 
-    The state is the checkpoint's `loader_state.json`. Resuming needs a transformers with
-    `Trainer.get_resumed_dataloader`, since others would replay the data. Set `max_steps`, and no strategy of "epoch",
-    if the pipe has no `len()`, if its steps vary by epoch, or if a resume changes the number of updates in an epoch.
+    The state is the checkpoint's `loader_state.json`. Set `max_steps`, and no strategy of "epoch", if the pipe has no
+    `len()`, if its steps vary by epoch, or if a resume changes the number of updates in an epoch.
 
     Example:
         >>> class Trainer(dp.TrainerMixin, transformers.Trainer): ...
@@ -59,7 +59,10 @@ class TrainerMixin(_Trainer):
         for argument in (*args, *kwargs.values()):
             if isinstance(argument, OwnStage | Loader):
                 _check_end(argument)  # before the Trainer complains that there is no len()
-        super().__init__(*args, **kwargs)
+        if trl.is_sft_trainer(self):
+            trl.initialize(self, super().__init__, self._takes, *args, **kwargs)
+        else:
+            super().__init__(*args, **kwargs)
         self._traced: dict[Any, TracedEpoch] = {}  # by pipe, so that each is prepared once
         self._tested: dict[Any, int] = {}  # by pipe, the id of the model that has passed `check_boundaries`
 
@@ -79,6 +82,8 @@ class TrainerMixin(_Trainer):
                 if self._takes(self.train_dataset):
                     stack.enter_context(on_one_gpu(self.args))
                     stack.enter_context(learning_nothing_from_repeats(self))
+                    if not hasattr(super(), "get_resumed_dataloader"):
+                        stack.enter_context(skipping_none_of_ours())
                 return super().train(self._checkpoint or resume_from_checkpoint, *args, **kwargs)
         finally:
             if self._training is not None:
@@ -90,8 +95,6 @@ class TrainerMixin(_Trainer):
     def get_train_dataloader(self) -> Any:
         if not self._takes(self.train_dataset):
             return super().get_train_dataloader()
-        if self._checkpoint is not None and not hasattr(super(), "get_resumed_dataloader"):
-            raise ImportError("This version of transformers would replay the data on a resume. Upgrade transformers.")
         check_parallelism(self, self.train_dataset, training=True)
         args = self.args
         loader = Loader(
@@ -102,7 +105,7 @@ class TrainerMixin(_Trainer):
         )
         inputs = ModelInputs(self)
         convert: Callable[[Any], Any] = partial(self._convert, self.train_dataset, inputs)
-        if loader._engine.settings.uneven == "pad" and ROW_MASK not in inputs.arguments:
+        if loader._engine.masks_rows and ROW_MASK not in inputs.arguments:
             convert = partial(without_repeats, convert)
         self._training = training_batches(self, loader, convert, self._checkpoint)
         return self._training
@@ -153,6 +156,10 @@ class TrainerMixin(_Trainer):
             self._training.save(output_dir)
         super().save_model(output_dir, _internal_call)
 
+    def _prepare_dataset(self, dataset: Any, *args: Any, **kwargs: Any) -> Any:
+        """TRL calls it for what `evaluate` is given."""
+        return dataset if self._takes(dataset) else super()._prepare_dataset(dataset, *args, **kwargs)
+
     def _forget_evaluation(self) -> None:
         """After an `evaluate`, Accelerate 1.16 takes the model for prepared, and ranks would train without DDP."""
         if self.model_wrapped is self.model and self.accelerator.distributed_type.startswith("MULTI_"):
@@ -170,6 +177,7 @@ class TrainerMixin(_Trainer):
 
     def _convert(self, pipe: Any, inputs: ModelInputs, batch: Any) -> Any:
         """The model's arguments. The model is tested at a pipe's first batch, since only then is it on its devices."""
+        batch = trl.with_labels(batch) if trl.is_sft_trainer(self) else batch
         if inputs.has_unnamed_causal_loss:
             count_shifted_labels(self)
         if self._tested.get(pipe) != id(self.model):

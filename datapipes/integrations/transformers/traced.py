@@ -34,7 +34,7 @@ class TracedEpoch:
     def __init__(self, pipe: Any, workers: int, context: Any) -> None:
         after_sink = split_pipe(pipe)
         settings = after_sink.engine.settings
-        tracer = _Tracer(settings.collator, keeps_row_mask=settings.uneven == "pad")
+        tracer = _Tracer(settings.collator, keeps_row_mask=after_sink.engine.masks_rows)
         sink = Sink(after_sink.engine.pipe, replace(settings, uneven="pad", collator=tracer))  # type: ignore[abstract]
         self.loader = Loader(sink, workers, multiprocessing_context=context)
         self._stages = after_sink.stages
@@ -73,7 +73,7 @@ class _Tracer(Collator):
     def groups(self, batches: Batches, describe_row: Callable[[RowIds, int], str]) -> Iterator[BatchGroup]:
         assert batches.real is not None
         edges = batches.edges.copy()
-        real_rows = int(batches.real.sum())  # repeats are the last rows of the last batch
+        real_rows = int(np.flatnonzero(batches.real).max(initial=-1)) + 1  # repeats are the last rows of the last batch
         if real_rows > edges[-2]:
             edges[-1] = real_rows
         ids = RowIds.concat(list(map(ids_or_places, batches.chunks)))

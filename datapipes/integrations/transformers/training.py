@@ -10,9 +10,11 @@ import json
 import math
 import sys
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
+from datapipes.integrations.accelerate import replaced
 from datapipes.integrations.loader import Loader
 
 STATE_FILE = "loader_state.json"
@@ -103,6 +105,17 @@ def training_batches(
             f'and no save, eval or logging strategy of "epoch".{other_cure}'
         )
     return TrainingBatches(trainer, loader, convert)
+
+
+def skipping_none_of_ours() -> AbstractContextManager[None]:
+    """For a transformers that has no `Trainer.get_resumed_dataloader`, and would replay the batches before a resume."""
+    module = sys.modules["transformers.trainer"]
+    skip = module.skip_first_batches
+
+    def skipped(batches: Any, count: int) -> Any:
+        return batches if isinstance(batches, TrainingBatches) else skip(batches, count)
+
+    return replaced(module, skip_first_batches=skipped)
 
 
 def _check_batch_sizes(loader: Loader, args: Any) -> None:

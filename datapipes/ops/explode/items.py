@@ -15,11 +15,10 @@ from datapipes.chunk.chunk import (
     column_of,
     columns_of,
     concat_chunks,
-    ids_of,
+    detached,
     ids_or_places,
     slice_chunk,
     take_chunk,
-    views_of,
 )
 from datapipes.chunk.convert import Column
 from datapipes.chunk.memory import row_weights
@@ -60,8 +59,8 @@ class Items:
     def cut(self, start: int, stop: int) -> Items:
         """These items and their parents, which hold on to no other rows."""
         parents = self.parents[start:stop]
-        others = _detached(slice_chunk(self.others, parents[0], parents[-1] + 1))
-        items = _detached(slice_chunk(self.items, start, stop))
+        others = detached(slice_chunk(self.others, parents[0], parents[-1] + 1))
+        items = detached(slice_chunk(self.items, start, stop))
         return Items(self.names, others, items, parents - parents[0], self.places[start:stop].copy())
 
     def take(self, rows: np.ndarray) -> Chunk:
@@ -69,10 +68,6 @@ class Items:
         columns = columns_of(others) | columns_of(take_chunk(self.items, rows))
         ids = ids_or_places(others).of_items(self.places[rows])
         return chunk_of({name: columns[name] for name in self.names}, len(rows), ids)
-
-
-def _detached(chunk: Chunk) -> Chunk:
-    return chunk_of({name: view.detached() for name, view in views_of(chunk).items()}, len(chunk), ids_of(chunk))
 
 
 @dataclass(frozen=True)

@@ -107,7 +107,7 @@ class SampledRows(OpRows):
         reader.blocks.may_repeat = True  # a window may end within a serving of any of its runs
         drawn = self._drawn(selection.blocks, selection.rows, reader)
         copies = drawn.all_copies() + (selection.all_copies() << _COPY_BITS)
-        return self.inner.load(Selection(drawn.blocks, drawn.rows, copies), reader)
+        return self.inner.load(Selection(drawn.blocks, drawn.rows, copies, selection.may_shrink), reader)
 
     def fact(self, label: str, blocks: np.ndarray, reader: Reader) -> np.ndarray:
         drawn = self._drawn(blocks, slice(None), reader)
