@@ -1,7 +1,7 @@
 """How long the slowest of 8 ranks makes each step, as a multiple of the mean, on the lengths of the protein job.
 
-A batch costs its padded tokens times (768 + its length), or under a budget the sum of that over its rows. "At random" deals
-the same batches with no regard to their cost.
+A batch costs its padded tokens times (768 + its length), or under a budget the sum of that over its rows. "At
+random" deals the same batches with no regard to their cost.
 """
 
 from typing import Any
