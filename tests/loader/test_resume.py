@@ -307,3 +307,20 @@ def test_distributed_checkpoint_fills_a_service_that_has_not_started(tmp_path):
     checkpoint.save({"loader": first.reading_service}, checkpoint_id=tmp_path / "saved")
     checkpoint.load({"loader": second.reading_service}, checkpoint_id=tmp_path / "saved")
     assert ids_of(second) == [batch["id"].tolist() for batch in iter(lambda: next(batches, None), None)]
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_torchdatas_nodes_resume_exactly(shards, workers):
+    nodes = pytest.importorskip("torchdata.nodes")
+
+    def new():
+        return nodes.Loader(nodes.Prefetcher(nodes.IterableWrapper(dp.Loader(indexed(shards), workers)), 2))
+
+    loader = new()
+    epochs = [[(ids_of([batch])[0], loader.state_dict()) for batch in loader] for _ in range(3)]
+    batches = [[ids for ids, _ in epoch] for epoch in epochs]
+    assert sorted(flat(batches[1])) == list(range(500)) and batches[0] != batches[1]
+    for step in (0, 6, len(batches[1]) - 1):
+        resumed = new()
+        resumed.load_state_dict(epochs[1][step][1])
+        assert ids_of(resumed) == (batches[1][step + 1 :] or batches[2])
