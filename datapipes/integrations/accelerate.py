@@ -35,11 +35,6 @@ def without_context_parallel(trainer: Any) -> AbstractContextManager[None]:
     return replaced(trainer, _prepare_context_parallel_inputs=lambda model, inputs: (nullcontext, inputs))
 
 
-def count_shifted_labels(trainer: Any) -> None:
-    """Have the Trainer leave each row's first label out of the count that it divides the loss by."""
-    trainer._loss_shifts_labels = True
-
-
 def mark_unprepared(model: Any) -> None:
     """Have `accelerator.prepare` wrap a model that it has seen before."""
     vars(model).pop("_is_accelerate_prepared", None)

@@ -31,7 +31,8 @@ class ModelInputs:
         self._labels_follow_ids = not getattr(config, "is_encoder_decoder", False)
         # transformers knows a loss by the class's name. Others, such as GPT2LMHeadModel, get the causal one.
         generates = hasattr(model, "generate") and self._labels_follow_ids
-        self.has_unnamed_causal_loss = generates and getattr(model, "loss_type", "") is None
+        loss_type = getattr(model, "loss_type", "")
+        self.has_causal_loss = generates and loss_type in (None, "ForCausalLM", "ForConditionalGeneration")
         self._pad_id = _pad_id(config)
         self._remove_unused = trainer.args.remove_unused_columns
 
@@ -130,3 +131,12 @@ def _padding(padded: torch.Tensor, lengths: torch.Tensor) -> torch.Tensor:
     """[rows, width], and 1 for each later axis. True past a row's own items."""
     mask = torch.arange(padded.shape[1], device=lengths.device) >= lengths[:, None]
     return mask.reshape(*mask.shape, *[1] * (padded.ndim - 2))
+
+
+def without_first_labels(inputs: Any) -> Any:
+    """For counting the labels of a causal loss, which has no prediction for the first of a row."""
+    if not isinstance(inputs, Mapping) or "labels" not in inputs:
+        return inputs
+    labels = inputs["labels"].clone()
+    labels[..., :1] = IGNORED
+    return {**inputs, "labels": labels}

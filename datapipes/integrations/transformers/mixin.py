@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, Any
 from torch.utils.data import IterDataPipe
 
 from datapipes.collate.collator import ROW_MASK
-from datapipes.integrations.accelerate import count_shifted_labels, mark_unprepared
+from datapipes.integrations.accelerate import mark_unprepared
 from datapipes.integrations.loader import Loader
 from datapipes.integrations.transformers import trl
 from datapipes.integrations.transformers.boundaries import check_boundaries
 from datapipes.integrations.transformers.evaluation import EvaluationBatches, check_arguments, evaluate
-from datapipes.integrations.transformers.inputs import ModelInputs
+from datapipes.integrations.transformers.inputs import ModelInputs, without_first_labels
 from datapipes.integrations.transformers.parallelism import check_parallelism, on_one_gpu
 from datapipes.integrations.transformers.repeats import learning_nothing_from_repeats, without_repeats
 from datapipes.integrations.transformers.traced import TracedEpoch
@@ -63,6 +63,7 @@ class TrainerMixin(_Trainer):
             trl.initialize(self, super().__init__, self._takes, *args, **kwargs)
         else:
             super().__init__(*args, **kwargs)
+        self._has_causal_loss = False  # known from a pipe's first batch
         self._traced: dict[Any, TracedEpoch] = {}  # by pipe, so that each is prepared once
         self._tested: dict[Any, int] = {}  # by pipe, the id of the model that has passed `check_boundaries`
 
@@ -160,6 +161,11 @@ class TrainerMixin(_Trainer):
         """TRL calls it for what `evaluate` is given."""
         return dataset if self._takes(dataset) else super()._prepare_dataset(dataset, *args, **kwargs)
 
+    def _get_num_items_in_batch(self, batch_samples: list[Any], device: Any) -> Any:
+        """What the loss is divided by. transformers leaves first labels out only in later versions, for some models."""
+        counted = list(map(without_first_labels, batch_samples)) if self._has_causal_loss else batch_samples
+        return super()._get_num_items_in_batch(counted, device)
+
     def _forget_evaluation(self) -> None:
         """After an `evaluate`, Accelerate 1.16 takes the model for prepared, and ranks would train without DDP."""
         if self.model_wrapped is self.model and self.accelerator.distributed_type.startswith("MULTI_"):
@@ -178,8 +184,7 @@ class TrainerMixin(_Trainer):
     def _convert(self, pipe: Any, inputs: ModelInputs, batch: Any) -> Any:
         """The model's arguments. The model is tested at a pipe's first batch, since only then is it on its devices."""
         batch = trl.with_labels(batch) if trl.is_sft_trainer(self) else batch
-        if inputs.has_unnamed_causal_loss:
-            count_shifted_labels(self)
+        self._has_causal_loss = inputs.has_causal_loss
         if self._tested.get(pipe) != id(self.model):
             check_boundaries(self, pipe, inputs, batch)
             self._tested[pipe] = id(self.model)
