@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from datapipes.chunk.columns import Column, concat
+from datapipes.chunk.columns import Column, concat, view_of
 from datapipes.chunk.flat import Flat, checked_ids
 from datapipes.chunk.mask import IGNORED
 from datapipes.chunk.ragged import Ragged
@@ -19,6 +19,7 @@ from datapipes.errors import BadRowError, listed
 from datapipes.kernels.buffers import allocate
 
 _INT64 = np.dtype(np.int64)
+LOSS_MASKS = ("completion_mask", "assistant_masks")  # as TRL and chat templates name them
 
 
 @dataclass(frozen=True, repr=False)
@@ -33,7 +34,7 @@ class CausalLmCollator(Collator):
         if lacking := [name for name in (self.column, self.labels) if name and name not in parts]:
             raise ValueError(f"collate_causal_lm names {lacking[0]!r}, but the columns are {listed(parts)}.")
         used = (self.column, self.labels, SEGMENT_IDS, ROW_MASK, f"{self.column}_length", TOKENS, f"{TOKENS}_length")
-        columns = {name: concat(name, parts[name]) for name in parts if name in used}
+        columns = {name: concat(name, parts[name]) for name in parts if name in (*used, *LOSS_MASKS)}
         ids = checked_ids("collate_causal_lm", self.column, columns[self.column])
         segments = segments_of(self.column, columns)
         starts = _sequence_starts(ids, segments)
@@ -73,6 +74,13 @@ class CausalLmCollator(Collator):
             )
         labels = allocate(given.values.shape, _INT64)
         labels[:] = given.values
+        for name in filter(columns.__contains__, () if self.labels else LOSS_MASKS):
+            mask = view_of(columns[name]).list_items()
+            if len(mask) != len(labels):
+                raise ValueError(
+                    f"collate_causal_lm needs a value of {name!r} for each id. Mend that column, or drop it."
+                )
+            labels[np.asarray(mask) == 0] = IGNORED
         return labels
 
 
@@ -97,7 +105,8 @@ def collate_causal_lm(column: str, *, labels: str | None = None) -> Collator:
 
     Args:
         column: The ids: ragged, packed, or the windows of a token file.
-        labels: A column with a label for each id, not shifted. By default the ids. Each sequence's first becomes -100.
+        labels: A column with a label for each id, not shifted. By default the ids, but -100 where a column
+            `completion_mask` or `assistant_masks` is 0. Each sequence's first becomes -100.
 
     Example:
         >>> rows = dp.from_table({"ids": [[5, 6, 7], [8, 9]]})

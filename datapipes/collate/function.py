@@ -41,9 +41,10 @@ class FunctionCollator(Collator):
 
 
 def _by_row(column: Column) -> list[Any]:
-    """Tensors for arrays, and Python's own values for all else."""
+    """Tensors for arrays, and Python's own values for all else but narrow numbers, which keep their dtype."""
     view = view_of(column)
     if len(view.dense_shape) == 1:
-        return view.to_python()
+        is_narrow = view.dtype is not None and view.dtype.kind in "iuf" and view.dtype.itemsize < 8
+        return list(np.asarray(column)) if is_narrow else view.to_python()
     (values,) = ByRow(column).split([(0, len(column))])
     return list(values)

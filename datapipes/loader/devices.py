@@ -52,15 +52,14 @@ def _sent_aside(stream: torch.cuda.Stream, item: Any) -> Arrival:
     """On a side stream, so that the copy runs while the GPU computes."""
 
     def moved_leaf(leaf: Any) -> Any:
-        can_run_ahead = hasattr(leaf, "record_stream")  # tensors and PyG's batches
-        return leaf.to(stream.device, non_blocking=True) if can_run_ahead else leaf
+        return leaf.to(stream.device, non_blocking=True) if _is_dense(leaf) else leaf
 
     with torch.cuda.stream(stream):
         moved = with_leaves(item, "to", moved_leaf)
     copied = stream.record_event()
 
     def arrived_leaf(leaf: Any) -> Any:
-        if not hasattr(leaf, "record_stream"):
+        if not _is_dense(leaf):
             return leaf.to(stream.device)
         leaf.record_stream(torch.cuda.current_stream(stream.device))  # or the side stream could reuse its memory
         return leaf
@@ -70,3 +69,11 @@ def _sent_aside(stream: torch.cuda.Stream, item: Any) -> Arrival:
         return with_leaves(moved, "to", arrived_leaf)
 
     return arrive
+
+
+def _is_dense(leaf: Any) -> bool:
+    """Only dense tensors, and PyG's batches of them, can be handed from one stream to another."""
+    if isinstance(leaf, torch.Tensor):
+        return leaf.layout == torch.strided
+    values = [value for store in getattr(leaf, "stores", ()) for value in store.values() if hasattr(value, "to")]
+    return hasattr(leaf, "record_stream") and all(map(_is_dense, values))

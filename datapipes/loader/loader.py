@@ -145,7 +145,7 @@ class PlainLoader:
             yield from self._iterate()
 
     def _item_lists(self, epoch: Epoch) -> Generator[list[Any], None, None]:
-        pin = pinner(self._pin_memory)
+        pin = pinner(self._pin_memory, self._device)
         if self._workers:
             self._running = self._running or Workers(self._after_sink, self._workers, self._context)
             lists = self._running.run(epoch)

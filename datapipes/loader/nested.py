@@ -13,7 +13,7 @@ _PLAIN = frozenset({str, bytes, int, float, bool, type(None)})
 
 def with_leaves(item: Any, method: str, change: Callable[[Any], Any]) -> Any:
     """With each part that has this method changed. A list of text costs no Python call for each row."""
-    if hasattr(item, method) and not isinstance(item, UserDict):
+    if callable(getattr(item, method, None)) and not isinstance(item, UserDict):
         return change(item)
     if isinstance(item, Mapping):
         same_kind = copy.copy(item) if isinstance(item, MutableMapping) else {}

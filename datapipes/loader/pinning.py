@@ -13,12 +13,16 @@ from datapipes.errors import warn
 from datapipes.loader.nested import with_leaves
 
 
-def pinner(wanted: bool) -> Callable[[Any], Any] | None:
+def pinner(wanted: bool, device: torch.device | None = None) -> Callable[[Any], Any] | None:
     """A function that pins an item."""
     if wanted and not torch.cuda.is_available():
         warn("pin_memory=True has no effect: there is no CUDA device.")
     elif wanted:
-        torch.cuda.current_device()  # starts CUDA here, so that threads take over this device and open no other
+        # CUDA starts here, so that threads take over this device and open no other.
+        if device is not None and device.type == "cuda" and device.index is not None:
+            torch.cuda.current_stream(device).synchronize()
+        else:
+            torch.cuda.current_device()
         return pinned
     return None
 

@@ -46,7 +46,7 @@ class DistributeEven(TorchSink):
             have values of their own, unless a dict by column names them. None gives lists of tensors.
         collate: `dp.collate_flat()`, `dp.collate_graphs()` or `dp.collate_causal_lm(column)`, which do not pad. Or
             any `collate_fn`, which runs in the workers. It gets a batch's rows as a list of dicts, with tensors for
-            arrays and Python's own values for all else.
+            arrays, NumPy's scalars for numbers under 64 bits, and Python's own values for all else.
         virtual_ranks: Plan each epoch for this many ranks. Any number of ranks that divides it then gets the same
             global batches, with any number of workers.
         group: A process group, or one dimension of a device mesh, whose ranks share the rows.

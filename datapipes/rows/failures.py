@@ -13,7 +13,7 @@ from datapipes.chunk.objects import object_columns, with_own_objects
 from datapipes.errors import add_note, warn
 from datapipes.rows.transform import Applied, MapContext, Transform
 
-_MOST_BEFORE_A_GOOD_ROW = 1000
+_MOST_IN_A_ROW = 1000
 
 
 class _FailedError(Exception):
@@ -33,7 +33,7 @@ def as_failure() -> Iterator[None]:
 def skip_failures(applied: Applied, mapped: Callable[[Chunk], Chunk], map: Transform, context: MapContext) -> None:
     """Stretches that fail are halved, down to single rows."""
     chunk = applied.chunk
-    most = min(_MOST_BEFORE_A_GOOD_ROW, context.index.row_edges[-1] if context.index else math.inf)
+    most = min(_MOST_IN_A_ROW, context.index.row_edges[-1] if context.index else math.inf)
     parts = []
     errors: dict[int, Exception] = {}
     stretches = [(0, len(chunk))]
@@ -42,7 +42,7 @@ def skip_failures(applied: Applied, mapped: Callable[[Chunk], Chunk], map: Trans
         rows = slice_chunk(chunk, start, stop)
         try:
             parts.append(mapped(with_own_objects(rows, True) if object_columns(rows) else rows))
-            context.failures[id(map)] = -math.inf
+            context.failures[id(map)] = 0
         except _FailedError as failure:
             if stop - start > 1:
                 middle = (start + stop) // 2
@@ -52,12 +52,16 @@ def skip_failures(applied: Applied, mapped: Callable[[Chunk], Chunk], map: Trans
             context.failures[id(map)] = context.failures.get(id(map), 0) + 1
             if context.failures[id(map)] >= most:
                 add_note(
-                    error, f'{map} has failed on all of its first {most:,} rows, which on_error="skip" does not excuse.'
+                    error,
+                    f'{map} has failed on {most:,} rows in a row, which on_error="skip" does not excuse. If these rows '
+                    "are bad, leave them out with a vectorized_filter before it.",
                 )
                 raise error from error.__cause__
             error.__traceback__ = error.__traceback__ if len(errors) == 1 else None  # which holds on to the rows
     if errors:
         _leave_out(applied, errors, map, context)
+    elif len(parts) > 1:
+        warn(f'{map} has failed on a chunk but on none of its rows, which is slow. To see why, pass on_error="raise".')
     if parts:
         applied.chunk = concat_chunks(parts)
 

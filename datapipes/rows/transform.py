@@ -28,7 +28,7 @@ class MapContext:
     index: Index | None = None  # a stream has none
     lock: threading.Lock = field(default_factory=threading.Lock)  # a lane's functions never run side by side
     clock: Clock = field(default_factory=Clock)
-    failures: dict[object, float] = field(default_factory=dict)  # by map: the rows that it has failed on so far
+    failures: dict[object, int] = field(default_factory=dict)  # by map: its failures since the last good row
 
 
 class Taken(NamedTuple):

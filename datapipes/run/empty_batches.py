@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator, Iterable
+from collections.abc import Callable, Generator, Iterable
 from dataclasses import replace
 from itertools import pairwise
 
@@ -15,8 +15,11 @@ from datapipes.errors import DataError
 _MOST_IN_A_ROW = 100
 
 
-def without_empty_batches(lane: Iterable[Batches]) -> Generator[Batches, None, None]:
-    """An empty batch repeats the one before it, as no real rows. Those at a lane's start repeat its first good one."""
+def without_empty_batches(lane: Iterable[Batches], any_batch: Callable[[], Batches]) -> Generator[Batches, None, None]:
+    """An empty batch repeats the one before it, as no real rows.
+
+    Those at a lane's start repeat its first good one, or `any_batch` if it has none.
+    """
     spare: Batches | None = None
     waiting: list[np.ndarray] = []  # the steps of empty batches
     in_a_row = 0
@@ -32,15 +35,19 @@ def without_empty_batches(lane: Iterable[Batches]) -> Generator[Batches, None, N
             elif spare is None:
                 spare = _between(batches, start, start + 1)
             while waiting and spare is not None:
-                real = np.zeros(spare.edges[-1], bool)
-                yield replace(spare, chunks=list(map(detached, spare.chunks)), steps=waiting.pop(0), real=real)
+                yield _repeated(spare, waiting.pop(0))
             if not is_empty[start]:
                 in_a_row = 0
                 last = _between(batches, stop - 1, stop)
                 spare = replace(last, chunks=list(map(detached, last.chunks)))  # the user may edit the batch
                 yield _between(batches, start, stop)
-    if waiting:
-        raise _all_skipped(in_a_row)
+    for steps in waiting:
+        spare = spare or any_batch()
+        yield _repeated(spare, steps)
+
+
+def _repeated(batch: Batches, steps: np.ndarray) -> Batches:
+    return replace(batch, chunks=list(map(detached, batch.chunks)), steps=steps, real=np.zeros(batch.edges[-1], bool))
 
 
 def _between(batches: Batches, start: int, stop: int) -> Batches:

@@ -9,7 +9,10 @@ from dataclasses import replace
 from itertools import repeat
 from typing import Any
 
+import numpy as np
+
 from datapipes.chunk.built_in_map import BuiltInMap
+from datapipes.chunk.chunk import slice_chunk
 from datapipes.chunk.row_ids import RowIds
 from datapipes.chunk.widening import Widener
 from datapipes.collate.collator import Batches, collated_bytes
@@ -116,7 +119,7 @@ class Indexed(Prepared):
                     for lane, its_windows in by_lane(windows, epoch.workload.lanes_of(worker)).items()
                 }
                 if self.skips_rows:
-                    lanes = {lane: without_empty_batches(batches) for lane, batches in lanes.items()}
+                    lanes = {lane: without_empty_batches(batches, self._one_row) for lane, batches in lanes.items()}
                 yield from by_first_step(lanes, epoch.workload, leg.steps)
 
         return ahead(mapped(), 2) if threads > 2 else mapped()
@@ -138,6 +141,10 @@ class Indexed(Prepared):
             if epoch.read_ahead and self.wants_threads
             else loaded()
         )
+
+    def _one_row(self) -> Batches:
+        row = Widener(self.mixture.sample).widen(slice_chunk(self.mixture.first_rows()[0].chunk, 0, 1))
+        return Batches([row], np.arange(2), np.zeros(1, np.int64), axes=self.batcher.axes)
 
     def _mapped_row_bytes(self) -> int:
         samples = self.mixture.first_rows()

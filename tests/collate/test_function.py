@@ -9,7 +9,12 @@ from torch.utils.data import DataLoader, default_collate
 
 import datapipes as dp
 
-COLUMNS = {"id": np.arange(20), "name": list("abcdefghijklmnopqrst"), "x": np.arange(60.0).reshape(20, 3)}
+COLUMNS = {
+    "id": np.arange(20),
+    "y": np.ones(20, "f4"),
+    "name": list("abcdefghijklmnopqrst"),
+    "x": np.arange(60.0).reshape(20, 3),
+}
 
 
 @pytest.mark.parametrize("workers", [0, 2])

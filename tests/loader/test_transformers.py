@@ -7,6 +7,7 @@ import pytest
 import torch
 
 import datapipes as dp
+from datapipes.integrations.transformers.trl import with_labels
 from tests.loader.loaders import flat
 from tests.support import ALPHABET, run, sequence_of, torchrun, write_shards
 
@@ -278,5 +279,18 @@ def test_trls_trainer_trains_evaluates_and_resumes(paths, tmp_path):
         logits = torch.cat([whole.model.eval()(ids).logits[0, :-1] for ids in IDS])
     loss = torch.nn.functional.cross_entropy(logits, torch.cat([ids[0, 1:] for ids in IDS]))
     assert whole.evaluate()["eval_loss"] == pytest.approx(loss.item(), abs=1e-4)
-    with pytest.raises(ValueError, match="packing would do nothing"):
-        new(packing=True)
+    for option, value in {"packing": True, "max_length": 3, "completion_only_loss": False}.items():
+        with pytest.raises(ValueError, match=f"{option} would do nothing"):
+            new(**{option: value})
+
+
+@pytest.mark.parametrize("kind", [int, bool])
+@pytest.mark.parametrize("packed", [False, True])
+def test_prompts_and_padding_get_no_label(kind, packed):
+    ids, mask = [[3, 4, 5, 6], [7, 8]], [np.array(row, kind) for row in ([0, 0, 1, 1], [0, 1])]
+    table = dp.from_table({"input_ids": ids, "completion_mask": mask})
+    table = table.pack_sequences(["input_ids", "completion_mask"], 6) if packed else table
+    (flat_batch,) = table.distribute_even(2, collate=dp.collate_causal_lm("input_ids"))
+    assert flat_batch["labels"].tolist() == [[-100, -100, 5, 6, -100, 8]]
+    padded = {"input_ids": torch.tensor([[7, 8, 0]]), "attention_mask": torch.tensor([[1, 1, 0]])}
+    assert with_labels(padded)["labels"].tolist() == [[7, 8, -100]]

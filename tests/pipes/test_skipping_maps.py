@@ -70,3 +70,24 @@ def test_a_map_that_fails_on_every_row_is_an_error(count):
     for rank in range(2):
         with pytest.raises((KeyError, dp.DataError)):
             list(pipe.distribute_even(8, rank=rank, world_size=2))
+
+
+def test_a_bad_row_may_be_all_that_a_rank_has_left():
+    rows = dp.from_table({"id": np.arange(76, 80)}).vectorized_map(doubled, on_error="skip")
+    assert [ids_of(rows.distribute_even(1, rank=rank, world_size=4)) for rank in range(4)] == [
+        [[76]],
+        [[]],
+        [[]],
+        [[79]],
+    ]
+
+
+def test_an_outage_does_not_leave_a_cache_of_the_first_rows(tmp_path):
+    def fetched(chunk):
+        if chunk["id"].max() >= 100:
+            raise OSError("the server is down")
+        return {}
+
+    rows = dp.from_table({"id": np.arange(3000)}).vectorized_map(fetched, on_error="skip")
+    with pytest.raises((OSError, dp.DataError), match="server is down"):
+        rows.cache_chunks(tmp_path / "cache").count_rows()

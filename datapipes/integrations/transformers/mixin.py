@@ -159,7 +159,8 @@ class TrainerMixin(_Trainer):
 
     def _prepare_dataset(self, dataset: Any, *args: Any, **kwargs: Any) -> Any:
         """TRL calls it for what `evaluate` is given."""
-        return dataset if self._takes(dataset) else super()._prepare_dataset(dataset, *args, **kwargs)
+        is_ours = self._takes(dataset) or trl.is_stand_in(dataset)
+        return dataset if is_ours else super()._prepare_dataset(dataset, *args, **kwargs)
 
     def _get_num_items_in_batch(self, batch_samples: list[Any], device: Any) -> Any:
         """What the loss is divided by. transformers leaves first labels out only in later versions, for some models."""

@@ -28,7 +28,7 @@ def without_repeats(convert: Callable[[Any], Any], batch: Any) -> Any:
         return inputs if (inputs["labels"] != IGNORED).any() else _only_repeats(inputs)
     real = batch.get(ROW_MASK) if isinstance(batch, Mapping) else None
     if real is None:
-        raise _cannot_remove("a map has dropped row_mask")
+        raise _cannot_remove("a map has dropped row_mask, or a collate function has")
     by_row = {name: value for name, value in inputs.items() if _has_items(value)}
     for name, value in by_row.items():
         if isinstance(value, Mapping) or len(value) != len(real):
@@ -72,6 +72,7 @@ def _has_items(value: Any) -> bool:
 
 def _cannot_remove(cause: str) -> ValueError:
     return ValueError(
-        f'The model would train on the rows that uneven="pad" repeats: they cannot be taken out, since {cause}. Use '
-        'uneven="exact" or "drop", or give the model\'s forward a row_mask argument and weigh the loss by it.'
+        f'The model would train on the rows that uneven="pad" or a map with on_error="skip" repeats: they cannot be '
+        f'taken out, since {cause}. Use uneven="exact" or "drop", with cache_chunks after such a map, or give the '
+        "model's forward a row_mask argument and weigh the loss by it."
     )

@@ -8,15 +8,17 @@ from importlib import import_module
 from typing import Any
 
 from datapipes.chunk.mask import IGNORED
+from datapipes.collate.causal_lm import LOSS_MASKS
 
-_MASKS = ("completion_mask", "assistant_masks")
+_STAND_IN = "a stand-in for a pipe"
 # What the pipe does in place of each option
 _OPTIONS = {
     "packing": "pack_sequences and collate=dp.collate_causal_lm(column)",
     "eval_packing": "pack_sequences and collate=dp.collate_causal_lm(column)",
     "padding_free": "collate=dp.collate_causal_lm(column)",
-    "completion_only_loss": "a map that gives labels of -100, or a completion_mask",
+    "completion_only_loss": "a map that gives labels of -100, or a completion_mask. Drop that to learn all tokens",
     "assistant_only_loss": "a map that gives labels of -100, or assistant_masks",
+    "max_length": "random_crop, or a map that truncates",
     "formatting_func": "a vectorized_map",
 }
 
@@ -33,14 +35,25 @@ def initialize(
     given = {name: bound.arguments.get(name) for name in ("train_dataset", "eval_dataset")}
     pipes = {name: data for name, data in given.items() if _all_are(is_pipe, data)}
     for option, instead in _OPTIONS.items() if pipes else ():
-        if bound.arguments.get(option) or getattr(bound.arguments.get("args"), option, None):
+        if bound.arguments.get(option) or _is_set(bound.arguments.get("args"), option):
             raise ValueError(
                 f"The pipe makes the batches, so {option} would do nothing. Leave it out, and use {instead}."
             )
     one_row = import_module("datasets").Dataset.from_dict({"input_ids": [[0, 0]], "labels": [[0, 0]]})
+    one_row.info.description = _STAND_IN
     bound.arguments.update(dict.fromkeys(pipes, one_row))
     init(*bound.args, **bound.kwargs)
     vars(trainer).update(pipes)
+
+
+def is_stand_in(dataset: Any) -> bool:
+    return getattr(getattr(dataset, "info", None), "description", None) == _STAND_IN
+
+
+def _is_set(config: Any, option: str) -> bool:
+    value = getattr(config, option, None)
+    default = getattr(type(config), option, None)
+    return value is not None and value != default and (bool(value) or option == "completion_only_loss")
 
 
 def _all_are(is_pipe: Callable[[Any], bool], data: Any) -> bool:
@@ -54,6 +67,7 @@ def with_labels(batch: Any) -> Any:
     if "input_ids" not in batch:
         raise ValueError(f"SFTTrainer needs input_ids, but a batch has {list(batch)}. Tokenize in a vectorized_map.")
     labels = batch["input_ids"].long().clone()
-    for mask in filter(batch.__contains__, _MASKS):
-        labels[batch[mask] == 0] = IGNORED
+    for mask in filter(batch.__contains__, (*LOSS_MASKS, "attention_mask")):
+        if batch[mask].ndim == labels.ndim:  # not one for each pair of tokens
+            labels[batch[mask] == 0] = IGNORED
     return {**batch, "labels": labels}
