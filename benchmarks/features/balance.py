@@ -20,9 +20,9 @@ BATCHINGS = {
 }
 
 
-def costs(batched: Any, rank: int, is_padded: bool) -> list[int]:
+def costs(batched: Any, rank: int, ranks: int, is_padded: bool) -> list[int]:
     found = []
-    for batch in batched.distribute_even(rank=rank, world_size=RANKS):
+    for batch in batched.distribute_even(rank=rank, world_size=ranks):
         lengths = np.array(list(map(len, batch["sequence"])))
         lengths = np.full_like(lengths, lengths.max()) if is_padded else lengths
         found.append(int((lengths * (768 + lengths)).sum()))
@@ -34,10 +34,11 @@ def slowdown(by_rank: np.ndarray) -> float:
 
 
 def measure(bench: Bench) -> list[Figure]:
+    ranks = RANKS if bench.rows >= 1000 else 1  # fewer rows would not go round
     figures = []
     for name, batching in BATCHINGS.items():
         batched = batching(proteins.parsed(bench.data).chunk_shuffle())
-        by_rank = np.array([costs(batched, rank, "Buckets" in name) for rank in range(RANKS)])
+        by_rank = np.array([costs(batched, rank, ranks, "Buckets" in name) for rank in range(ranks)])
         at_random = np.random.default_rng(0).permutation(by_rank.ravel()).reshape(by_rank.shape)
         figures += [Figure(name, [slowdown(by_rank)]), Figure(f"{name}, at random", [slowdown(at_random)])]
     return figures

@@ -64,7 +64,7 @@ def test_what_cannot_be_joined_is_refused(columns, message):
     ("options", "message"),
     [
         ({"collate": dp.collate_flat}, "with the brackets"),
-        ({"collate": lambda rows: rows}, r"put \.map\(fn\) after"),
+        ({"collate": "flat"}, "must be a function"),
         ({"collate": dp.collate_flat(), "pad_value": -1}, "pads nothing"),
     ],
 )
