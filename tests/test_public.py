@@ -85,7 +85,7 @@ STAGES = {
     "safety_factor=1.0, min_samples=1, sparse='merge', pad_to='batch', rebuild=False)",
     "batch_by_budget": "(budget)",
     "bucket_stats": "()",
-    "batch_at": "(epoch, step, *, rank=None, world_size=None, num_workers=0)",
+    "batch_at": "(epoch=None, step=0, *, state=None, rank=None, world_size=None, num_workers=0)",
     "cache_chunks": "(path, *, version=None, storage_options=None)",
     "distribute_even": "(batch_size=None, *, uneven='exact', pad_value='auto', collate=None, virtual_ranks=None, "
     "group=None, rank=None, world_size=None)",
@@ -95,7 +95,7 @@ MEMBERS = {
     dp.Chunk: "__len__(); __getitem__(name); __contains__(name); __iter__(); keys(); items(); arrow(name); "
     "lengths(name, *, axis=0); flat(name, *, axis=0); rng; row_numbers; seeds",
     dp.Loader: f"__len__(); __iter__(); __enter__(); __exit__(*_); {RESUME}; close(); sampler; batch_sampler; "
-    "steps(n); stats()",
+    "steps(n); skip(n); stats()",
     dp.ReadingService: f"{RESUME}; initialize(datapipe); checkpoint(); restore(datapipe, serialized_state); "
     "initialize_iteration(seed_generator, iter_reset_fn=None); finalize_iteration(); finalize(); stats()",
     DistributeEven: "__len__(); __iter__(); set_epoch(epoch); map(fn, input_col=None, output_col=None); "

@@ -115,6 +115,23 @@ class Engine:
         epoch = self.next_epoch(position, ranks, workers)
         return (self._prepare(epoch.revision).steps(epoch) or 0) - epoch.legs[-1].steps
 
+    def skip(self, position: Position, count: int, ranks: Ranks, workers: int, epochs: PipeEpochs) -> None:
+        """Move the position as if so many steps had been taken. `epochs` learns of those that begin."""
+        if not self.is_indexed:
+            raise TypeError(
+                "Steps can only be skipped with an index of the rows. Add .cache_chunks(path) after the third-party "
+                "stages, or take the batches with loader.steps(n) and drop them."
+            )
+        while count:
+            epoch = self.next_epoch(position, ranks, workers)
+            steps = self._prepare(epoch.revision).steps(epoch) or 0
+            progress = position.begin(epoch, steps, epochs)
+            skipped = min(count, steps - progress.taken)
+            count -= skipped
+            progress.taken += skipped
+            progress.finished = progress.taken == steps
+            position.go_on()
+
     def next_epoch(self, position: Position, ranks: Ranks, workers: int) -> Epoch:
         """With no check against the other ranks."""
         position.follow(self.epochs)
@@ -207,6 +224,18 @@ class Engine:
         epoch = replace(epoch, legs=(replace(leg, steps=step),), rank=rank, read_ahead=False)
         with closing(self.numbered(epoch, step % leg.workers, 0)) as made:
             return next(made).items[0]
+
+    def batch_after(self, state: Any, step: int, ranks: Ranks, workers: int) -> Batch:
+        """As a loader would give it that loads the state and skips so many steps."""
+        position = Position()
+        position.load(state, self.prepared)
+        position.overrule(self.epochs)
+        self.settle(position, self.ranks(strict=False))
+        self.skip(position, step, ranks, workers, PipeEpochs())
+        epoch = self.next_epoch(position, ranks, 0 if self.settings.virtual_ranks else workers)
+        leg = epoch.legs[-1]
+        with closing(self.batch_lists(replace(epoch, read_ahead=False), leg.steps % leg.workers)) as lists:
+            return next(filter(None, lists))[0]
 
     def _prepare(self, revision: Revision = AS_IT_IS) -> Prepared:
         if revision not in self._prepared:

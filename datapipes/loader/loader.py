@@ -41,6 +41,7 @@ class PlainLoader:
         self._iteration: Callable[[], Generator[Any, None, None] | None] = _no_iteration
         self._position = Position()
         self._stepped = False  # whether `steps` began the last iteration, so that the next goes on from it
+        self._has_skipped = False  # since the last iteration began
         self._kept: Generator[Any, None, None] | None = None  # that iteration, between two calls
 
     def set_epoch(self, epoch: int) -> None:
@@ -59,6 +60,21 @@ class PlainLoader:
             ...     train_on(batch)
         """
         return (self._next_step() for _ in range(whole_number("n", n, 0)))
+
+    def skip(self, n: int) -> None:
+        """Pass over the next `n` steps without reading them, also across epochs. All ranks must make the call.
+
+        A loop that is running goes on after them, or ends if they reach the end of its epoch.
+        """
+        position = self._position
+        if not whole_number("n", n, 0):
+            return
+        position.follow(self._engine.epochs)
+        if self._engine.is_indexed and (self._stepped or position.in_loop()):
+            position.go_on()
+        self._engine.settle(position, self._engine.ranks())
+        self._engine.skip(position, n, self._engine.ranks(), self._workers, self._engine.epochs)
+        self._has_skipped = True
 
     def stats(self) -> LoaderStats:
         """A printable report on this rank's loops so far: their wait, each stage's time, and what to change."""
@@ -133,15 +149,23 @@ class PlainLoader:
         if position.take_ended_epoch():
             return
         is_named = position.chosen
+        self._has_skipped = False
         progress = self._begin()
         try:
             with closing(self._tally.watch(self._item_lists(progress.epoch), progress)) as lists:
-                yield from position.count(progress, _finding_end(lists, progress) if progress.steps is None else lists)
+                items = position.count(progress, _finding_end(lists, progress) if progress.steps is None else lists)
+                with closing(items):
+                    for item in items:
+                        yield item
+                        if self._has_skipped:
+                            break
         except Exception:
             self._iteration = _no_iteration
             self._stop_workers()
             raise
-        if progress.taken == progress.epoch.legs[-1].steps and not is_named:  # only a stream finds that so late
+        goes_on = self._has_skipped and position.upcoming().epoch == progress.epoch.number
+        was_over = progress.taken == progress.epoch.legs[-1].steps and not is_named  # only a stream finds that so late
+        if goes_on or was_over:
             yield from self._iterate()
 
     def _item_lists(self, epoch: Epoch) -> Generator[list[Any], None, None]:

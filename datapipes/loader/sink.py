@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -35,7 +36,14 @@ class Sink(IterDataPipe[Batch]):
     if TYPE_CHECKING:  # functional names, which torch looks up at run time
 
         def batch_at(
-            self, epoch: int, step: int, *, rank: int | None = None, world_size: int | None = None, num_workers: int = 0
+            self,
+            epoch: int | None = None,
+            step: int = 0,
+            *,
+            state: Mapping[str, Any] | None = None,
+            rank: int | None = None,
+            world_size: int | None = None,
+            num_workers: int = 0,
         ) -> Any:
             """The batch that an unbroken run gives at this step. Only the window that holds it is read."""
 

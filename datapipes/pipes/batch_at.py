@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any
 
 from torch.utils.data import IterDataPipe
@@ -13,9 +14,10 @@ from datapipes.ranks.topology import Ranks
 
 def batch_at(
     pipe: IterDataPipe[Any],
-    epoch: int,
-    step: int,
+    epoch: int | None = None,
+    step: int = 0,
     *,
+    state: Mapping[str, Any] | None = None,
     rank: int | None = None,
     world_size: int | None = None,
     num_workers: int = 0,
@@ -25,6 +27,7 @@ def batch_at(
     Args:
         epoch: From 0.
         step: Within that epoch, from 0.
+        state: A loader's, in place of `epoch`. `step` then counts from its next batch, across epochs.
         rank: With `world_size` and `num_workers`, the run's. By default they are rank 0 of 1, or those that
             `distribute_even` was given. With virtual ranks, `num_workers` makes no difference.
 
@@ -45,7 +48,13 @@ def batch_at(
     if ranks.rank >= ranks.count:
         raise ValueError(f"rank must be below world_size, got rank={rank} and world_size={world_size}.")
     workers = whole_number("num_workers", num_workers, 0)
-    batch = engine.batch_at(whole_number("epoch", epoch, 0), whole_number("step", step, 0), ranks, workers)
+    step = whole_number("step", step, 0)
+    if (epoch is None) == (state is None):
+        raise TypeError("batch_at counts steps from the start of an epoch, or from a state. Pass one of the two.")
+    if epoch is None:
+        batch = engine.batch_after(state, step, ranks, workers)
+    else:
+        batch = engine.batch_at(whole_number("epoch", epoch, 0), step, ranks, workers)
     (item,) = through(after_sink.stages, [[batch]])
     return item
 
