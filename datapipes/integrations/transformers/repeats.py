@@ -28,7 +28,7 @@ def without_repeats(convert: Callable[[Any], Any], batch: Any) -> Any:
         return inputs if (inputs["labels"] != IGNORED).any() else _only_repeats(inputs)
     real = batch.get(ROW_MASK) if isinstance(batch, Mapping) else None
     if real is None:
-        raise _cannot_remove("a map has dropped row_mask, or a collate function has")
+        raise _cannot_remove("a map or collate function has dropped row_mask")
     by_row = {name: value for name, value in inputs.items() if _has_items(value)}
     for name, value in by_row.items():
         if isinstance(value, Mapping) or len(value) != len(real):
