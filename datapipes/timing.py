@@ -27,7 +27,7 @@ class Spent(NamedTuple):
 
 
 class Made(NamedTuple):
-    """Some batches."""
+    """The steps and row counts of batches that were collated."""
 
     steps: list[int]
     rows: list[int]
@@ -45,7 +45,7 @@ class Clock:
 
     @contextmanager
     def timing(self, name: str, kind: str, is_awaited: bool = False) -> Iterator[None]:
-        """Stages within it count apart, and one with no name not at all.
+        """Time a stage, less the stages within it. One with no name is not noted.
 
         If it `is_awaited`, the stage that waits for it counts the time that passes.
         """
@@ -82,7 +82,7 @@ class Clock:
             self._notes += notes
 
     def take(self) -> list[Spent | Made]:
-        """Other threads may go on noting meanwhile."""
+        """The notes so far, which it then forgets. Other threads may go on noting meanwhile."""
         taken = self._notes[:]
         del self._notes[: len(taken)]
         return taken

@@ -67,7 +67,7 @@ class Collator(ABC):
             parts = {name: parts[name] for name in parts if self.reads_rules or not is_rule(name)}
             if batches.real is not None:
                 if ROW_MASK in parts:
-                    raise name_taken(ROW_MASK, 'uneven="pad"')
+                    raise name_taken(ROW_MASK, 'on_error="skip" of a map, or uneven="pad"')
                 parts[ROW_MASK] = [batches.real[edges[0] : edges[-1]]]
             widths = {name: width[first:stop] for name, width in batches.widths.items()}
             try:

@@ -124,7 +124,7 @@ class Engine:
             )
         while count:
             epoch = self.next_epoch(position, ranks, workers)
-            steps = self._prepare(epoch.revision).steps(epoch) or 0
+            steps = self._checked_steps(position, epoch) or 0
             progress = position.begin(epoch, steps, epochs)
             skipped = min(count, steps - progress.taken)
             count -= skipped
@@ -146,12 +146,10 @@ class Engine:
             epoch = self.next_epoch(position, ranks, workers)
             pipe = self._prepare(epoch.revision)
             pipe.fill_copies()
-            steps = pipe.steps(epoch)
+            steps = self._checked_steps(position, epoch)
             started.append((epoch, steps))
             if ranks.rank == 0:
                 pipe.advise(epoch)
-            if steps == 0 and not position.upcoming().legs:
-                raise epoch.no_step_error()
             return self._to_agree_on(epoch, ranks)
 
         group = current_group()
@@ -194,7 +192,9 @@ class Engine:
         """
         *earlier, leg = epoch.legs
         if delivered:
-            leg = replace(leg, steps=leg.steps + (worker - leg.steps) % leg.workers + (delivered - 1) * leg.workers + 1)
+            first_step = leg.steps + (worker - leg.steps) % leg.workers
+            last_step = first_step + (delivered - 1) * leg.workers
+            leg = replace(leg, steps=last_step + 1)
         needed = math.gcd(leg.workers, epoch.workload.lanes)
         if needed < leg.workers and worker == 0:
             warn(
@@ -233,9 +233,17 @@ class Engine:
         self.settle(position, self.ranks(strict=False))
         self.skip(position, step, ranks, workers, PipeEpochs())
         epoch = self.next_epoch(position, ranks, 0 if self.settings.virtual_ranks else workers)
+        self._checked_steps(position, epoch)
         leg = epoch.legs[-1]
         with closing(self.batch_lists(replace(epoch, read_ahead=False), leg.steps % leg.workers)) as lists:
             return next(filter(None, lists))[0]
+
+    def _checked_steps(self, position: Position, epoch: Epoch) -> int | None:
+        """Those of the epoch's last leg. A whole epoch with none is refused."""
+        steps = self._prepare(epoch.revision).steps(epoch)
+        if steps == 0 and not position.upcoming().legs:
+            raise epoch.no_step_error()
+        return steps
 
     def _prepare(self, revision: Revision = AS_IT_IS) -> Prepared:
         if revision not in self._prepared:

@@ -64,7 +64,8 @@ class PlainLoader:
     def skip(self, n: int) -> None:
         """Pass over the next `n` steps without reading them, also across epochs. All ranks must make the call.
 
-        A loop that is running goes on after them, or ends if they reach the end of its epoch.
+        A loop that is running goes on after them, or ends if they reach the end of its epoch. As after
+        `load_state_dict`, neither `set_epoch` nor `break` gives up the rest of the epoch that they end in.
         """
         position = self._position
         if not whole_number("n", n, 0):
@@ -74,6 +75,7 @@ class PlainLoader:
             position.go_on()
         self._engine.settle(position, self._engine.ranks())
         self._engine.skip(position, n, self._engine.ranks(), self._workers, self._engine.epochs)
+        position.hold()
         self._has_skipped = True
 
     def stats(self) -> LoaderStats:
@@ -144,10 +146,15 @@ class PlainLoader:
         return self._position.begin(replace(epoch, clock=Clock(on=True)), steps, self._engine.epochs)
 
     def _iterate(self) -> Generator[Any, None, None]:
+        while (yield from PlainLoader._until_moved(self)):  # a bound method would hold the loader, not its proxy
+            pass
+
+    def _until_moved(self) -> Generator[Any, None, bool]:
+        """Returns whether the user's loop goes on from another position."""
         position = self._position
         position.follow(self._engine.epochs)
         if position.take_ended_epoch():
-            return
+            return False
         is_named = position.chosen
         self._has_skipped = False
         progress = self._begin()
@@ -165,8 +172,7 @@ class PlainLoader:
             raise
         goes_on = self._has_skipped and position.upcoming().epoch == progress.epoch.number
         was_over = progress.taken == progress.epoch.legs[-1].steps and not is_named  # only a stream finds that so late
-        if goes_on or was_over:
-            yield from self._iterate()
+        return goes_on or was_over
 
     def _item_lists(self, epoch: Epoch) -> Generator[list[Any], None, None]:
         pin = pinner(self._pin_memory, self._device)

@@ -83,6 +83,10 @@ class Position:
         self.chosen = True
         self._names_ended_epoch = keeps_restored and epoch < due.epoch
 
+    def hold(self) -> None:
+        """Keep the position as a restored one is kept, through `set_epoch` and `break`."""
+        self._move_to(replace(self.upcoming(), restored=True))
+
     def restart(self) -> None:
         """Let the next loop run its epoch from the start, as any other."""
         self._move_to(SavedPosition(self.upcoming().epoch))

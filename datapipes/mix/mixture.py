@@ -158,7 +158,9 @@ class Mixture:
         """Read a lane's rows of one window. Each source's rows go through its own maps."""
         if len(visit.reads) == 1:
             ((number, blocks),) = visit.reads
-            return self.sources[number].load(Selection(blocks, picks.rows, picks.copies, True), readers[number])
+            return self.sources[number].load(
+                Selection(blocks, picks.rows, picks.copies, may_shrink=True), readers[number]
+            )
         epoch = readers[0].context.epoch
         firsts = edges_of([self.sources[number].sizes(epoch).rows[blocks].sum() for number, blocks in visit.reads])
         read_of = np.searchsorted(firsts, picks.rows, "right") - 1  # [picks]
@@ -169,7 +171,7 @@ class Mixture:
             if len(in_read):
                 places[in_read] = np.arange(len(in_read))
                 picked = picks.take(in_read)
-                selection = Selection(blocks, picked.rows - firsts[read], picked.copies, True)
+                selection = Selection(blocks, picked.rows - firsts[read], picked.copies, may_shrink=True)
                 takes[read] = self.sources[number].load(selection, readers[number])
 
         def take(rows: np.ndarray) -> Taken:
@@ -177,12 +179,14 @@ class Mixture:
             reads, starts = np.unique(read_of[rows[by_read]], return_index=True)
             places_by_read = np.split(places[rows[by_read]], starts[1:])
             parts = [takes[read](in_read) for read, in_read in zip(reads, places_by_read, strict=True)]
-            asked = zip(np.split(by_read, starts[1:]), parts, strict=True)
-            kept = np.concatenate([own if part.kept is None else own[part.kept] for own, part in asked])
+            asked = np.split(by_read, starts[1:])
+            given = [
+                wanted if part.kept is None else wanted[part.kept] for wanted, part in zip(asked, parts, strict=True)
+            ]
+            kept = np.concatenate(given)
             chunk = Gather([part.chunk for part in parts]).take(np.argsort(kept))
-            return Taken(
-                chunk, sum(part.peak_bytes for part in parts), kept=np.sort(kept) if len(kept) < len(rows) else None
-            )
+            places_kept = np.sort(kept) if len(kept) < len(rows) else None
+            return Taken(chunk, sum(part.peak_bytes for part in parts), kept=places_kept)
 
         return take
 
@@ -226,13 +230,11 @@ class Mixture:
 
 def _first_rows(rows: Rows, reader: Reader) -> Taken:
     counts = rows.sizes(0).rows
-    block = np.flatnonzero(counts)[:1]
-    count = int(counts[block[0]])
-    for start in range(0, count, _SAMPLE_ROWS):
-        rows_tried = np.arange(start, min(start + _SAMPLE_ROWS, count))
-        taken = rows.load(Selection(block, rows_tried, may_shrink=True), reader)(rows_tried - start)
-        if len(taken.chunk):
-            return taken
-    raise DataError(
-        f'A map with on_error="skip" fails on all the first {count:,} rows of {rows.source.files()[0].path}.'
-    )
+    for block in np.flatnonzero(counts)[:, None]:
+        count = int(counts[block[0]])
+        for start in range(0, count, _SAMPLE_ROWS):
+            rows_tried = np.arange(start, min(start + _SAMPLE_ROWS, count))
+            taken = rows.load(Selection(block, rows_tried, may_shrink=True), reader)(rows_tried - start)
+            if len(taken.chunk):
+                return taken
+    raise DataError(f'A map with on_error="skip" fails on all {counts.sum():,} rows of {rows.source.files()[0].path}.')

@@ -30,7 +30,7 @@ def without_empty_batches(lane: Iterable[Batches], any_batch: Callable[[], Batch
         ):
             if is_empty[start]:
                 waiting += list(batches.steps[start:stop, None])
-                if (in_a_row := in_a_row + stop - start) > _MOST_IN_A_ROW:
+                if (in_a_row := in_a_row + stop - start) >= _MOST_IN_A_ROW:
                     raise _all_skipped(in_a_row)
             elif spare is None:
                 spare = _between(batches, start, start + 1)

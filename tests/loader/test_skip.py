@@ -67,3 +67,18 @@ def test_what_cannot_be_counted_is_refused(rows):
         dp.Loader(rows.map(lambda chunk: chunk).distribute_even(8)).skip(1)
     with pytest.raises(TypeError, match="Pass one of the two"):
         rows.distribute_even(8).batch_at(step=3)
+
+
+def test_a_skip_outlasts_set_epoch_and_any_number_fit_into_one_loop(rows):
+    expected = ids_of(rows.distribute_even(8))
+    loader = dp.Loader(rows.distribute_even(8))
+    loader.skip(5)
+    loader.set_epoch(0)
+    assert ids_of(loader) == expected[5:]
+    loader = dp.Loader(dp.from_table({"id": list(range(2200))}).distribute_even(1))
+    assert [loader.skip(1) or batch["id"].item() for batch in loader] == list(range(0, 2200, 2))
+
+
+def test_epochs_with_no_step_are_not_skipped_for_ever(rows):
+    with pytest.raises(ValueError, match="step"):
+        dp.Loader(rows.distribute_even(1000, uneven="drop")).skip(1)

@@ -91,3 +91,8 @@ def test_an_outage_does_not_leave_a_cache_of_the_first_rows(tmp_path):
     rows = dp.from_table({"id": np.arange(3000)}).vectorized_map(fetched, on_error="skip")
     with pytest.raises((OSError, dp.DataError), match="server is down"):
         rows.cache_chunks(tmp_path / "cache").count_rows()
+
+
+def test_a_first_file_of_one_bad_row_is_skipped_in_a_mixture(tmp_path):
+    rows = dp.shard_files(write_shards(tmp_path, [1, 20])).batched_parse_csv().vectorized_map(doubled, on_error="skip")
+    assert sorted(flat(ids_of(dp.mix([rows, rows]).distribute_even(8)))) == sorted([*range(1, 21)] * 2)
