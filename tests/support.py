@@ -1,6 +1,8 @@
 """Small data sets, and ways to run them."""
 
+import ast
 import csv
+import gc
 import os
 import random
 import signal
@@ -72,6 +74,15 @@ def run(*command, timeout=200, check=True, env=None, cwd=ROOT, fresh=False):
             os.killpg(process.pid, signal.SIGKILL)
     assert not check or process.returncode == 0, f"{command} failed:\n{out[-3000:]}\n{err[-6000:]}"
     return subprocess.CompletedProcess(command, process.returncode, out, err)
+
+
+def syntax_tree(source):
+    """Early releases of Python 3.11 fail if a finalizer parses code meanwhile, so no garbage is collected."""
+    gc.disable()
+    try:
+        return ast.parse(source)
+    finally:
+        gc.enable()
 
 
 def free_port():

@@ -4,7 +4,7 @@ import ast
 from graphlib import TopologicalSorter
 from importlib.util import resolve_name
 
-from tests.support import ROOT
+from tests.support import ROOT, syntax_tree
 
 PARTS = [
     "errors",
@@ -55,7 +55,7 @@ PACKAGE = ROOT / "datapipes"
 
 
 def nodes_of(path):
-    return ast.walk(ast.parse(path.read_text(encoding="utf-8")))
+    return ast.walk(syntax_tree(path.read_text(encoding="utf-8")))
 
 
 def imports_of(path):

@@ -17,7 +17,7 @@ from datapipes.loader.stats import LoaderStats, StageStats
 from datapipes.pipes import chain
 from datapipes.pipes.distribute_even import DistributeEven
 from datapipes.store.report import ColumnReport, StoreReport
-from tests.support import ROOT
+from tests.support import ROOT, syntax_tree
 
 REMOTE = "storage_options=None, cache_dir=None, cache_bytes=10737418240"
 EXPORTS = {
@@ -150,7 +150,7 @@ def real_parameters(name):
 
 def declared(module):
     """The methods under `if TYPE_CHECKING:`, as functions."""
-    nodes = ast.walk(ast.parse(inspect.getsource(module)))
+    nodes = ast.walk(syntax_tree(inspect.getsource(module)))
     (block,) = (node for node in nodes if isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING")
     functions = {}
     exec("from __future__ import annotations\n" + ast.unparse(block.body), dict(vars(module)), functions)

@@ -17,7 +17,7 @@ from datapipes.integrations.torch_loaders.caller import calling_loader, dataload
 from datapipes.internals import lightning
 from datapipes.internals import torch as of_torch
 from datapipes.internals.functools import held_results
-from tests.support import ROOT
+from tests.support import ROOT, syntax_tree
 
 
 class Asking(IterDataPipe):
@@ -40,7 +40,7 @@ class Asking(IterDataPipe):
 
 def test_no_other_part_uses_a_name_that_is_private_to_another_library():
     paths = [path for path in (ROOT / "datapipes").rglob("*.py") if not {"internals", "integrations"} & {*path.parts}]
-    nodes = [node for path in paths for node in ast.walk(ast.parse(path.read_text("utf-8")))]
+    nodes = [node for path in paths for node in ast.walk(syntax_tree(path.read_text("utf-8")))]
     attributes = [node for node in nodes if isinstance(node, ast.Attribute)]
     ours = {node.attr for node in attributes if isinstance(node.ctx, ast.Store)}
     ours |= {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}
