@@ -67,6 +67,11 @@ class BySuffix:
     def suffixes(self) -> tuple[str, ...]:
         return tuple(self._entries)
 
+    @property
+    def overlaps(self) -> bool:
+        """Whether the rows may overlap. Only the files' format can say that they do."""
+        return "stride" in self._options
+
     def __getstate__(self) -> dict[str, Any]:
         """A parser that cannot be pickled must not keep the pipes of other formats from spawned workers."""
         entries = {}

@@ -76,7 +76,8 @@ def splits_in(pipe: IterDataPipe[Any]) -> list[Split]:
 def _refuse_overlaps(pipe: IterDataPipe[Any]) -> None:
     recipes = [recipe for stage, _ in stages_through_caches(pipe) if (recipe := stage._recipe())]
     for input in (input for recipe in recipes for input in recipe.inputs):
-        if getattr(input.source.choice, "overlaps", False) or any(op.overlaps for op in input.ops):
+        source = input.source  # whose files are listed only if its options allow an overlap
+        if (source.choice.overlaps and source.format.overlaps) or any(op.overlaps for op in input.ops):
             raise TypeError(
                 "These windows overlap, so split_rows(by=None) would put the same values into several parts. Split by "
                 "the column that names their series or record, or part them by time or place with vectorized_filter."

@@ -98,3 +98,5 @@ def test_overlapping_windows_of_a_genome_are_not_split_by_row(tmp_path):
     assert sum(part.count_rows() for part in parts) == 40
     with pytest.raises(TypeError, match="overlap"):
         files.batched_parse_fasta(length=10, stride=5).split_rows([0.5, 0.5], by=None)
+    with pytest.raises(TypeError, match="overlap"):
+        files.batched_parse(length=10, stride=5).split_rows([0.5, 0.5], by=None)

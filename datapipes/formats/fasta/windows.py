@@ -33,6 +33,7 @@ class WindowsFormat(LineFormat):
     def __init__(self, length: int, stride: int, encoding: str) -> None:
         super().__init__(encoding=encoding)
         self._windows = Windows(length, stride)
+        self.overlaps = stride < length
 
     def identity(self) -> Any:
         return self.encoding, *self._windows
