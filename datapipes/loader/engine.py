@@ -191,10 +191,10 @@ class Engine:
         goes on after the `delivered` first ones.
         """
         *earlier, leg = epoch.legs
+        first = leg.steps + (worker - leg.steps) % leg.workers + delivered * leg.workers
         if delivered:
-            first_step = leg.steps + (worker - leg.steps) % leg.workers
-            last_step = first_step + (delivered - 1) * leg.workers
-            leg = replace(leg, steps=last_step + 1)
+            last_delivered = first - leg.workers
+            leg = replace(leg, steps=last_delivered + 1)
         needed = math.gcd(leg.workers, epoch.workload.lanes)
         if needed < leg.workers and worker == 0:
             warn(
@@ -202,7 +202,6 @@ class Engine:
                 f"so they do {leg.workers // needed} times the work. Use dp.Loader(pipe), or num_workers={needed}."
             )
         epoch = replace(epoch, legs=(*earlier, replace(leg, workers=needed)))
-        first = leg.steps + (worker - leg.steps) % leg.workers
         with closing(self.numbered(epoch, worker % needed, workers)) as made:
             kept = made if needed == leg.workers else (batches.only(worker, leg.workers) for batches in made)
             yield from in_step_order(lambda _: next(kept, None), first, leg.workers)

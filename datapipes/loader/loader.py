@@ -73,8 +73,9 @@ class PlainLoader:
         position.follow(self._engine.epochs)
         if self._engine.is_indexed and (self._stepped or position.in_loop()):
             position.go_on()
-        self._engine.settle(position, self._engine.ranks())
-        self._engine.skip(position, n, self._engine.ranks(), self._workers, self._engine.epochs)
+        ranks = self._engine.ranks()
+        self._engine.settle(position, ranks)
+        self._engine.skip(position, n, ranks, self._workers, self._engine.epochs)
         position.hold()
         self._has_skipped = True
 

@@ -50,7 +50,7 @@ class Indexed(Prepared):
         self.wants_threads = not is_tiny and not any(source.format.fetches_rows for source in self.sources)
         self._first_rows = _TINY_CHUNK_ROWS if is_tiny else FIRST_ROWS
         self._ops = recipe.ops()
-        self.skips_rows = any(op.skips_rows for op in self._ops)
+        self._skips_rows = any(op.skips_rows for op in self._ops)
         self._revision = revision
         self._virtual_ranks = recipe.virtual_ranks
         self._row_bytes = self._mapped_row_bytes() if recipe.virtual_ranks else 0
@@ -110,7 +110,7 @@ class Indexed(Prepared):
         """Where a core is left for it, a thread maps the next rows while these are collated."""
         leg = epoch.legs[-1]
         threads *= self.wants_threads
-        masked = leg.uneven == "pad" or self.skips_rows
+        masked = leg.uneven == "pad" or self._skips_rows
 
         def mapped() -> Generator[Batches, None, None]:
             with closing(self.windows(epoch, worker, threads)) as windows:
@@ -118,7 +118,7 @@ class Indexed(Prepared):
                     lane: lane_batches(its_windows, self.batcher, Widener(self.mixture.sample), masked)
                     for lane, its_windows in by_lane(windows, epoch.workload.lanes_of(worker)).items()
                 }
-                if self.skips_rows:
+                if self._skips_rows:
                     lanes = {lane: without_empty_batches(batches, self._one_row) for lane, batches in lanes.items()}
                 yield from by_first_step(lanes, epoch.workload, leg.steps)
 

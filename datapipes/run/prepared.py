@@ -26,7 +26,6 @@ class Prepared(ABC):
 
     identity: Identity
     sources: list[Source]
-    skips_rows = False  # whether a map may leave rows out of their batches, which then have a `row_mask`
     wants_threads = False  # to read ahead. Third-party stages may rely on their thread, and tiny epochs gain nothing
 
     @abstractmethod

@@ -75,8 +75,12 @@ class TorchSink(Sink):
 
     def __len__(self) -> int:
         """The steps of an epoch, which are the same on every rank."""
-        ranks = self._torch.ranks if self._torch.worker() and self._torch.ranks else self._engine.ranks()
+        ranks = self._ranks()
         return self._engine.steps(self._caught_up(), ranks, asks_for_next_epoch)
+
+    def _ranks(self) -> Ranks:
+        """In a worker, those that the main process has looked up."""
+        return self._torch.ranks if self._torch.worker() and self._torch.ranks else self._engine.ranks()
 
     def __iter__(self) -> Iterator[Batch]:
         engine = self._engine
@@ -128,9 +132,7 @@ class TorchSink(Sink):
         self._epochs.pass_over(saved["epoch"] - 1)
         if "delivered" not in state:
             return not saved["at_last_batch"]
-        topology = self._topology(
-            self._torch.ranks if self._torch.worker() and self._torch.ranks else self._engine.ranks()
-        )
+        topology = self._topology(self._ranks())
         if state["topology"] != topology:
             raise ValueError(
                 f"The state was saved with {state['topology']}, and there are now {topology}. A StatefulDataLoader "
