@@ -23,6 +23,7 @@ from datapipes.pipes.mix import mix
 from datapipes.pipes.open_store import open_store
 from datapipes.pipes.register_parser import register_parser
 from datapipes.pipes.shard_files import shard_files
+from datapipes.pipes.write_results import write_results
 from datapipes.pipes.write_store import write_store
 from datapipes.pipes.zip_lines import zip_lines
 
@@ -47,6 +48,7 @@ __all__ = [
     "register_parser",
     "shard_files",
     "stack_columns",
+    "write_results",
     "write_store",
     "zip_lines",
 ]

@@ -94,3 +94,8 @@ def torchrun(ranks, *command, **options):
     """Run a script on several ranks of this machine. `env={"FRESH_RANK": "1"}` makes only that rank a fresh one."""
     launch = ("--master-addr=127.0.0.1", f"--master-port={free_port()}", "--local-addr=127.0.0.1")
     return run("-m", "torch.distributed.run", *launch, f"--nproc-per-node={ranks}", *command, **options)
+
+
+def state_after_a_step(loader):
+    next(iter(loader))
+    return loader.state_dict()

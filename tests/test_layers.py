@@ -34,6 +34,7 @@ PARTS = [
     "store",
     "loader",
     "integrations",
+    "results",
     "pipes",
     "cli",
     "__main__",
@@ -104,7 +105,7 @@ def test_only_the_readers_of_states_and_caches_know_of_earlier_releases():
         for path in PACKAGE.rglob("*.py")
         if "upgrade" not in path.parts and any(name[:2] == ["datapipes", "upgrade"] for name in imports_of(path))
     }
-    assert users == {"loader/state.py", "store/storing.py"}
+    assert users == {"loader/state.py", "store/caching.py"}
 
 
 def test_only_its_stage_imports_an_op():

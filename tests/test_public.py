@@ -41,7 +41,8 @@ EXPORTS = {
     "shard_files": f"(paths, *, {REMOTE}, index=None)",
     "stack_columns": "(columns, *, into, dtype='float32')",
     "write_store": "(pipe, path, *, level=None, rows_per_shard=None, shuffle=None, "
-    "overwrite=False, storage_options=None)",
+    "overwrite=False, append=False, storage_options=None)",
+    "write_results": "(pipe, fn, path, *, num_workers=0, device=None, storage_options=None)",
     "zip_lines": f"(*, encoding='utf-8', on_error='raise', origin=False, {REMOTE}, **sides)",
 }
 PARSER_OPTIONS = {
@@ -78,6 +79,7 @@ STAGES = {
     "statistics": "(columns)",
     "categories": "(column, *, min_count=1)",
     "count_rows": "()",
+    "prepare": "(*, part=0, parts=1)",
     "rows_at": "(numbers)",
     "vectorized_filter": "(fn)",
     "chunk_shuffle": "(seed=0, *, window_bytes=None)",
@@ -114,10 +116,10 @@ REPORTS = {
 }
 COMMON_FLAGS = "paths --help --format --columns --trust --option --storage-option --on-error=raise --import --json"
 FLAGS = {
-    "index": "--output",
+    "index": "--output --part=0/1",
     "inspect": "",
     "plan": "--ranks=1 --workers=0 --batch-size --bucket --label --plot",
-    "convert": "out --level --shuffle --overwrite",
+    "convert": "out --level --shuffle --overwrite --append",
 }
 
 
@@ -191,12 +193,13 @@ def test_the_commands_and_their_flags():
 
     (commands,) = (action.choices for action in _parser()._actions if action.dest == "command")
     found = {name: set(map(written, command._actions)) for name, command in commands.items()}
+    assert found.pop("cache") == {"--help", "--json", "--prune"}
     assert found == {name: set(f"{COMMON_FLAGS} {own}".split()) for name, own in FLAGS.items()}
 
 
 def test_what_editors_are_told_is_what_the_stages_take():
     assert declared(chain).keys() == STAGES.keys() - {"shard_files", "batch_at"}
-    assert declared(sink).keys() == {"bucket_stats", "batch_at"}
+    assert declared(sink).keys() == {"bucket_stats", "batch_at", "prepare"}
     for name, method in [*declared(chain).items(), *declared(sink).items()]:
         assert parameters(method, 1) == real_parameters(name), name
         assert method.__doc__, name

@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from typing_extensions import Self
 
 from datapipes.chunk.chunk import Chunk
 from datapipes.collate.collator import Axes, Widths
 from datapipes.mix.mixture import Mixture
 from datapipes.ops.input import Input
-from datapipes.plan.epoch import Choices, EpochPlan, PlannedEpoch
+from datapipes.plan.epoch import Choices, EpochPlan, Layout, PlannedEpoch
 from datapipes.plan.order import Sizes
-from datapipes.plan.windows import Layout, Picks, Visit
+from datapipes.plan.windows import Picks, Visit
 from datapipes.ranks.topology import Ranks
 from datapipes.rows.rows import Reader
 
@@ -71,6 +73,12 @@ class Batcher(ABC):
     def pick(self, visit: Visit, readers: Sequence[Reader]) -> Picked:
         """Find a lane's rows of one window, from their facts alone."""
 
+    def over(self, mixture: Mixture) -> Self:
+        """For other rows of the same sources."""
+        changed = copy.copy(self)
+        changed.mixture = mixture
+        return changed
+
     def count_rows(self, epoch: PlannedEpoch) -> int:
         """The rows of the epoch, before ranks are made even."""
         return sum(self.mixture.shares(epoch.number))
@@ -88,6 +96,9 @@ class Batcher(ABC):
     def shared_cycle_bytes(self, epoch: PlannedEpoch, source: int) -> float:
         """Of a typical cycle of the source's runs that a lane may begin inside. It is 0 if each has its own."""
         return 0
+
+    def get_ready(self) -> None:  # noqa: B027
+        """Run the cached passes that the first epoch's plan needs."""
 
     def steps_vary(self) -> bool:
         """Whether epochs may differ in their number of steps."""

@@ -19,10 +19,10 @@ from datapipes.files.cache import digest
 from datapipes.mix.mixture import Mixture
 from datapipes.ops.input import Input
 from datapipes.plan.budget import arrange, batch_sizes
-from datapipes.plan.epoch import Choices, PlannedEpoch
+from datapipes.plan.epoch import Choices, Layout, PlannedEpoch
 from datapipes.plan.hashing import keys
 from datapipes.plan.pools import PoolBatches, PoolLayout, Pools
-from datapipes.plan.windows import Layout, Visit
+from datapipes.plan.windows import Visit
 from datapipes.plan.work import Work
 from datapipes.rows.rows import Reader
 from datapipes.survey.facts import Facts
@@ -82,6 +82,9 @@ class BudgetBatcher(PooledBatcher):
         fill = partial(arrange, np.array(budget), in_bulk=self.mixture.shuffle.deals_in_bulk)
         return PoolLayout(pools, self._counted[2], fill, self.mixture.shuffle, epoch.number, Work())
 
+    def get_ready(self) -> None:
+        self.layout(PlannedEpoch(choices=self.choices(None, 1)))
+
     def pick(self, visit: Visit, readers: Sequence[Reader]) -> Picked:
         return Picked(visit.pick(self.lengths(visit.reads, readers)))
 
@@ -105,7 +108,14 @@ class BudgetBatcher(PooledBatcher):
         draw = [epoch.number, self.mixture.identity()] if is_drawn else None
         key = digest("batches", self._hash, budget, pools.identity(), draw, in_bulk)
         pool_bytes = [self.window_bytes()] * len(pools)
-        counted = count_by_pool(count, pool_bytes, key=(key,), pools_a_task=_POOLS_A_TASK, title="Counting batches")
+        counted = count_by_pool(
+            count,
+            pool_bytes,
+            self.sources[0].source.usage,
+            key=(key,),
+            pools_a_task=_POOLS_A_TASK,
+            title="Counting batches",
+        )
         return PoolBatches.of_sizes(counted)
 
     def _check_rows_fit(self, rows: TransformedRows, longest: np.ndarray) -> None:

@@ -21,11 +21,11 @@ from datapipes.errors import DataError, warn
 from datapipes.mix.mixture import Mixture
 from datapipes.ops.input import Input
 from datapipes.plan.buckets import DROPPED
-from datapipes.plan.epoch import Choices, PlannedEpoch
+from datapipes.plan.epoch import Choices, Layout, PlannedEpoch
 from datapipes.plan.order import cut_by_bytes
 from datapipes.plan.pools import PoolBatches, PoolLayout, Pools, by_bucket
 from datapipes.plan.strands import Strand
-from datapipes.plan.windows import Layout, Visit
+from datapipes.plan.windows import Visit
 from datapipes.plan.work import Work
 from datapipes.ranks.topology import Ranks
 from datapipes.rows.rows import Reader

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import copy
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+from typing_extensions import Self
 
 from datapipes.batching.batcher import Batcher, Batching, MixtureOf
 from datapipes.batching.length_axis import NO_ARRAY, length_axis
@@ -59,10 +59,14 @@ class PooledBatcher(Batcher):
         self.sources = list(map(surveyed, mixture.sources))  # with all their rows, whichever are drawn
         self._last_pools: dict[tuple[int, ...], Pools] = {}
 
+    def over(self, mixture: Mixture) -> Self:
+        changed = super().over(mixture)
+        changed._last_pools = {}
+        return changed
+
     def stats(self) -> BucketStats:
         """Of an epoch that has each row of the sources once."""
-        whole = copy.copy(self)
-        whole.mixture = self.mixture.whole()
+        whole = self.over(self.mixture.whole())
         return whole._stats(whole._form_pools(PlannedEpoch(), [Share(1)] * len(self.sources)))
 
     @abstractmethod
@@ -92,7 +96,8 @@ class PooledBatcher(Batcher):
         asked = (epoch.number if self.steps_vary() else 0, _first_ranks(epoch))
         pools = self._last_pools.get(asked)
         if pools is None:
-            pools = self._form_pools(epoch, [self.mixture.share(n, epoch) for n in range(len(self.sources))])
+            shares = [self.mixture.share(number, epoch) for number in range(len(self.mixture.sources))]
+            pools = self._form_pools(epoch, shares)
             self._last_pools = {asked: pools}
         return pools
 

@@ -17,6 +17,7 @@ from datapipes.chunk.flat import checked_axis, lengths_along, values_and_offsets
 from datapipes.chunk.ragged import Ragged
 from datapipes.chunk.row_ids import RowIds
 from datapipes.errors import DataError, listed
+from datapipes.functions.reads import note_row_numbers
 from datapipes.plan.hashing import key
 
 
@@ -107,6 +108,7 @@ class Chunk:
     @property
     def row_numbers(self) -> np.ndarray:
         """Each row's number in its source: in file order, with the rows that were skipped or filtered out."""
+        note_row_numbers()
         ids = ids_or_places(self)
         return ids.numbers + (0 if ids.skipped is None else ids.skipped)
 
@@ -117,6 +119,7 @@ class Chunk:
         It is new for each seed of the pipe, epoch, source, map and row, and for each copy of a repeated row.
         """
         self._drawn = True
+        note_row_numbers()
         return ids_or_places(self).seeds(self._key)
 
     @property
@@ -126,6 +129,7 @@ class Chunk:
         With virtual ranks, their number counts in place of the ranks and workers.
         """
         self._drawn = True
+        note_row_numbers()
         if self._rng is None:
             first_seed = ids_or_places(self).take(slice(1)).seeds(self._key).tolist()
             self._rng = np.random.default_rng(key(self._rows, *first_seed))

@@ -11,27 +11,45 @@ from typing import Any
 
 from datapipes.cli.output import Result, UsageError, counted, explained, in_units
 from datapipes.cli.replacing import check_replaceable
-from datapipes.cli.source import pipe_of, source_of
+from datapipes.cli.source import add_source_arguments, pipe_of, source_of
 from datapipes.errors import DataError
 from datapipes.files.cache import write_atomically
 from datapipes.files.file import File
 from datapipes.files.remote.storage import is_url
+from datapipes.files.usage import Usage
 from datapipes.formats.base import Scan, bad_row
-from datapipes.index.build import files_in_groups, format_key, scan_files, scan_groups, settle
+from datapipes.index.build import Request, files_in_groups, final_scans, format_key, scan_groups, settle
 from datapipes.index.index import Index
 from datapipes.index.portable import MAGIC, portable_index, portable_scans
 from datapipes.index.source import Source
+from datapipes.ranks.parts import Part
 from datapipes.store.reader import StoreSource
 
 _MARK = re.compile(rb"\A" + MAGIC)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_source_arguments(parser)
     parser.add_argument("--output", metavar="FILE", help="also write the index here, for shard_files(index=FILE)")
+    parser.add_argument(
+        "--part",
+        type=_part,
+        default="0/1",
+        metavar="I/N",
+        help="do only share I, from 0, of N jobs on one cache folder; the last to end reports, and writes --output",
+    )
+
+
+def _part(text: str) -> tuple[int, int]:
+    number, _, count = text.partition("/")
+    if not (number.isdecimal() and count.isdecimal() and int(number) < int(count)):
+        raise argparse.ArgumentTypeError(f"must be I/N with I from 0 to N - 1, as in 3/16, got {text!r}")
+    return int(number), int(count)
 
 
 def run(args: argparse.Namespace) -> Result:
-    source = source_of(pipe_of(args))
+    pipe = pipe_of(args)
+    source = source_of(pipe)
     output = None if args.output is None else os.path.expanduser(args.output)
     if output is not None:  # before the long work
         if isinstance(source, StoreSource):
@@ -39,7 +57,11 @@ def run(args: argparse.Namespace) -> Result:
         check_replaceable(output, source.paths.storage, _MARK, "an index of datapipes")
     files = source.files()
     try:
-        index = source.index()
+        number, count = args.part
+        if not Part(repr(pipe), number, count, needs_index=False).run(source.index):
+            return Result(
+                {"files": len(files), "complete": False}, f"Part {number}/{count} is done. Others are not yet."
+            )
     except (DataError, OSError):
         bad = {} if isinstance(source, StoreSource) else _bad_files(source, files)
         if not bad:  # the fault is in no single file
@@ -47,13 +69,14 @@ def run(args: argparse.Namespace) -> Result:
         return _failure(files, bad)
     if output is not None:
         _write(source, output)
-    return _success(index)
+    return _success(source.index())
 
 
 def _write(source: Source, output: str) -> None:
     format = source.format.for_columns(source.columns)
     files = source.files()
-    scans = portable_scans(files, scan_files(files, format, source.strict), format)
+    request = Request(source.columns, source.strict, None, merges_blocks=True)
+    scans = portable_scans(files, final_scans(files, format, request, source.usage), format)
     data = portable_index(files, scans, format_key(format))
     if is_url(output):
         source.paths.storage.call(output, lambda filesystem, path: filesystem.pipe_file(path, data))
@@ -90,9 +113,10 @@ def _bad_files(source: Source, files: list[File]) -> dict[str, str]:
     bad: dict[str, str] = {}
     good: dict[str, tuple[File, Scan]] = {}
     known: dict[File, Scan] = {}
+    usage = Usage(files)
     for group in files_in_groups(files, format):
         with suppress(DataError, OSError):  # its files are then tried one by one
-            known.update(zip(group, scan_groups([group], format, source.strict), strict=True))
+            known.update(zip(group, scan_groups([group], format, source.strict, usage), strict=True))
     for file in files:
         try:
             scan = known.get(file) or format.scan(file, source.strict, lambda _: None)

@@ -13,7 +13,7 @@ from datapipes.chunk.chunk import columns_of
 from datapipes.chunk.columns import describe
 from datapipes.chunk.convert import to_python
 from datapipes.cli.output import Result, counted, in_units, shown, store_text
-from datapipes.cli.source import first_rows, pipe_of, source_of
+from datapipes.cli.source import add_source_arguments, first_rows, pipe_of, source_of
 from datapipes.errors import table
 from datapipes.store.reader import StoreSource
 from datapipes.store.report import report_on
@@ -24,7 +24,7 @@ _MOST_ITEMS = 16
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    pass
+    add_source_arguments(parser)
 
 
 def run(args: argparse.Namespace) -> Result:

@@ -1,4 +1,4 @@
-"""Index, inspect, plan and convert data sets."""
+"""Index, inspect, plan and convert data sets, and look after the cache folder."""
 
 from __future__ import annotations
 
@@ -13,12 +13,11 @@ from contextlib import redirect_stderr, redirect_stdout
 from importlib import metadata
 
 from datapipes import kernels
-from datapipes.cli import convert, index, inspect, plan
+from datapipes.cli import cache, convert, index, inspect, plan
 from datapipes.cli.output import Result, UsageError, explained
-from datapipes.cli.source import add_source_arguments
 from datapipes.files.remote.secrets import redacted
 
-_COMMANDS = {"index": index, "inspect": inspect, "plan": plan, "convert": convert}
+_COMMANDS = {"index": index, "inspect": inspect, "plan": plan, "convert": convert, "cache": cache}
 _FAULTS = (ValueError, TypeError, KeyError, OSError, ImportError)  # what the library raises for faulty input
 _EXIT_CODES = "Exits with 0 on success, 1 for a fault in the data or its options, and 2 for a wrong command line."
 
@@ -84,7 +83,6 @@ def _parser() -> argparse.ArgumentParser:
     for name, module in _COMMANDS.items():
         about = module.__doc__
         own = commands.add_parser(name, help=about, description=about, epilog=_EXIT_CODES, allow_abbrev=False)
-        add_source_arguments(own)
         module.add_arguments(own)
         own.add_argument("--json", action="store_true", help="print the result as one JSON object")
     return parser

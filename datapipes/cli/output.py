@@ -11,6 +11,7 @@ _FLAGS = {
     'on_error="skip"': "--on-error skip",
     "trust=True": "--trust",
     "overwrite=True": "--overwrite",
+    "append=True": "--append",
     "columns=": "--columns",
     "level=": "--level",
     "types=": "--option types=JSON",

@@ -13,7 +13,7 @@ from datapipes.batching.by_length import BucketBatcher
 from datapipes.chunk.chunk import chunk_bytes
 from datapipes.cli import labels, plot
 from datapipes.cli.output import Result, UsageError, counted, in_units, shown
-from datapipes.cli.source import first_rows, pipe_of, source_of, whole
+from datapipes.cli.source import add_source_arguments, first_rows, pipe_of, source_of, whole
 from datapipes.errors import table
 from datapipes.index.index import Index
 from datapipes.plan.dealing import Leg, batch_sizes
@@ -28,6 +28,7 @@ _SAMPLE_ROWS = 4096
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_source_arguments(parser)
     add = parser.add_argument
     add("--ranks", type=whole(1), default=1, metavar="N", help="training processes (default: 1)")
     add("--workers", type=whole(0), default=0, metavar="N", help="workers of each rank (default: 0)")

@@ -9,18 +9,22 @@ from typing import Any
 
 import numpy as np
 
-from datapipes.copies.folder import Folder, bytes_for_all_copies
+from datapipes.copies.folder import Folder
 from datapipes.copies.segment import Segment
 from datapipes.errors import warn
 from datapipes.files import cache
 from datapipes.files.locks import one_heartbeat
+from datapipes.files.pruning import make_room
+from datapipes.files.usage import Usage
 from datapipes.functions.pickling import packed, unpacked
 from datapipes.ranks.group import at_work
+from datapipes.ranks.parts import in_rounds
 from datapipes.ranks.progress import progress_bar
 from datapipes.threads import ordered_map
 
 Make = Callable[[int], Generator[Any, None, None]]  # yields a record for each block of the segment with that number
 _LOCKS = 64
+_LEAST_SEGMENT_BYTES = 4 << 10  # what a file takes on disk in any case
 _ROOMY = 4  # times the bytes of the blocks. With less room, records are compressed harder
 
 
@@ -34,16 +38,28 @@ class Copy:
     Where a segment cannot be written, each read makes it again, and keeps only the records that it wants.
     """
 
-    def __init__(self, key: str, edges: np.ndarray, nbytes: np.ndarray, room: int, since: int = 0) -> None:
+    def __init__(
+        self,
+        key: str,
+        edges: np.ndarray,
+        nbytes: np.ndarray,
+        room: int,
+        usage: Usage,
+        since: int = 0,
+        names: Sequence[str] = (),
+    ) -> None:
         """`nbytes` has those of each segment, and `room` is the most that all may take on disk.
 
         What a user's function gives may rest on things that no key covers. With `since`, only the segments that were
-        written after that time are used.
+        written after that time are used. With `names` that change with their rows, segments outlast the others.
         """
         self._since = since
         self.nbytes = int(nbytes.sum())
         self._key = key
+        self._names = names or list(map(str, range(len(nbytes))))
         self._folder = Folder(key)
+        self._folder.keep(usage, [f"{name}-0" for name in names])
+        self._has_room = False
         self._edges = edges
         self._segment_bytes = nbytes
         self._room = room
@@ -52,11 +68,17 @@ class Copy:
 
     def fill(self, make: Make, threads: int) -> None:
         """Write the segments that are missing, along with the other processes that make this call."""
-        self._folder.note_use()
-        numbers = set(range(len(self._segment_bytes))) - self._unwritable
-        missing = sorted(number for number in numbers if self._segment(number).read([]) is None)
-        if not missing:
-            return
+        numbers = {name: number for number, name in enumerate(self._names)}
+        sizes = dict(zip(self._names, self._segment_bytes.tolist(), strict=True))
+        with in_rounds(sizes, lambda name: not self._is_missing(numbers[name])) as rounds:
+            for names in rounds:
+                if missing := [numbers[name] for name in names if self._is_missing(numbers[name])]:
+                    self._write_all(missing, make, threads)
+
+    def _is_missing(self, number: int) -> bool:
+        return number not in self._unwritable and self._segment(number).read([]) is None
+
+    def _write_all(self, missing: list[int], make: Make, threads: int) -> None:
         with at_work(), one_heartbeat(), progress_bar("Copying", int(self._segment_bytes[missing].sum())) as bar:
 
             def with_progress(number: int) -> Generator[Any, None, None]:
@@ -74,7 +96,6 @@ class Copy:
         A segment that was written under another `label` is written again. Those of each `variant` lie side by side, as
         far as there is room.
         """
-        self._folder.note_use()
         distinct = np.unique(blocks)
         numbers, starts = np.unique(np.searchsorted(self._edges, distinct, "right") - 1, return_index=True)
         wanted = dict(zip(numbers.tolist(), np.split(distinct, starts[1:]), strict=True))
@@ -111,7 +132,7 @@ class Copy:
 
     def _segment(self, number: int, label: str = "", variant: int = 0) -> Segment:
         count = int(self._edges[number + 1] - self._edges[number])
-        return Segment(self._folder.path() / f"{number}-{variant}", count, label, self._codec, self._since)
+        return Segment(self._folder.path() / f"{self._names[number]}-{variant}", count, label, self._codec, self._since)
 
     def _write(
         self, number: int, make: Make, label: str = "", variant: int = 0, needed: Sequence[int] = (), wait: bool = True
@@ -122,13 +143,16 @@ class Copy:
             return False
         segment = self._segment(number, label, variant)
         nbytes = int(self._segment_bytes[number])
-        most_bytes = self._room * nbytes // self.nbytes // variants
-        most_for_all = bytes_for_all_copies()
+        most_bytes = max(self._room * nbytes // self.nbytes // variants, _LEAST_SEGMENT_BYTES)
+        if not self._has_room:
+            self._has_room = True
+            absent = [not self._segment(number).path.exists() for number in range(len(self._names))]
+            make_room(coming=int(self._segment_bytes[absent].sum()))
         with cache.locked(cache.digest(self._key, number % _LOCKS), wait) as free:
             if not free or segment.read(needed) is not None:
                 return free
             try:
-                self._folder.make(self.nbytes, most_for_all)
+                self._folder.make()
                 self._folder.check_free_space(nbytes)
                 with closing(make(number)) as records:
                     segment.write(map(packed, _carrying_errors(records)), most_bytes)

@@ -21,6 +21,7 @@ from datapipes.errors import warn
 from datapipes.files.locks import file_lock
 
 _VERSION = "v5"
+COPIES = "copies-"
 USER_ONLY = 0o700  # for a new folder of the user's data. One that exists keeps its mode, so a team can share its own
 
 
@@ -79,7 +80,7 @@ def unpack(data: bytes | memoryview) -> Any:
 def read(name: str, condition: str) -> bytes | None:
     """An entry, if it was written under the same `condition`."""
     try:
-        with open(_entry(name), "rb", buffering=0) as file:
+        with open(location(name), "rb", buffering=0) as file:
             data = file.read()
     except OSError:
         return None
@@ -126,15 +127,24 @@ def path_of(name: str) -> Path:
     if not os.path.isdir(folder()):
         with suppress(OSError):  # `write` tells the user
             make_folder()
-    return Path(_entry(name))
+    return Path(location(name))
 
 
 def make_folder() -> None:
     folder().parent.mkdir(USER_ONLY, parents=True, exist_ok=True)
 
 
-def _entry(name: str) -> str:
-    return f"{folder()}/{name[:2]}/{name}"
+def location(name: str) -> str:
+    """A name starts with a digest, or with the folder of a user's copies."""
+    return f"{folder()}/{name}" if name.startswith(COPIES) else f"{folder()}/{name[:2]}/{name}"
+
+
+def size_of(name: str) -> int:
+    """Of a file, or of those in a folder."""
+    with suppress(OSError):
+        path = Path(location(name))
+        return sum(file.stat().st_size for file in (path.iterdir() if path.is_dir() else [path]))
+    return 0
 
 
 def _seal(data: bytes, condition: str) -> bytes:

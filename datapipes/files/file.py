@@ -125,6 +125,11 @@ class File:
         except FileNotFoundError:
             raise self.changed() from None
 
+    def times(self) -> tuple[float, float]:
+        """When it was written, and when it came here, since a copy may keep the first."""
+        status = os.stat(self.location)
+        return status.st_mtime_ns, status.st_ctime_ns
+
     def sample(self) -> int:
         """A checksum of both ends, which tells most files apart without reading them."""
         head = crc32(self.read(0, min(SAMPLE_BYTES, self.size)))

@@ -41,6 +41,9 @@ class ZippedFile(File):
         for side in self.sides:
             side.check()
 
+    def times(self) -> tuple[float, float]:
+        return self.sides[0].times()
+
     def sample(self) -> int:
         return zlib.crc32(repr([(side.size, side.sample()) for side in self.sides]).encode())
 

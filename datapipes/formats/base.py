@@ -43,6 +43,7 @@ class Scan:
     fault: str | None = None  # the first bad row: its place, as in "line 3" or "row 3", and what was found
     spread_checksum: int | None = None  # notices edits to a local file that a partial `checksum` would miss
     edge_checksums: np.ndarray = field(default_factory=lambda: _NONE)  # in a portable index: see `Format`
+    merged_to: int | None = None  # the bytes of a block, where a huge source has larger ones
 
     @property
     def rows(self) -> int:
@@ -183,6 +184,10 @@ class Format(ABC):
     def may_enter(self, file: File) -> bool:
         """Whether `entered` is worth a call for a file that has runs or large blocks. It reads nothing."""
         return False
+
+    def cached_for(self, file: File) -> list[str]:
+        """The names of what a scan, or `entered`, leaves in the cache folder."""
+        return []
 
     def entries_identity(self) -> Any:
         """Everything that `entered` depends on, besides its arguments and `identity`."""

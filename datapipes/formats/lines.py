@@ -14,7 +14,7 @@ from datapipes.errors import DataError
 from datapipes.files.compression import as_stream, checked_encoding, compression_of, decompression_bytes, open_stream
 from datapipes.files.file import File
 from datapipes.files.gzip.entering import enter
-from datapipes.files.gzip.points import Points, points_of
+from datapipes.files.gzip.points import Points, folder_of_points, points_of
 from datapipes.formats import base
 from datapipes.formats.base import JOINED, NBYTES, START, STOP, Advance, Entered, Format, Scan
 from datapipes.formats.cursors import Cursor, Cursors
@@ -165,6 +165,9 @@ class LineFormat(Format):
         if self._source_bytes is None or compression_of(file.name) != ".gz" or self.encoding != "utf-8":
             return False
         return file.size > max(self._source_bytes // _ENOUGH_FILES, _TINY_BYTES)
+
+    def cached_for(self, file: File) -> list[str]:
+        return [folder_of_points(file)] if self.may_enter(file) else []
 
     def entries_identity(self) -> int:
         """The blocks from one point to the next, at least."""

@@ -15,6 +15,7 @@ import hashlib
 import importlib
 import io
 import logging
+import os
 import sys
 import sysconfig
 import zlib
@@ -27,6 +28,7 @@ from typing import Any
 import numpy as np
 
 from datapipes.functions.identities import is_ours, version_of
+from datapipes.functions.per_process import is_per_process
 from datapipes.functions.portable import Portable
 
 _PLAIN = {type(None), bool, int, float, complex, str, bytes, type(...)}
@@ -52,14 +54,24 @@ def memoized_helpers(*values: Any) -> list[Any]:
     return [value for value in _covered(values) if isinstance(value, _MEMOIZED)]
 
 
+def tensors_named(*values: Any) -> list[Any]:
+    """Those that a fingerprint of the values covers, such as a model's weights."""
+    return [value for value in _covered(values) if _is_tensor(value)]
+
+
+def _is_tensor(value: Any) -> bool:
+    return "torch" in sys.modules and isinstance(value, sys.modules["torch"].Tensor)
+
+
 def _covered(values: Any) -> list[Any]:
-    walk = _Walk()
+    walk = _Walk(reads_tensors=False)
     walk.hash_of(values, 0)
     return [value for value, _ in walk.seen.values()]
 
 
 class _Walk:
-    def __init__(self) -> None:
+    def __init__(self, reads_tensors: bool = True) -> None:
+        self._reads_tensors = reads_tensors
         self.seen: dict[int, tuple[Any, bytes]] = {}  # holds each value, so that its id is not used again
 
     def hash_of(self, value: Any, depth: int) -> bytes:
@@ -96,7 +108,7 @@ class _Walk:
         elif isinstance(value, type):
             yield value.__qualname__
             yield _library(value.__module__, value.__qualname__) or [value.__bases__, _behaviour(value)]
-        else:
+        elif self._reads_tensors or not _is_tensor(value):
             yield type(value)
             yield from _object_parts(value)
 
@@ -117,16 +129,22 @@ def _function_parts(function: FunctionType) -> Iterator[Any]:
         return
     yield from (function.__code__, function.__defaults__, function.__kwdefaults__, vars(function))
     names = sorted(_names(function.__code__))
-    named = [function.__globals__[name] for name in names if name in function.__globals__]
+    named = _globals(function.__globals__, names)
     named += _imported(function.__code__, function.__globals__.get("__package__"))
     defaults = [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
     modules = [value for value in named + cells + defaults if isinstance(value, ModuleType)]
     for module in modules:  # the list grows: `package.module.function`
         installed = _library(module.__name__, module.__name__)
-        members = [] if installed else [vars(module)[name] for name in names if name in vars(module)]
+        members = [] if installed else _globals(vars(module), names)
         named += members
         modules += [member for member in members if isinstance(member, ModuleType) and member not in modules]
     yield named
+
+
+def _globals(namespace: dict[str, Any], names: list[str]) -> list[Any]:
+    """The environment counts no more than it does as `os.environ`: each job has other variables in it."""
+    found = (name for name in names if name in namespace and namespace[name] is not os.environ)
+    return [namespace[name] for name in found if not is_per_process(namespace, name)]
 
 
 def _names(code: CodeType) -> set[str]:
@@ -139,7 +157,7 @@ def _imported(code: CodeType, package: str | None) -> Iterator[ModuleType]:
     # The two instructions before an import load its number of leading dots, and the names after `from ... import`.
     for level, members, op in zip(ops, ops[1:], ops[2:], strict=False):
         if op.opname == "IMPORT_NAME":
-            with suppress(ImportError):  # an optional one
+            with suppress(Exception):  # an optional one, or one that fails here and is never reached
                 importlib.__import__(op.argval, {"__package__": package}, None, members.argval or (), level.argval)
                 yield importlib.import_module("." * level.argval + op.argval, package)
     for inner in code.co_consts:
@@ -148,8 +166,8 @@ def _imported(code: CodeType, package: str | None) -> Iterator[ModuleType]:
 
 
 def _object_parts(value: Any) -> Iterator[Any]:
-    torch = sys.modules.get("torch")
-    if torch is not None and isinstance(value, torch.Tensor) and value.layout == torch.strided and not value.is_meta:
+    torch: Any = sys.modules.get("torch")
+    if _is_tensor(value) and value.layout == torch.strided and not value.is_meta:
         yield str(value.dtype), tuple(value.shape)
         value = value.detach().cpu().contiguous().reshape(-1).view(torch.uint8).numpy()
     if isinstance(value, np.ndarray) and not value.dtype.hasobject:

@@ -1,6 +1,7 @@
-"""Which files the user's functions read, as Python's audit hook for `open` shows them.
+"""What the user's functions read besides the values of their rows: files, and the rows' numbers.
 
-Opens made in C or Rust, in other processes, or on threads that a function starts are not seen.
+Python's audit hook for `open` shows the files. It misses opens made in C or Rust, in other processes, or on threads
+that a function starts.
 """
 
 from __future__ import annotations
@@ -26,6 +27,7 @@ _CODE = (".py", ".pyc")  # a fingerprint covers that
 class Reads:
     paths: set[str] = field(default_factory=set)  # as they were opened, so perhaps relative
     written: set[str] = field(default_factory=set)  # such as logs, which are results and not inputs
+    row_numbers: bool = False  # whether a result rests on those, as one from seeds does
 
 
 _watchers: ContextVar[tuple[Reads, ...]] = ContextVar("watchers", default=())
@@ -52,6 +54,11 @@ def noting_reads() -> Iterator[None]:
 def note_read(path: str) -> None:
     for reads in _watchers.get():
         reads.paths.add(path)
+
+
+def note_row_numbers() -> None:
+    for reads in _watchers.get():
+        reads.row_numbers = True
 
 
 @cache

@@ -4,28 +4,32 @@ from __future__ import annotations
 
 import os
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
-from dataclasses import fields
+from dataclasses import dataclass, fields
 from functools import partial
 from itertools import pairwise
 
-from datapipes.errors import DataError
+import numpy as np
+
+from datapipes.errors import DataError, warn
 from datapipes.files import cache
 from datapipes.files.file import File, listed_paths, stamp_of_all
+from datapipes.files.pruning import make_room
 from datapipes.files.read_stamps import read_unchanged, stamped, unstamped
 from datapipes.files.remote.storage import CONCURRENT_READS
+from datapipes.files.usage import Usage
 from datapipes.formats import base
 from datapipes.formats.base import Format, Scan, bad_row
+from datapipes.index import merging
 from datapipes.index.index import Index
 from datapipes.index.partitions import index_with_keys
 from datapipes.index.portable import scans_from
+from datapipes.plan.groups import group_edges
 from datapipes.ranks.sharing import Task, share
 from datapipes.threads import cores
 
-_FEWEST_GROUPS = 128
-_MOST_GROUP_FILES = 1024
-_GROUP_BYTES = 8 << 20
+_LAYOUT = 2  # of a cached index
 _MOST_THREADS = 16
 _TINY_BYTES = 8 << 10
 
@@ -34,12 +38,18 @@ def format_key(format: Format) -> str:
     return cache.digest(format.name, format.identity(), base.BLOCK_BYTES)
 
 
-def scan_files(files: Sequence[File], format: Format, strict: bool) -> list[Scan]:
+def scan_files(files: Sequence[File], format: Format, strict: bool, usage: Usage) -> list[Scan]:
     """Each file's scan. Only the groups with new or changed files are read."""
-    return scan_groups(files_in_groups(files, format), format, strict)
+    return scan_groups(files_in_groups(files, format), format, strict, usage)
 
 
-def scan_groups(groups: Sequence[Sequence[File]], format: Format, strict: bool) -> list[Scan]:
+def scan_groups(groups: Sequence[Sequence[File]], format: Format, strict: bool, usage: Usage) -> list[Scan]:
+    threads = scanning_threads([file for group in groups for file in group], format)
+    results = share(_scanning_tasks(groups, format, strict), usage, "Indexing", threads, is_index=True)
+    return [Scan(**scan) for result in results for scan in cache.unpack(result)]
+
+
+def _scanning_tasks(groups: Sequence[Sequence[File]], format: Format, strict: bool) -> list[Task]:
     """Each group is one task, and one entry in the cache."""
     key = format_key(format)
 
@@ -54,7 +64,7 @@ def scan_groups(groups: Sequence[Sequence[File]], format: Format, strict: bool) 
         """What a copy on another disk has too. A remote file counts by its version alone."""
         return repr([(file.remote and file.stamp) or file.sample() for file in group])
 
-    tasks = [
+    return [
         Task(
             cache.digest(key, [file.location for file in group]),
             stamp_of_all(group),
@@ -62,11 +72,10 @@ def scan_groups(groups: Sequence[Sequence[File]], format: Format, strict: bool) 
             partial(work, group),
             sum(file.size for file in group),
             signs=(partial(stamp_of_all, group), partial(samples, group)),
+            leaves=[name for file in group for name in format.cached_for(file)],
         )
         for group in groups
     ]
-    results = share(tasks, "Indexing", scanning_threads([file for group in groups for file in group], format))
-    return [Scan(**scan) for result in results for scan in cache.unpack(result)]
 
 
 def scanning_threads(files: Sequence[File], format: Format) -> int:
@@ -81,18 +90,9 @@ def scanning_threads(files: Sequence[File], format: Format) -> int:
 
 
 def files_in_groups(files: Sequence[File], format: Format) -> list[Sequence[File]]:
-    """A few hundred small files stay apart, and more form a few hundred groups.
-
-    A file's name and size decide whether it starts a group, so that a new file changes only its own.
-    """
-    most = min(1 << max((len(files) // _FEWEST_GROUPS).bit_length() - 1, 0), _MOST_GROUP_FILES)
-
-    def starts_group(file: File) -> bool:
-        size = max(min(most, _GROUP_BYTES // (file.size + 1)), format.files_per_task)
-        return zlib.crc32(os.fsencode(file.name)) % size == 0
-
-    starts = [number for number, file in enumerate(files) if not number or starts_group(file)]
-    return [files[start:stop] for start, stop in pairwise([*starts, len(files)])]
+    hashes = np.array([zlib.crc32(os.fsencode(os.path.basename(file.name))) for file in files], np.int64)
+    edges = group_edges(hashes, np.array([file.size for file in files], np.int64), format.files_per_task)
+    return [files[start:stop] for start, stop in pairwise(edges.tolist())]
 
 
 def settle(files: Sequence[File], scans: Sequence[Scan], format: Format, columns: Sequence[str] | None) -> Index:
@@ -107,38 +107,69 @@ def settle(files: Sequence[File], scans: Sequence[Scan], format: Format, columns
     return Index.of(files, scans, schema)
 
 
-def load_index(
-    files: Sequence[File], format: Format, columns: Sequence[str] | None, strict: bool, portable: File | None
-) -> Index:
+@dataclass(frozen=True)
+class Request:
+    """What decides an index, besides the files and their format."""
+
+    columns: Sequence[str] | None
+    strict: bool
+    portable: File | None
+    merges_blocks: bool
+
+
+def load_index(files: Sequence[File], format: Format, request: Request, usage: Usage) -> Index:
     """The index of all files is cached too, so that thousands of files cost one read."""
-    format = format.for_columns(columns)
+    format = format.for_columns(request.columns)
+    portable = request.portable
     name = cache.digest(
+        _LAYOUT,
         format_key(format),
-        columns,
-        strict,
+        [request.columns, request.strict, request.merges_blocks and merging.MOST_BLOCKS],
         format.partitions and format.partitions.choice,
         [(file.location, file.path, file.given, file.folder_types, file.logged_columns) for file in files],
         portable and [portable.location, portable.stamp],
     )
     condition = stamp_of_all(files)
+
+    def entries() -> Iterator[str]:
+        """The scans too, which are needed once there is another file."""
+        yield name
+        for task in _scanning_tasks(files_in_groups(files, format), format, request.strict):
+            yield from task.entries
+
+    usage.keep(name, entries())
     cached = read_unchanged(name, condition)
     if not cached:
         with portable.blamed("a portable index") if portable else nullcontext():
-            cached = stamped(partial(_packed_index, files, format, columns, strict, portable))
+            cached = stamped(partial(_packed_index, files, format, request, usage))
         cache.write(name, condition, cached)
+        make_room(written=len(cached))
     return Index(files, **cache.unpack(unstamped(cached)))
 
 
-def _packed_index(
-    files: Sequence[File], format: Format, columns: Sequence[str] | None, strict: bool, portable: File | None
-) -> bytes:
+def final_scans(files: Sequence[File], format: Format, request: Request, usage: Usage) -> list[Scan]:
+    """With the blocks that the index has. Those of a portable index serve unless they were merged to another size."""
+    portable = request.portable
     known = scans_from(portable, files, format, format_key(format)) if portable else [None] * len(files)
-    unknown = [file for file, scan in zip(files, known, strict=True) if not scan]
-    fresh = iter(scan_files(unknown, format, strict))
-    scans = [scan or next(fresh) for scan in known]
+
+    def completed(known: Sequence[Scan | None]) -> list[Scan]:
+        unknown = [file for file, scan in zip(files, known, strict=True) if not scan]
+        fresh = iter(scan_files(unknown, format, request.strict, usage))
+        return [scan or next(fresh) for scan in known]
+
+    scans = completed(known)
+    block_bytes = merging.block_bytes_for(scans) if request.merges_blocks else base.BLOCK_BYTES
+    if portable and any(scan.merged_to not in (None, block_bytes) for scan in scans):
+        warn(f"{portable.path} was made for a source of another size, so the files are read. Write it again.")
+        scans = completed([None if scan.merged_to else scan for scan in scans])
+    return [merging.merged(scan, block_bytes) for scan in scans]
+
+
+def _packed_index(files: Sequence[File], format: Format, request: Request, usage: Usage) -> bytes:
+    scans = final_scans(files, format, request, usage)
     for file, scan in zip(files, scans, strict=True):
-        if strict and scan.fault:
+        if request.strict and scan.fault:
             raise bad_row(file, scan.fault)
-    index = settle(files, scans, format, columns)
+    index = settle(files, scans, format, request.columns)
     index = index.with_cursor_bytes(format, CONCURRENT_READS * index.remote)
     return cache.pack({field.name: getattr(index, field.name) for field in fields(index)[1:]})

@@ -48,14 +48,19 @@ def times_of(sources: Sequence[Source]) -> dict[str, str]:
 
     A copy has other times, so the names stand for these very files, as their host knows them and as other hosts do.
     """
-    files = [file for source in sources if source.format.partial_checksum for file in source.index().files]
-    files = [file for file in files if not file.remote and file.size > FULLY_CHECKED_BYTES]
+    files = [file for source in sources for file in checked_in_samples(source, source.index().files)]
     if not files:
         return {}
     locations = [file.location for file in files]
     homes = (socket.gethostname(), [os.stat(location).st_ino for location in locations])
     times = digest([file.stamp for file in files])
     return {f"times {digest(home, locations)[:8]}": times for home in homes}
+
+
+def checked_in_samples(source: Source, files: Sequence[File]) -> list[File]:
+    """Those of the source's files that are local, and too large for all their bytes to count."""
+    is_partial = source.format.partial_checksum
+    return [file for file in files if is_partial and not file.remote and file.size > FULLY_CHECKED_BYTES]
 
 
 def differing(first: Checks, second: Checks) -> set[str]:

@@ -10,10 +10,10 @@ import numpy as np
 
 from datapipes.files import cache
 from datapipes.files.file import File, stamp_of_all
-from datapipes.formats import base
-from datapipes.formats.base import Entered, Format
+from datapipes.formats.base import Entered
 from datapipes.index.build import files_in_groups, format_key, scanning_threads
 from datapipes.index.index import Index
+from datapipes.index.source import Source
 from datapipes.plan.order import run_bytes
 from datapipes.plan.spans import edges_of
 from datapipes.ranks.sharing import Task, share
@@ -21,10 +21,12 @@ from datapipes.ranks.sharing import Task, share
 _LAYOUT = 1  # of the cached results
 
 
-def with_entries(index: Index, format: Format) -> Index:
+def with_entries(source: Source) -> Index:
     """The same rows, in blocks whose runs are as short as the format can make them. It is a cached pass."""
+    index = source.index()
+    format = source.format
     sizes = index.sizes
-    in_long_run = np.flatnonzero(run_bytes(sizes.joined, sizes.nbytes) > 2 * base.BLOCK_BYTES)
+    in_long_run = np.flatnonzero(run_bytes(sizes.joined, sizes.nbytes) > 2 * index.block_bytes)
     long = np.unique(index.file_numbers(in_long_run)).tolist()
     numbers = {index.files[number]: number for number in long if format.may_enter(index.files[number])}
     if not numbers:
@@ -46,11 +48,13 @@ def with_entries(index: Index, format: Format) -> Index:
         name = cache.digest(key, [file.location for file in group])
         # What a scan leaves in the cache, each machine needs for itself.
         among_ranks = None if format.scans_entries else cache.digest(name, stamp_of_all(group))
-        return Task(name, stamp_of_all(group), among_ranks, partial(work, group), sum(file.size for file in group))
+        nbytes = sum(file.size for file in group)
+        leaves = [name for file in group for name in format.cached_for(file)]
+        return Task(name, stamp_of_all(group), among_ranks, partial(work, group), nbytes, leaves=leaves)
 
     files = list(numbers)
     tasks = list(map(task, files_in_groups(files, format)))
-    results = share(tasks, "Finding points of entry", scanning_threads(files, format))
+    results = share(tasks, source.usage, "Finding points of entry", scanning_threads(files, format), is_index=True)
     found = [Entered(**fields) for result in results for fields in cache.unpack(result)]
     entries = {}
     for number, entered in zip(numbers.values(), found, strict=True):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -13,6 +14,7 @@ import numpy as np
 from datapipes.errors import listed
 from datapipes.files.cache import digest, pack
 from datapipes.files.file import File
+from datapipes.formats import base
 from datapipes.formats.base import JOINED, NBYTES, ROWS, START, STOP, Format, Scan, Schema
 from datapipes.formats.part import Part
 from datapipes.plan.order import Sizes
@@ -39,7 +41,9 @@ class Index:
     faults: dict[str, str]  # likewise
     edge_checksums: dict[str, np.ndarray]  # likewise
     fingerprint: str  # of the contents: the same for a copy elsewhere
+    file_hashes: np.ndarray  # [files] likewise
     spread_checksums: np.ndarray  # [files] -1 where a scan has none
+    merged_to: int | None  # as in a scan
     cursor_bytes: np.ndarray | None = None  # [blocks] as in `Sizes`, if there are runs
     most_open: int = 0
     natural_order: np.ndarray | None = None  # [files] as in `Source`
@@ -68,8 +72,14 @@ class Index:
             _by_number(scan.fault or "" for scan in scans),
             _by_number(scan.edge_checksums for scan in scans),
             digest(contents) if schema.from_paths is None else digest(contents, schema.from_paths),
+            _file_hashes(files, scans),
             np.array([-1 if scan.spread_checksum is None else scan.spread_checksum for scan in scans], np.int64),
+            scans[filled[0]].merged_to,
         )
+
+    @property
+    def block_bytes(self) -> int:
+        return self.merged_to or base.BLOCK_BYTES
 
     @cached_property
     def sizes(self) -> Sizes:
@@ -239,6 +249,11 @@ class Index:
         if len(distinct) > _MOST_NAMED:
             places.append(f"and {len(distinct) - _MOST_NAMED:,} more files")
         return "; ".join(places)
+
+
+def _file_hashes(files: Sequence[File], scans: Sequence[Scan]) -> np.ndarray:
+    texts = (f"{file.size} {scan.checksum}".encode() for file, scan in zip(files, scans, strict=True))
+    return np.array([int.from_bytes(hashlib.sha256(text).digest()[:8], "little") >> 1 for text in texts], np.int64)
 
 
 def _by_number(values: Iterable[Any]) -> dict[str, Any]:

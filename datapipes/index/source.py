@@ -15,10 +15,11 @@ from datapipes.errors import DataError, warn
 from datapipes.files.file import File
 from datapipes.files.listing import Paths, natural_key
 from datapipes.files.remote.pages import CACHE_BYTES
+from datapipes.files.usage import Usage
 from datapipes.formats.base import Format
 from datapipes.formats.registry import BySuffix
 from datapipes.functions.reads import watching
-from datapipes.index.build import load_index, settle
+from datapipes.index.build import Request, load_index, settle
 from datapipes.index.index import Index
 
 
@@ -34,6 +35,8 @@ class Source:
     shuffled: bool = field(default=False, init=False)  # once indexed: whether the rows are known to lie in random order
     made_at: int = field(default_factory=time.time_ns, kw_only=True, repr=False)  # a worker has that of its pipe
     parser_reads: tuple[str, ...] = field(default=(), init=False, repr=False)  # once indexed: other files that it reads
+    merges_blocks: bool = field(default=True, kw_only=True, repr=False)
+    only: frozenset[str] | None = field(default=None, kw_only=True, repr=False)  # the locations of the files that count
     _files: list[File] | None = field(default=None, repr=False)
     _index: Index | None = field(default=None, repr=False)
 
@@ -41,8 +44,22 @@ class Source:
 
     def files(self) -> list[File]:
         if self._files is None:
-            self._files = self.choice.files_in(self.paths)
+            self._files = list(filter(self._counts, self._list()))
         return self._files
+
+    def growing(self) -> Source:
+        """The source to which the user adds files. For a cache it is the one before."""
+        return self
+
+    def with_only(self, locations: frozenset[str]) -> Source:
+        """As it is with just these files of the `growing` source."""
+        changed = replace(self, only=locations, _files=None, _index=None)
+        changed.usage = self.usage
+        return changed
+
+    def is_split_by_number(self) -> bool:
+        """Whether its rows are a part that `split_rows` chose by their numbers."""
+        return False
 
     def listing(self) -> list[tuple[str, int]]:
         return [(file.name, file.size) for file in self.files()]
@@ -50,6 +67,10 @@ class Source:
     @cached_property
     def format(self) -> Format:
         return self.choice.for_files(self.files())
+
+    @cached_property
+    def usage(self) -> Usage:
+        return Usage(self.files())
 
     @cached_property
     def cache_bytes(self) -> int:
@@ -83,17 +104,28 @@ class Source:
             return self
         return replace(self, paths=self.paths.in_natural_order(), _files=None, _index=None)
 
+    def as_scanned(self) -> Source:
+        """With blocks of the usual size, however large it is."""
+        return replace(self, merges_blocks=False, _index=None) if self.index().merged_to else self
+
     def forget(self) -> None:
         """Look at the files anew on next use."""
         self._files = self._index = None
         self.made_at = time.time_ns()
+
+    def _list(self) -> list[File]:
+        return self.choice.files_in(self.paths)
+
+    def _counts(self, file: File) -> bool:
+        return self.only is None or file.location in self.only
 
     def _load(self) -> Index:
         vars(self).pop("format", None)  # it may have been chosen for an earlier listing
         files = self.files()
         portable = Paths([self.paths.index], self.paths.storage).files()[0] if self.paths.index else None
         with watching() as reads:
-            index = load_index(files, self.format, self.columns, self.strict, portable)
+            request = Request(self.columns, self.strict, portable, self.merges_blocks)
+            index = load_index(files, self.format, request, self.usage)
         self.parser_reads = tuple(reads.paths - reads.written)
         index.natural_order = self.natural_order()
         return index

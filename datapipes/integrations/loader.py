@@ -54,7 +54,7 @@ class Loader(PlainLoader):
     def __len__(self) -> int:
         """The steps of a whole epoch, which are the same on every rank: of the running one, or else of the next."""
         self._position.follow(self._engine.epochs)
-        counts.before_setup(self._position)
+        counts.before_setup(self._engine, self._position)
         return self._engine.steps(self._position, self._engine.ranks(), counts.asks_for_next_epoch)
 
     @property
@@ -70,11 +70,11 @@ class Loader(PlainLoader):
         """Let the next loop go on from a state. Ranks, workers, batch size and `uneven` may differ from then.
 
         Loops go on with that epoch until it has ended, also after a `break`. If it has no step left, as `uneven="drop"`
-        can cause, the next loop runs the next epoch, unless `set_epoch` names this one. Raises `DataError` for other
-        data or settings, and `ValueError` for a state that is damaged or from a newer release.
+        can cause, the next loop runs the next epoch, unless `set_epoch` names this one. After files were added, it ends
+        on the old ones. Raises `DataError` for other changes within an epoch, and `ValueError` for a state that is
+        damaged or from a newer release.
         """
-        self._load(state)
-        counts.after_load(self._engine, self._position, self._workers)
+        counts.load(state, lambda: self._load(state), self._engine, self._position, self._workers)
 
     def _begin(self) -> Progress:
         refuse_in_worker()

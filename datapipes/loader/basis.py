@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from datapipes.errors import DataError
+from datapipes.files.file import listed_paths
 from datapipes.index.checks import BYTES, VERSIONS, Checks, differing
+from datapipes.index.growth import Mark, has_kept_numbers
 from datapipes.loader.epochs import SavedPosition
-from datapipes.mix.schedules import check_begun_epochs
-from datapipes.plan.epoch import Choices
+from datapipes.mix.schedules import check_sources
+from datapipes.plan.epoch import Blend, Choices
 from datapipes.run.prepared import Prepared
 from datapipes.run.revision import AS_IT_IS, Identity, Revision
 
@@ -24,8 +26,7 @@ _OF_FILES = {"files", "rows", "blocks", "contents"}
 _HASHED = {
     "contents": "the files' contents or their order differ",
     "stages": "the stages before distribute_even differ",
-    "mix": "the shares of the mix differ. For a new blend, keep the old weights for the epochs so far, as in "
-    "weights={0: old, 7: new}. A run can gain sources only if it began with dp.mix",
+    "mix": "only one of the pipes has dp.mix, or its shares differ from those of a state of release 0.1",
     "filters": "the filters keep other rows",
     "explode": "explode gives other rows",
     "sampling": "sample_rows draws other rows",
@@ -44,27 +45,55 @@ class Basis:
     checks: Checks = field(default_factory=dict)
     choices: Choices = field(default_factory=Choices)
     revision: Revision = AS_IT_IS
+    marks: tuple[Mark, ...] = ()
+
+    @staticmethod
+    def of(pipe: Prepared) -> Basis:
+        return Basis(pipe.identity, pipe.checks(), marks=pipe.marks)
 
     def as_it_was(self, prepare: Prepare) -> Prepared:
         """The pipe as close to this basis as it can be."""
-        return prepare(self.revision.fitted(self.identity, lambda revision: prepare(revision).identity))
+        return prepare(self.revision.fitted(self.identity, self.marks, lambda revision: prepare(revision).identity))
+
+    def choices_at(self, position: SavedPosition) -> Choices:
+        """With the past of a mixture, which may have other weights now."""
+        begun = position.epoch - (not position.legs)
+        if self.choices.blend or "schedule" not in self.identity or begun < 0:
+            return self.choices
+        return replace(self.choices, blend=Blend.of_schedule(self.identity["schedule"], begun))
 
     def check(self, position: SavedPosition, prepare: Prepare) -> None:
-        """Raise unless the pipe can go on from the position."""
-        pipe = prepare(AS_IT_IS)
+        """Raise unless the pipe can go on from the position. Between epochs no row is due, so any data will do."""
+        now = prepare(AS_IT_IS)
+        if now.identity["contents"] != self.identity["contents"]:
+            self._check_splits(now)
+        if not position.legs:
+            return
         ignored = ["schedule"]
-        schedule = self.revision.saved_schedule(self.identity, pipe.identity)
-        if schedule is not None:  # the shares of later epochs may change
-            check_begun_epochs(schedule, pipe.identity["schedule"], position.epoch + bool(position.legs))
+        if (schedule := self.revision.saved_schedule(self.identity, now.identity)) is not None:
+            check_sources(schedule, now.identity["schedule"], position.epoch)
             ignored += ["mix", "rows"]
-        _check_same(self.identity, self.as_it_was(prepare).identity, ignored)
-        edited = differing(self.checks, pipe.checks())
+        then = self.as_it_was(prepare)
+        _check_same(self.identity, then.identity, ignored)
+        edited = differing(self.checks, then.checks())
         if BYTES in edited:
             raise _other_data(["contents"], [_HASHED["contents"]])
-        if VERSIONS in edited and position.legs:
+        if VERSIONS in edited:
             raise DataError(
                 "Remote files were written again after the state was saved, so some rows could now repeat and others "
                 f"go missing. If they are as they were, finish this epoch on a local copy. {AFRESH}"
+            )
+
+    def _check_splits(self, now: Prepared) -> None:
+        for source in now.split_by_number:
+            number = now.sources.index(source)
+            if self.marks and (number >= len(self.marks) or has_kept_numbers(source, self.marks[number])):
+                continue
+            raise DataError(
+                f"The state was saved with other data than {listed_paths(source.growing().files())}, and its rows may "
+                "have other numbers now. split_rows(by=None) goes by those, so rows that were trained on could join "
+                "the other part. Keep the old files as they were, and name new ones so that they sort last. In a new "
+                f"run, split by a column. {AFRESH}"
             )
 
 
@@ -90,6 +119,6 @@ def _difference(name: str, saved: Identity, here: Identity) -> str:
 def _other_data(names: Collection[str], differences: Collection[str]) -> DataError:
     reason = f" {_MISREAD}" if set(names) & _OF_FILES and not set(names) - _OF_FILES - _HASHED.keys() else ""
     return DataError(
-        f"The state was saved with other data or settings: {'; '.join(differences)}. Resume with the same "
-        f"ones.{reason} {AFRESH}"
+        f"The state was saved with other data or settings: {'; '.join(differences)}. An epoch must end on "
+        f"the same ones, though files may be added.{reason} {AFRESH}"
     )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import math
 from collections.abc import Callable, Generator
 from contextlib import closing
@@ -68,6 +69,11 @@ class Engine:
         ops = self._recipe.ops() if self._recipe else ()
         return self.settings.uneven == "pad" or any(op.skips_rows for op in ops)
 
+    def with_batch_size(self, batch_size: int) -> Engine:
+        changed = copy.copy(self)
+        changed.settings = replace(self.settings, batch_size=batch_size)
+        return changed
+
     def wants_threads(self, epoch: Epoch) -> bool:
         return self._prepare(epoch.revision).wants_threads
 
@@ -108,7 +114,7 @@ class Engine:
         self.settle(position, ranks)
         pipe = position.pipe_now(self.prepared)
         start = position.upcoming() if pipe.steps_vary() and wants_next() else position.current()
-        return pipe.steps(pipe.epoch(PlannedEpoch(start.epoch), self._leg(ranks, 1), ranks.rank)) or 0
+        return pipe.steps(pipe.epoch(position.planned(replace(start, legs=())), self._leg(ranks, 1), ranks.rank)) or 0
 
     def steps_left(self, position: Position, ranks: Ranks, workers: int) -> int:
         """Those of the next loop, in a pipe that has a `len()`."""
@@ -224,13 +230,17 @@ class Engine:
         with closing(self.numbered(epoch, step % leg.workers, 0)) as made:
             return next(made).items[0]
 
-    def batch_after(self, state: Any, step: int, ranks: Ranks, workers: int) -> Batch:
-        """As a loader would give it that loads the state and skips so many steps."""
+    def position_after(self, state: Any, steps: int, ranks: Ranks, workers: int) -> Position:
+        """That of a loader which loads the state, and skips so many steps."""
         position = Position()
         position.load(state, self.prepared)
         position.overrule(self.epochs)
         self.settle(position, self.ranks(strict=False))
-        self.skip(position, step, ranks, workers, PipeEpochs())
+        self.skip(position, steps, ranks, workers, PipeEpochs())
+        return position
+
+    def batch_after(self, state: Any, step: int, ranks: Ranks, workers: int) -> Batch:
+        position = self.position_after(state, step, ranks, workers)
         epoch = self.next_epoch(position, ranks, 0 if self.settings.virtual_ranks else workers)
         self._checked_steps(position, epoch)
         leg = epoch.legs[-1]

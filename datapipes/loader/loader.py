@@ -8,9 +8,10 @@ from contextlib import closing
 from dataclasses import replace
 from inspect import GEN_CLOSED, GEN_SUSPENDED, getgeneratorstate
 from itertools import chain
-from typing import Any, Self
+from typing import Any
 
 from torch.utils.data import IterDataPipe
+from typing_extensions import Self
 
 from datapipes.errors import whole_number
 from datapipes.loader.after_sink import split_pipe, through
@@ -100,7 +101,7 @@ class PlainLoader:
 
     def _state(self, unlearnt: int) -> dict[str, Any]:
         self._position.follow(self._engine.epochs)
-        self._position.basis = self._position.basis or Basis(self._engine.prepared().identity)
+        self._position.basis = self._position.basis or Basis.of(self._engine.prepared())
         return self._position.state(unlearnt)
 
     def _load(self, state: Mapping[str, Any]) -> None:

@@ -52,6 +52,9 @@ class Position:
         """Those of the last epoch that began."""
         return Choices() if self.basis is None else self.basis.choices
 
+    def planned(self, position: SavedPosition) -> PlannedEpoch:
+        return PlannedEpoch(position.epoch, position.legs, self.basis.choices_at(position) if self.basis else Choices())
+
     def pipe_now(self, prepare: Prepare) -> Prepared:
         """As the loop that is running has it, or else the next. An epoch keeps the sources that it began with."""
         has_begun = self.upcoming().legs or self.in_loop()
@@ -66,7 +69,7 @@ class Position:
         saved, basis = from_state(state)
         if prepare and basis:
             basis.check(saved, prepare)
-            basis = replace(basis, checks=prepare(AS_IT_IS).checks())
+            basis = replace(basis, checks=basis.as_it_was(prepare).checks()) if saved.legs else basis
         self._move_to(saved)
         self.basis = basis
 
@@ -136,8 +139,8 @@ class Position:
         if self.basis:
             self.basis.check(due, prepare)
         pipe = self.basis.as_it_was(prepare) if self.basis and due.legs else prepare(AS_IT_IS)
-        epoch = pipe.epoch(PlannedEpoch(due.epoch, due.legs, self.choices), leg, rank)
-        self.basis = Basis(pipe.identity, prepare(AS_IT_IS).checks(), epoch.choices, epoch.revision)
+        epoch = pipe.epoch(self.planned(due), leg, rank)
+        self.basis = replace(Basis.of(pipe), choices=epoch.choices, revision=epoch.revision)
         if due.legs and not self.chosen and pipe.steps(epoch) == epoch.legs[-1].steps:
             self._move_to(SavedPosition(due.epoch + 1))  # this topology leaves the epoch no step
             return self.next_epoch(prepare, leg, rank)

@@ -47,6 +47,9 @@ class Sink(IterDataPipe[Batch]):
         ) -> Any:
             """The batch that an unbroken run gives at this step. Only the window that holds it is read."""
 
+        def prepare(self, *, part: int = 0, parts: int = 1) -> bool:
+            """Do the one-off work ahead of training, or one of several jobs' shares of it."""
+
         def bucket_stats(self) -> BucketStats:
             """A printable report on the batches of a pipe that has `bucket_by_length` or `batch_by_budget`."""
 

@@ -6,14 +6,16 @@ import json
 import zlib
 from collections.abc import Mapping
 from dataclasses import astuple, fields
+from itertools import starmap
 from typing import Any
 
 from datapipes.errors import listed
+from datapipes.index.growth import Mark
 from datapipes.loader.basis import AFRESH, Basis
 from datapipes.loader.epochs import SavedPosition
 from datapipes.plan.dealing import Leg
-from datapipes.plan.epoch import Choices
-from datapipes.upgrade.releases import READABLE_VERSIONS, STATE_VERSION, release_of_state, version_of
+from datapipes.plan.epoch import Blend, Choices, Phase
+from datapipes.upgrade.releases import READABLE_VERSIONS, STATE_VERSION, marks_of_release, release_of_state, version_of
 
 FORMAT = "datapipes-loader"
 _FIELDS = ("format", "version", "data", "epoch", "legs", "at_last_batch", "shift")
@@ -43,19 +45,38 @@ def from_state(state: Any) -> tuple[SavedPosition, Basis | None]:
         return position, None
     checks = identity.pop("checks", {})
     choices = _as_choices(identity.pop("notes", {}))
-    return position, Basis(identity, checks, choices, release_of_state(state["version"]))
+    marks = tuple(starmap(Mark, identity.pop("sources", ()))) or marks_of_release(identity)
+    return position, Basis(identity, checks, choices, release_of_state(state["version"]), marks)
 
 
 def _as_data(basis: Basis) -> dict[str, Any]:
-    notes = {name: value for name, value in vars(basis.choices).items() if value}
-    extras = {"notes": notes, "checks": basis.checks}
+    extras = {"notes": _as_notes(basis.choices), "checks": basis.checks, "sources": basis.marks}
     return {**basis.identity, **{name: value for name, value in extras.items() if value}}
 
 
+def _as_notes(choices: Choices) -> dict[str, Any]:
+    notes = {name: value for name, value in vars(choices).items() if value}
+    if blend := choices.blend:
+        phases = [[one.epoch, one.shares, list(map(astuple, one.legs)), _as_notes(one.choices)] for one in blend.phases]
+        notes["blend"] = {**vars(blend), "phases": phases}
+    return notes
+
+
 def _as_choices(notes: Mapping[str, Any]) -> Choices:
-    known = {field.name: notes[field.name] for field in fields(Choices) if field.name in notes}
-    values: dict[str, Any] = {name: tuple(value) if isinstance(value, list) else value for name, value in known.items()}
+    values = {field.name: _as_tuples(notes[field.name]) for field in fields(Choices) if field.name in notes}
+    if blend := values.get("blend"):
+        phases = tuple(
+            Phase(epoch, tuple(shares), tuple(starmap(Leg, legs)), _as_choices(choices))
+            for epoch, shares, legs, choices in blend["phases"]
+        )
+        values["blend"] = Blend(
+            blend["epoch"], tuple(blend["weights"]), _as_tuples(blend["before"]), phases, blend["key"]
+        )
     return Choices(**values)
+
+
+def _as_tuples(value: Any) -> Any:
+    return tuple(map(_as_tuples, value)) if isinstance(value, list) else value
 
 
 def _check_intact(state: Any) -> None:

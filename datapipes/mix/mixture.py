@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial
@@ -44,8 +44,22 @@ class MixSettings:
     schedule: Schedule | None = None  # in place of both
 
 
+@dataclass(frozen=True)
+class Draw:
+    """What a source, or what was left over of one, gives to an epoch."""
+
+    rows: Rows
+    share: Share  # with no rotation yet
+    begun: tuple[int, Share] | None = None  # for leftovers: the epoch and the share that they were first planned with
+
+    def count(self) -> int:
+        return self.share.copies * int(self.rows.sizes(0).rows.sum()) + self.share.rest
+
+
 class Mixture:
     """Making one indexes and surveys its sources."""
+
+    _draws: Sequence[Draw] = ()  # in place of the schedule, for one epoch
 
     def __init__(
         self, inputs: Sequence[Input], settings: MixSettings | None, shuffle: Shuffle, virtual_ranks: int | None
@@ -76,20 +90,38 @@ class Mixture:
         whole.sources = [rows.whole() for rows in self.sources]
         return whole
 
+    def drawing(self, draws: Sequence[Draw]) -> Mixture:
+        """With these as its sources. The first ones are its own."""
+        changed = copy.copy(self)
+        changed.sources = [draw.rows for draw in draws]
+        changed._draws = draws
+        return changed
+
     def shares(self, epoch: int) -> list[int]:
         """Each source's rows in an epoch. Their sum is the same in all."""
-        return shares_in(self.schedule, epoch)
+        return [draw.count() for draw in self._draws] or shares_in(self.schedule, epoch)
 
     def share(self, number: int, epoch: PlannedEpoch) -> Share:
-        rows = int(self.sources[number].sizes(epoch.number).rows.sum())
-        share = Share.of(self.schedule, number, rows, epoch.number)
+        if self._draws:
+            draw = self._draws[number]
+            share = draw.share
+            epoch = replace(epoch, number=draw.begun[0]) if draw.begun else epoch
+        else:
+            rows = int(self.sources[number].sizes(epoch.number).rows.sum())
+            share = Share.of(self.schedule, number, rows, epoch.number)
         return replace(share, rotation=self.rotation(number, epoch)) if share.rest else share
+
+    def begun(self, number: int, epoch: PlannedEpoch) -> tuple[int, Callable[[], Share]]:
+        """The epoch and the share that decide a source's draws, packs and seeds."""
+        if self._draws and (begun := self._draws[number].begun):
+            return begun[0], lambda: begun[1]
+        return epoch.number, cache(partial(self.share, number, epoch))
 
     def rotation(self, number: int, epoch: PlannedEpoch) -> Rotation:
         rows = self.sources[number]
         # Sampled rows take turns too. A fixed rotation would fall in step with them, and never give some.
         seed = key(self.shuffle.seed, epoch.number) if rows.varies else self.shuffle.seed
-        return Rotation.of(number, rows.sizes(epoch.number), self.shuffle, seed)
+        return Rotation.of(rows.origin.number, rows.sizes(epoch.number), self.shuffle, seed)
 
     def rows_vary(self) -> bool:
         """Whether epochs may differ in which rows they have."""
@@ -144,8 +176,8 @@ class Mixture:
         with ExitStack() as stack:
             readers = []
             for number, rows in enumerate(self.sources):
-                share = cache(partial(self.share, number, epoch))
-                reader = Reader(rows.origin, threads, context, self.limits(rows), share)
+                first_epoch, share = self.begun(number, epoch)
+                reader = Reader(rows.origin, threads, replace(context, epoch=first_epoch), self.limits(rows), share)
                 readers.append(stack.enter_context(closing(reader)))
             yield readers
 

@@ -58,6 +58,9 @@ class Input:
         """Its own, and those that its ops read."""
         return [self.source, *(source for op in self.ops for source in op.sources())]
 
+    def splits_by_number(self) -> bool:
+        return self.source.is_split_by_number() or any(op.splits_by_number for op in self.ops)
+
     def transforms(self) -> list[Transform]:
         """The ops that can work on one chunk at a time."""
         return [transform for op in self.ops if (transform := op.as_transform())]

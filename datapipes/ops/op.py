@@ -26,6 +26,7 @@ class Op(ABC):
     varies = False  # whether epochs differ in which rows it gives
     skips_rows = False  # as in `Transform`
     overlaps = False  # whether its rows share values with their neighbours
+    splits_by_number = False  # whether rows change sides when their numbers move
 
     def __str__(self) -> str:
         return self.name

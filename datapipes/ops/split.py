@@ -10,6 +10,7 @@ import numpy as np
 
 from datapipes.chunk.chunk import good_row_numbers
 from datapipes.chunk.groups import group_hashes
+from datapipes.functions.reads import note_row_numbers
 from datapipes.ops.op import Op
 from datapipes.ops.seeded import SeededOp
 from datapipes.plan.hashing import Use, key, keys
@@ -35,6 +36,10 @@ class Split(SeededOp):
         "part again, pass another seed."
     )
 
+    @property
+    def splits_by_number(self) -> bool:  # type: ignore[override]
+        return self.by is None
+
     def key(self) -> tuple[Any, ...]:
         return self.name, self.low, self.high, self.by, self.seed, self.splits_before
 
@@ -48,6 +53,7 @@ class Split(SeededOp):
             names = group_hashes(applied.chunk, self.by, self.name, as_spelt=True)
         else:
             assert context.index is not None
+            note_row_numbers()
             names = context.index.natural_numbers(good_row_numbers(applied.chunk))  # whatever the order of a list
         seed = key(self.seed, Use.SPLITS, self.splits_before)
         hashes = (keys(seed, names) >> np.uint64(64 - HASH_BITS)).view(np.int64)

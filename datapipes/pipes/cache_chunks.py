@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from torch.utils.data import IterDataPipe, functional_datapipe
@@ -12,13 +14,14 @@ from datapipes.files.listing import Paths
 from datapipes.files.remote.storage import Storage
 from datapipes.formats.cursors import Cursors
 from datapipes.formats.part import Part
+from datapipes.index.source import Source
 from datapipes.ops.input import Input
 from datapipes.pipes.chain import PathLike
 from datapipes.pipes.describe import describe
 from datapipes.pipes.stage import Stage
 from datapipes.pipes.write_store import storable
 from datapipes.run.recipe import Recipe
-from datapipes.store import storing
+from datapipes.store import caching
 from datapipes.store.folder import Folder
 from datapipes.store.reader import StoreFormat, StoreSource
 from datapipes.store.remote_folder import folder_at
@@ -30,10 +33,11 @@ from datapipes.stream.stage import OwnStage, recipe_of
 class CacheChunks(Stage):
     """Run the stages before this one once, shared among ranks, and read their rows from a store from then on.
 
-    The store is written again when the source files, the parser's options or the functions change, or a file that
-    these read. A function counts by its code, defaults, closures and the globals that it names, including arrays and
-    tensors, by your own functions, classes and modules that it uses, and by the versions of the libraries that it
-    names. Comments and line numbers do not count. Each run also maps some dozens of rows again, and compares them.
+    A source file that is added or changed costs only its own rows. All is written again when the parser's options or
+    the functions change, or a file that these read. A function counts by its code, defaults, closures and the globals
+    that it names, including arrays and tensors, by your own functions, classes and modules that it uses, and by the
+    versions of the libraries that it names. Comments and line numbers do not count. Each run also maps some dozens of
+    rows again, and compares them.
 
     Stages that give other rows or values in each epoch are refused before it.
 
@@ -58,7 +62,7 @@ class CacheChunks(Stage):
     ) -> None:
         pipe = storable(source_datapipe, "cache_chunks")
         filler = _Filler(pipe, folder_at(path, Storage(storage_options)), version)
-        self._source = StoreSource(Paths(()), _CacheFormat(), folder=filler.folder, find=filler.fill)
+        self._source = _CacheSource(Paths(()), _CacheFormat(), folder=filler.folder, find=filler.fill, filler=filler)
         self._filler = filler
         recipe = recipe_of(source_datapipe)
         for input in recipe.inputs if recipe else ():
@@ -91,6 +95,24 @@ def stages_through_caches(pipe: IterDataPipe[Any]) -> list[tuple[OwnStage, bool]
     return found
 
 
+@dataclass(eq=False)
+class _CacheSource(StoreSource):
+    filler: _Filler = field(kw_only=True)
+
+    def growing(self) -> Source:
+        return self if self.filler.input is None else self.filler.input.source.growing()
+
+    def with_only(self, locations: frozenset[str]) -> Source:
+        if (input := self.filler.input) is None:
+            return super().with_only(locations)
+        earlier = copy.copy(self.filler)
+        earlier.input = replace(input, source=input.source.with_only(locations))
+        return replace(self, find=earlier.fill_earlier, filler=earlier, _files=None, _index=None)
+
+    def is_split_by_number(self) -> bool:
+        return any(stage._op and stage._op.splits_by_number for stage, _ in stages_through_caches(self.filler.pipe))
+
+
 class _CacheFormat(StoreFormat):
     def fetch(self, part: Part, columns: dict[str, Any], cursors: Cursors) -> Any:
         try:
@@ -112,10 +134,16 @@ class _Filler:
         self.folder = folder
         self.version = version
         recipe = recipe_of(pipe)
+        self.input = None if recipe is None or recipe.mix else recipe.inputs[0]
         # No map before the cache has a place beyond this, so those after it get other seeds.
         places = (input.first_place + len(input.ops) for input in recipe.inputs) if recipe else [len(all_stages(pipe))]
         self.places = max(places)
 
     def fill(self) -> dict[str, Any]:
         with self.folder.blamed():
-            return storing.cache(self.pipe, self.folder, self.version)
+            return caching.cache(self.pipe, self.folder, self.version)
+
+    def fill_earlier(self) -> dict[str, Any]:
+        assert self.input is not None
+        with self.folder.blamed():
+            return caching.earlier_cache(self.input, self.folder, self.version)

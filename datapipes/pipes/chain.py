@@ -252,6 +252,9 @@ class Chain(OwnStage):
         def count_rows(self) -> int:
             """The rows of an epoch, over all ranks."""
 
+        def prepare(self, *, part: int = 0, parts: int = 1) -> bool:
+            """Do the one-off work ahead of training, or one of several jobs' shares of it."""
+
         def statistics(self, columns: str | Sequence[str]) -> dict[str, Statistics]:
             """For each column: `count`, `nulls`, `mean`, `std`, `min` and `max`."""
 

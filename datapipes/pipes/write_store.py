@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 from torch.utils.data import IterDataPipe
@@ -11,7 +12,7 @@ from datapipes.errors import whole_number
 from datapipes.files.remote.storage import Storage
 from datapipes.pipes.chain import PathLike
 from datapipes.pipes.stage import rows_from
-from datapipes.store import storing
+from datapipes.store import appending, storing
 from datapipes.store.remote_folder import folder_at
 from datapipes.store.report import StoreReport, report_on
 from datapipes.stream.graph import batcher_of
@@ -27,6 +28,7 @@ def write_store(
     rows_per_shard: int | None = None,
     shuffle: int | None = None,
     overwrite: bool = False,
+    append: bool = False,
     storage_options: Mapping[str, Any] | None = None,
 ) -> StoreReport:
     """Write a pipe's rows as compressed Parquet. Returns a printable report on where the bytes went.
@@ -53,6 +55,8 @@ def write_store(
         shuffle: A seed. The rows are then stored in a uniformly random order, the same on any machine. Meanwhile the
             store's folder needs room for them uncompressed. By default they keep their order.
         overwrite: Replace a store that is there, once the new one is complete.
+        append: Add the rows to a store that is there, all or none. Its rows keep their numbers, and its files stay as
+            they are. The same append again, as after a crash, adds nothing. `shuffle` orders only the new rows.
         storage_options: As for `shard_files`.
 
     Example:
@@ -64,9 +68,12 @@ def write_store(
     if isinstance(shuffle, bool):
         raise TypeError(f"shuffle takes a seed, got {shuffle}. Pass shuffle=0 to shuffle, or None to keep the order.")
     seed = None if shuffle is None else whole_number("shuffle", shuffle, None)
+    if overwrite and append:
+        raise ValueError("overwrite=True replaces a store, and append=True adds to it. Pass one of the two.")
+    write = appending.append if append else partial(storing.write, overwrite=overwrite)
     folder = folder_at(path, Storage(storage_options))
     with folder.blamed():
-        manifest = storing.write(storable(pipe, "write_store"), folder, level and int(level), rows, seed, overwrite)
+        manifest = write(storable(pipe, "write_store"), folder, level and int(level), rows, seed)
     return report_on(folder, manifest)
 
 

@@ -30,17 +30,15 @@ class ZipSource(Source):
 
     sides: Mapping[str, Paths] = field(kw_only=True)
 
-    def files(self) -> list[File]:
-        if self._files is None:
-            sides = {name: self._files_of(name) for name in self.sides}
-            check_file_counts(sides)
-            first, *others = sides
-            is_list = {name: len(list(paths.given)) == len(sides[name]) for name, paths in self.sides.items()}
-            for name in others:
-                if not (is_list[first] and is_list[name]):
-                    sides[name] = partners(sides[first], sides[name])
-            self._files = zip_files(sides)
-        return self._files
+    def _list(self) -> list[File]:
+        sides = {name: self._files_of(name) for name in self.sides}
+        check_file_counts(sides)
+        first, *others = sides
+        is_list = {name: len(list(paths.given)) == len(sides[name]) for name, paths in self.sides.items()}
+        for name in others:
+            if not (is_list[first] and is_list[name]):
+                sides[name] = partners(sides[first], sides[name])
+        return zip_files(sides)
 
     def listing(self) -> list[tuple[str, int]]:
         return [

@@ -44,15 +44,20 @@ def legs_from(done: tuple[Leg, ...], leg: Leg, virtual_ranks: int | None) -> tup
         return done if replace(last, steps=0) == leg else (*done, leg)
     same_batches = (last.batch_size, last.uneven) == (leg.batch_size, leg.uneven)
     taken = last.steps * last.ranks
-    if taken % virtual_ranks and not (same_batches and last.ranks == leg.ranks):
+    if not (same_batches and last.ranks == leg.ranks):
+        check_whole_global_batches(last, virtual_ranks)
+    return (*earlier, replace(leg, steps=taken // leg.ranks)) if same_batches else (*done, leg)
+
+
+def check_whole_global_batches(last: Leg, virtual_ranks: int) -> None:
+    if taken := last.steps * last.ranks % virtual_ranks:
         a_global_batch = virtual_ranks // last.ranks
         raise ValueError(
-            f"The state was saved within a global batch, after {taken % virtual_ranks} of the batches of its "
-            f"{virtual_ranks} virtual ranks. So it resumes only on {last.ranks} rank(s), with the batch size and "
-            f"uneven that it had. Go on there for {-last.steps % a_global_batch} more step(s) and save again, or use "
-            f"a checkpoint from after a multiple of {a_global_batch} steps."
+            f"The state was saved within a global batch, after {taken} of the batches of its {virtual_ranks} virtual "
+            f"ranks. So it resumes only on {last.ranks} rank(s), with the batch size, uneven and weights that it had. "
+            f"Go on there for {-last.steps % a_global_batch} more step(s) and save again, or use a checkpoint from "
+            f"after a multiple of {a_global_batch} steps."
         )
-    return (*earlier, replace(leg, steps=taken // leg.ranks)) if same_batches else (*done, leg)
 
 
 @dataclass(frozen=True)

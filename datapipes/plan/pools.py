@@ -19,8 +19,8 @@ import numpy as np
 from datapipes.plan.dealing import Deal, Leg
 from datapipes.plan.hashing import Use, key, keys, permutation
 from datapipes.plan.order import Order, Sizes, shuffle_runs
-from datapipes.plan.spans import Spans, edges_of, ranges
-from datapipes.plan.strands import Contents, Strand, interleaved
+from datapipes.plan.spans import Spans, edges_of, gapless, ranges
+from datapipes.plan.strands import Contents, Strand, StrandRows, interleaved
 from datapipes.plan.windows import Picks, Shuffle, Visit
 from datapipes.plan.work import Work, step_weights
 
@@ -193,6 +193,14 @@ class PoolLayout:
                 repeated = int(rows[-1]) if repeats and not left else 0
                 yield Visit(window, contents.reads, pick, np.cumsum(rows), int(rows[:done].sum()), repeated, buckets)
             done = max(done - len(rows), 0)
+
+    @property
+    def window_edges(self) -> np.ndarray:
+        return self._cuts
+
+    def rows_of(self, windows: np.ndarray) -> list[StrandRows]:
+        ends = (self._pools.cuts[:, edges].T.tolist() for edges in gapless(np.sort(self._order[windows])))
+        return [rows for lows, highs in ends for rows in zip(self._pools.strands, lows, highs, strict=True)]
 
     def _batches(self, window: int) -> np.ndarray:
         """[4, batches] in a random order: window, bucket, first row among those of the bucket, and rows."""

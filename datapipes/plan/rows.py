@@ -9,8 +9,8 @@ import numpy as np
 
 from datapipes.plan.dealing import Deal, Leg
 from datapipes.plan.hashing import Use
-from datapipes.plan.spans import Spans, edges_of, ranges
-from datapipes.plan.strands import Contents, Strand, interleaved
+from datapipes.plan.spans import Spans, edges_of, gapless, ranges
+from datapipes.plan.strands import Contents, Strand, StrandRows, interleaved
 from datapipes.plan.windows import Picks, Shuffle, Visit, shared_edges
 
 
@@ -52,6 +52,14 @@ class RowLayout:
             contents = Contents(self._strands, lows, highs)
             pick = RowPick(self._shuffle, self._epoch, window, contents, positions)
             yield Visit(window, contents.reads, pick, deal.ends(lane, first, done) - first, taken, again)
+
+    @property
+    def window_edges(self) -> np.ndarray:
+        return self.cuts
+
+    def rows_of(self, windows: np.ndarray) -> list[StrandRows]:
+        ends = ([self._apportion(int(self.cuts[edge])) for edge in edges] for edges in gapless(windows))
+        return [rows for lows, highs in ends for rows in zip(self._strands, lows, highs, strict=True)]
 
     def _cut(self, deal: Deal) -> np.ndarray:
         """Fix the order within each lane's share, and cut that into windows."""

@@ -32,6 +32,13 @@ def split_evenly(counts: np.ndarray, splits: np.ndarray) -> tuple[np.ndarray, np
     return starts, whole * (part + 1) // parts - starts
 
 
+def gapless(numbers: np.ndarray) -> list[tuple[int, int]]:
+    """The start and stop of each stretch of rising numbers that has no gap."""
+    starts = numbers[np.diff(numbers, prepend=-2) != 1]
+    lasts = numbers[np.diff(numbers, append=-2) != 1]
+    return list(zip(starts.tolist(), (lasts + 1).tolist(), strict=True))
+
+
 @dataclass(frozen=True)
 class Spans:
     """The positions `starts[0]..stops[0]`, then `starts[1]..stops[1]`, and so on."""
@@ -79,6 +86,11 @@ class Spans:
         for first, last in pairwise(starts):
             start = cuts[window[first]]
             yield int(window[first]), Spans(low[first:last] - start, high[first:last] - start)
+
+    def cut_at(self, cuts: np.ndarray) -> tuple[np.ndarray, Spans]:
+        """In spans that each lie between two `cuts`, and the number of the first of those for each."""
+        interval, low, high = self._split(cuts)
+        return interval, Spans(low, high)
 
     def _split(self, cuts: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Cut the spans at `cuts`. Returns each piece's interval, start and stop, without empty pieces."""

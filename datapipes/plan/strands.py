@@ -41,6 +41,9 @@ class Strand:
         return np.sort(firsts[owners] + scattered(ranges(skips, counts), owners, sizes, blocks, self.scatter))
 
 
+StrandRows = tuple[Strand, int, int]  # from a start to a stop
+
+
 def interleaved(strands: Sequence[Strand], edges: Sequence[np.ndarray], shuffle: Shuffle) -> list[Strand]:
     """The strands with their runs interleaved. No row moves across a strand's `edges`."""
     sharing = sum(strand.sizes.cursor_bytes is not None for strand in strands)

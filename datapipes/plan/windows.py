@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import ClassVar, Protocol
+from typing import ClassVar
 
 import numpy as np
 
-from datapipes.plan.dealing import Deal, Leg
 from datapipes.plan.hashing import Use, even_permutation, key
 from datapipes.plan.order import Sizes, joined_within, reorder_runs, shuffle_runs
-from datapipes.plan.spans import Spans
 
 WINDOW_BYTES = 64 << 20
 UNSHUFFLED_WINDOW_BYTES = 16 << 20
@@ -105,18 +103,6 @@ class Visit:
     repeats: int  # how many of the last picks are the repeats of uneven="pad"
     buckets: np.ndarray | None = None  # [batches]
     first_batch: int = 0  # the lane's batches that end before this window
-
-
-class Layout(Protocol):
-    """An epoch as a sequence of units (rows, or whole batches), cut into windows."""
-
-    units: int
-
-    def deal(self, left: Spans, leg: Leg) -> tuple[Spans, Deal]:
-        """Deal the units that are left. The first call fixes the windows."""
-
-    def visits(self, units: Spans, deal: Deal, lane: int, done: int, repeats: int) -> Iterator[Visit]:
-        """The windows that hold a lane's `units`, less the `done` first ones, and with `repeats` repeats after them."""
 
 
 def shared_edges(lane_edges: np.ndarray, nbytes: int, shuffle: Shuffle) -> np.ndarray:

@@ -15,9 +15,12 @@ from typing import Any
 
 from datapipes.files import cache
 from datapipes.files.locks import one_heartbeat
+from datapipes.files.pruning import make_room
 from datapipes.files.read_stamps import if_unchanged, read_unchanged, stamped, unstamped
+from datapipes.files.usage import Usage
 from datapipes.ranks.claims import claim
 from datapipes.ranks.group import MOST_VALUE_BYTES, Group, at_work, current_group
+from datapipes.ranks.parts import in_rounds
 from datapipes.ranks.progress import progress_bar
 from datapipes.threads import check_cancelled, ordered_map
 
@@ -36,18 +39,36 @@ class Task:
     nbytes: int
     # Of the data, the cheapest first. One must match, to take another rank's result.
     signs: Sequence[Callable[[], str]] = ()
+    leaves: Sequence[str] = ()  # further entries of the cache that the work writes
+
+    @property
+    def entries(self) -> list[str]:
+        return [self.name, *self.leaves]
 
 
-def share(tasks: Sequence[Task], title: str, threads: int) -> list[bytes]:
+def share(tasks: Sequence[Task], usage: Usage, title: str, threads: int = 0, is_index: bool = False) -> list[bytes]:
     """Each task's result: from the cache, from another process, or made here."""
-    runs = [_Run(task, read_unchanged(task.name, task.condition)) for task in tasks]
-    if missing := [run for run in runs if not run.result]:
-        nbytes = sum(run.task.nbytes for run in missing)
-        with at_work(), one_heartbeat(), progress_bar(title, nbytes) as bar:
-            for wait in (False, True):  # first take the tasks that are free
-                attempt = partial(_Run.attempt, group=current_group(), bar=bar, wait=wait)
-                list(ordered_map(attempt, [run for run in missing if not run.result], threads))
-    return [unstamped(run.result) for run in runs]
+    usage.keep(cache.digest([task.name for task in tasks]), (entry for task in tasks for entry in task.entries))
+    runs = {task.name: _Run(task) for task in tasks}
+    missing = [run for run in runs.values() if not run.is_done()]
+    sizes = {name: run.task.nbytes for name, run in runs.items()}
+    try:
+        with in_rounds(sizes, lambda name: runs[name].is_done(), is_index) as rounds:
+            for names in rounds:
+                _complete([runs[name] for name in names if not runs[name].result], title, threads)
+    finally:
+        if missing:
+            make_room(written=sum(cache.size_of(entry) for run in missing for entry in run.task.entries))
+    return [unstamped(runs[task.name].result) for task in tasks]
+
+
+def _complete(runs: Sequence[_Run], title: str, threads: int) -> None:
+    if not runs:
+        return
+    with at_work(), one_heartbeat(), progress_bar(title, sum(run.task.nbytes for run in runs)) as bar:
+        for wait in (False, True):  # first take the tasks that are free
+            attempt = partial(_Run.attempt, group=current_group(), bar=bar, wait=wait)
+            list(ordered_map(attempt, [run for run in runs if not run.result], threads))
 
 
 @dataclass
@@ -55,9 +76,13 @@ class _Run:
     """This process's attempts to get one task's result."""
 
     task: Task
-    result: bytes  # with its stamps. Empty so far
+    result: bytes = b""  # with its stamps
     key: str = ""  # in the group's store. It holds the claim, and then the result
     shown_bytes: int = 0
+
+    def is_done(self) -> bool:
+        self.result = self.result or read_unchanged(self.task.name, self.task.condition)
+        return bool(self.result)
 
     def attempt(self, group: Group | None, bar: Any, wait: bool) -> None:
         task = self.task
@@ -65,8 +90,7 @@ class _Run:
         work = partial(stamped, partial(task.work, partial(self._advance, bar)))
         # Among ranks, the claim soon takes over from the lock: it shows whether the holder lives.
         with cache.locked(task.name, wait, group.holder_patience_s if group else self._patience_s) as free:
-            self.result = read_unchanged(task.name, task.condition) if free else b""
-            if free and not self.result:
+            if free and not self.is_done():
                 self.result = self._with_ranks(group, work, wait) if group else work()
                 if self.result:
                     cache.write(task.name, task.condition, self.result)

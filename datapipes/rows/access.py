@@ -33,10 +33,11 @@ from datapipes.index.mapped import MappedReader, may_be_mapped
 from datapipes.index.reader import BlockReader
 from datapipes.index.source import Source
 from datapipes.plan.interleaving import Limits
-from datapipes.plan.order import cut_at_runs, cut_by_bytes, run_bytes
+from datapipes.plan.order import cut_by_bytes, run_bytes
 from datapipes.plan.spans import edges_of, split_evenly
 from datapipes.plan.windows import WINDOW_BYTES, WINDOW_ROWS, with_rows_capped
 from datapipes.rows.kept import Kept, KeptReader
+from datapipes.rows.stretches import Stretch, stretches_of_files
 from datapipes.threads import cores
 
 FEW_ROWS = 4  # a stretch of so few is as good as single rows
@@ -107,7 +108,7 @@ def access_to(source: Source, room: Room | None) -> Access:
         return Access(source, index) if index.remote or source.format.functions() else KeptAccess(source, index)
     may_copy = nbytes <= room.cache_bytes and not source.shuffled
     if source.format.scans_entries or not may_copy:
-        index = with_entries(index, source.format)
+        index = with_entries(source)
     may_split = not index.sizes.joined.any() and all(map(source.format.reads_any_rows, index.details))
     if (may_split or may_copy) and _is_coarse(index, room):
         small = _in_small_blocks(index)
@@ -120,7 +121,7 @@ def access_to(source: Source, room: Room | None) -> Access:
 def _is_coarse(index: Index, room: Room) -> bool:
     """Whether many rows lie in large blocks, or in runs that are too costly or too few to be read side by side."""
     sizes = index.sizes
-    large = 2 * base.BLOCK_BYTES
+    large = 2 * index.block_bytes
     weights = _weights(index)
     runs = run_bytes(sizes.joined, weights)
     is_cheap = (
@@ -152,7 +153,9 @@ def _takes_long_requests(index: Index) -> bool:
 def _in_small_blocks(index: Index) -> Index:
     """With large blocks split by rows, and no runs. START and STOP hold only where they count rows."""
     weights = _weights(index)
-    splits = np.clip(np.where(weights > 2 * base.BLOCK_BYTES, -(-weights // base.BLOCK_BYTES), 1), 1, index.sizes.rows)
+    splits = np.clip(
+        np.where(weights > 2 * index.block_bytes, -(-weights // index.block_bytes), 1), 1, index.sizes.rows
+    )
     blocks = index.blocks.repeat(splits, axis=1)
     firsts, rows = split_evenly(index.sizes.rows, splits)
     blocks[NBYTES] = np.maximum(blocks[NBYTES] * rows // blocks[ROWS], 1)
@@ -173,11 +176,14 @@ class CopiedAccess(Access):
         super().__init__(source, index)
         self._in_place = in_place
         sizes = in_place.sizes
-        self._segments = cut_at_runs(sizes, self._segment_bytes())
+        stretches = stretches_of_files(source, in_place, self._segment_bytes())
+        self._segments = [stretch.blocks for stretch in stretches]
         firsts = [blocks.start for blocks in self._segments]
         self._edges = np.searchsorted(index.row_edges, in_place.row_edges[[*firsts, -1]])
         since = source.made_at if source.format.functions() else 0
-        self.copy = Copy(self._key(), self._edges, np.add.reduceat(sizes.nbytes, firsts), room, since)
+        key = digest(format_key(source.format), source.usage.data_set)
+        names = list(map(self._segment_name, stretches, pairwise(self._edges)))
+        self.copy = Copy(key, self._edges, np.add.reduceat(sizes.nbytes, firsts), room, source.usage, since, names)
         self.room_taken = self.copy.nbytes if takes_room else 0
 
     def long_runs(self) -> np.ndarray:
@@ -223,11 +229,9 @@ class CopiedAccess(Access):
         inflation = self._in_place.sizes.nbytes.sum() // sum(file.size for file in self.index.files)
         return LONG_RUN_BYTES * int(np.clip(inflation, 1, 4))
 
-    def _key(self) -> str:
-        index = self.index
-        files = [(file.location, file.exact_path) for file in index.files]
-        parsing = [format_key(self.source.format), index.columns, index.details, self.source.origin]
-        return digest(parsing, files, stamp_of_all(index.files), index.fingerprint, index.blocks, self._edges)
+    def _segment_name(self, stretch: Stretch, edges: tuple[int, int]) -> str:
+        rows = self.index.sizes.rows[edges[0] : edges[1]]
+        return stretch.then([file.location for file in stretch.files], stamp_of_all(stretch.files), rows).key
 
 
 class _CopyReader(BlockReader):

@@ -21,6 +21,7 @@ from datapipes.plan.interleaving import Limits
 from datapipes.plan.order import Sizes
 from datapipes.plan.windows import Shuffle
 from datapipes.rows.rows import Origin, Reader, Rows, Selection, Take
+from datapipes.rows.stretches import Stretch, stretches_of_files
 from datapipes.rows.transform import Taken
 
 
@@ -47,6 +48,9 @@ class FileRows(Rows):
 
     def cache_key(self) -> str:
         return digest(rows_key(self.source), checks_of([self.source]))
+
+    def stretches(self, nbytes: int) -> list[Stretch]:
+        return stretches_of_files(self.source, self._index, nbytes)
 
     def long_runs(self) -> np.ndarray:
         return self.origin.access.long_runs()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import groupby
 
 import numpy as np
@@ -13,7 +13,7 @@ from datapipes.chunk.chunk import Chunk, columns_of, concat_chunks
 from datapipes.chunk.memory import estimated_bytes
 from datapipes.chunk.widening import Widener
 from datapipes.index import reader as block_reader
-from datapipes.plan.order import Sizes, cut_at_runs, cut_by_bytes
+from datapipes.plan.order import Sizes, cut_by_bytes
 from datapipes.rows.chunking import CHUNK_BYTES, in_chunks
 from datapipes.rows.rows import Reader, Rows, Selection, Take
 from datapipes.rows.transform import MapContext, Taken, Transform, apply_all
@@ -36,12 +36,6 @@ class Piece:
 def cut_pieces(sizes: Sizes, blocks: np.ndarray) -> list[np.ndarray]:
     nbytes = np.maximum(sizes.nbytes[blocks], sizes.rows_read[blocks] * _LEAST_ROW_BYTES)
     return cut_by_bytes(blocks, nbytes, block_reader.PIECE_BYTES)
-
-
-def cut_tasks(rows: Rows, nbytes: int) -> list[range]:
-    """All the blocks in ranges that can be read apart, and each take about as long as `nbytes` of text."""
-    sizes = rows.sizes(0)
-    return cut_at_runs(replace(sizes, nbytes=sizes.nbytes + sizes.rows_read * rows.source.format.row_cost), nbytes)
 
 
 def load_pieces(rows: Rows, pieces: Sequence[np.ndarray], reader: Reader) -> Generator[Piece, None, None]:

@@ -13,9 +13,10 @@ import numpy as np
 from datapipes.index.source import Source
 from datapipes.plan.interleaving import Limits
 from datapipes.plan.mixture import Share
-from datapipes.plan.order import Sizes
+from datapipes.plan.order import Sizes, cut_at_runs
 from datapipes.plan.windows import Shuffle
 from datapipes.rows.access import Access, Room, access_to, room_key
+from datapipes.rows.stretches import Stretch, with_row_costs
 from datapipes.rows.transform import MapContext, Taken, Transform
 
 
@@ -124,6 +125,13 @@ class Rows(ABC):
     @abstractmethod
     def sizes_as_read(self, planned: Sizes) -> Sizes:
         """The sizes that tell how well the rows mix. They differ where a block draws on many parts of the files."""
+
+    def stretches(self, nbytes: int) -> list[Stretch]:
+        """All the blocks, in stretches of up to about `nbytes`. By default, each key changes with all the rows."""
+        whole = self.cache_key()
+        sizes = self.sizes(0)
+        cuts = cut_at_runs(with_row_costs(sizes, self.source), nbytes)
+        return [Stretch(blocks, whole, self.source.files()).then(blocks.start, sizes.rows[blocks]) for blocks in cuts]
 
     def room_taken(self) -> dict[str, int]:
         """About the bytes of each of their copies, by a key."""

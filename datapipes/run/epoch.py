@@ -26,9 +26,10 @@ class Epoch(PlannedEpoch):
         return Workload(lanes, leg.workers, self.turn)
 
     def as_planned(self) -> PlannedEpoch:
-        """With virtual ranks in place of the real ones, as a batcher needs it."""
+        """As a batcher needs it: with virtual ranks in place of the real ones, and since the last new weights."""
         count = self.choices.virtual_ranks
-        return replace(self, legs=tuple(leg.as_planned(count) for leg in self.legs)) if count else self
+        legs = self.legs[self.choices.blend.earlier_legs :] if self.choices.blend else self.legs
+        return replace(self, legs=tuple(leg.as_planned(count) for leg in legs) if count else legs)
 
     def no_step_error(self) -> ValueError:
         count = self.choices.virtual_ranks

@@ -6,16 +6,19 @@ import heapq
 from collections.abc import Generator, Iterator
 from contextlib import ExitStack, closing
 from dataclasses import replace
+from functools import cached_property
 from itertools import repeat
 from typing import Any
 
 import numpy as np
 
+from datapipes.batching.batcher import Batcher
 from datapipes.chunk.built_in_map import BuiltInMap
 from datapipes.chunk.chunk import slice_chunk
 from datapipes.chunk.row_ids import RowIds
 from datapipes.chunk.widening import Widener
 from datapipes.collate.collator import Batches, collated_bytes
+from datapipes.files.cache import digest
 from datapipes.mix.mixture import Mixture
 from datapipes.plan.dealing import Leg, legs_from
 from datapipes.plan.epoch import Choices, PlannedEpoch
@@ -23,6 +26,7 @@ from datapipes.plan.windows import Visit
 from datapipes.rows.chunking import FIRST_ROWS, batches_a_turn
 from datapipes.rows.rows import Reader
 from datapipes.run import advice
+from datapipes.run.blending import Blending
 from datapipes.run.empty_batches import without_empty_batches
 from datapipes.run.epoch import Epoch
 from datapipes.run.lane import GATHERING, Window, by_first_step, by_lane, lane_batches
@@ -42,10 +46,12 @@ class Indexed(Prepared):
     """Each lane reads its own blocks alone, and each worker maps its own rows alone."""
 
     def __init__(self, recipe: Recipe, revision: Revision = AS_IT_IS) -> None:
-        self.batcher = revision.recipe(recipe).batcher()
+        recipe = revision.recipe(recipe)
+        self.batcher = recipe.batcher()
         self.mixture = self.batcher.mixture
         self.identity = self.mixture.identity() | self.batcher.identity()
         self.sources = [rows.source for rows in self.mixture.sources]
+        self.split_by_number = [input.source for input in recipe.inputs if input.splits_by_number()]
         is_tiny = _is_tiny(recipe, self.mixture)
         self.wants_threads = not is_tiny and not any(source.format.fetches_rows for source in self.sources)
         self._first_rows = _TINY_CHUNK_ROWS if is_tiny else FIRST_ROWS
@@ -62,11 +68,14 @@ class Indexed(Prepared):
         if so_far.legs:
             _check_same_virtual_ranks(so_far.choices, virtual)
         choices = self.batcher.choices(so_far.choices if so_far.legs else None, count or leg.lanes)
-        choices = replace(choices, virtual_ranks=count, window_bytes=virtual.window_bytes)
-        epoch = Epoch(so_far.number, legs_from(so_far.legs, leg, count), choices, rank, self._revision)
+        blend = self._blending.blend(so_far) if self.mixture.is_mix else None
+        choices = replace(choices, virtual_ranks=count, window_bytes=virtual.window_bytes, blend=blend)
+        earlier = blend.earlier_legs if blend else 0
+        legs = so_far.legs[:earlier] + legs_from(so_far.legs[earlier:], leg, count)
+        epoch = Epoch(so_far.number, legs, choices, rank, self._revision)
         if not count:
             return epoch
-        batch_bytes = self._row_bytes * self.batcher.rows_a_batch(epoch.as_planned())
+        batch_bytes = self._row_bytes * self._batcher_of(epoch).rows_a_batch(epoch.as_planned())
         return replace(epoch, turn=batches_a_turn(batch_bytes, count))
 
     def count_rows(self) -> int:
@@ -74,7 +83,7 @@ class Indexed(Prepared):
         return self.batcher.count_rows(PlannedEpoch())
 
     def steps(self, epoch: Epoch) -> int:
-        planned = self.batcher.steps(epoch.as_planned())
+        planned = self._batcher_of(epoch).steps(epoch.as_planned())
         return planned * epoch.workload.lanes if self._virtual_ranks else planned
 
     def steps_vary(self) -> bool:
@@ -87,6 +96,7 @@ class Indexed(Prepared):
             "the list of remote sources": list(epoch.choices.long_runs),
             "bucket batch sizes": list(epoch.choices.sizes),
             "the budget": list(epoch.choices.budget),
+            "the past of the mix": epoch.choices.blend and digest(repr(epoch.choices.blend)),
         }
 
     def fill_copies(self) -> None:
@@ -94,6 +104,10 @@ class Indexed(Prepared):
             rows.origin.access.fill()
         for op in self._ops:
             op.fill()
+
+    def get_ready(self) -> None:
+        self.fill_copies()
+        self.batcher.get_ready()
 
     def advise(self, epoch: Epoch) -> None:
         planned = epoch.as_planned()
@@ -131,7 +145,8 @@ class Indexed(Prepared):
         def loaded() -> Generator[Window, None, None]:
             with ExitStack() as stack:
                 readers = {
-                    lane: stack.enter_context(self.mixture.readers(epoch, threads, epoch.clock)) for lane in lanes
+                    lane: stack.enter_context(self._batcher_of(epoch).mixture.readers(epoch, threads, epoch.clock))
+                    for lane in lanes
                 }
                 for lane, visit in self._visits(epoch, worker):
                     yield from self._load(visit, epoch, lane, worker, readers[lane])
@@ -141,6 +156,13 @@ class Indexed(Prepared):
             if epoch.read_ahead and self.wants_threads
             else loaded()
         )
+
+    @cached_property
+    def _blending(self) -> Blending:
+        return Blending(self.batcher)
+
+    def _batcher_of(self, epoch: Epoch) -> Batcher:
+        return self._blending.batcher(epoch.choices.blend) if epoch.choices.blend else self.batcher
 
     def _one_row(self) -> Batches:
         row = Widener(self.mixture.sample).widen(slice_chunk(self.mixture.first_rows()[0].chunk, 0, 1))
@@ -152,7 +174,7 @@ class Indexed(Prepared):
 
     def _visits(self, epoch: Epoch, worker: int) -> Iterator[tuple[int, Visit]]:
         """Each with its lane, in the order in which their first batches are due."""
-        plan = self.batcher.plan(epoch.as_planned())
+        plan = self._batcher_of(epoch).plan(epoch.as_planned())
         if not self._virtual_ranks:
             return zip(repeat(worker), plan.visits(epoch.rank, worker))
         leg = epoch.legs[-1]
@@ -165,13 +187,14 @@ class Indexed(Prepared):
 
     def _load(self, visit: Visit, epoch: Epoch, lane: int, worker: int, readers: list[Reader]) -> Iterator[Window]:
         """The window, unless other workers map all that is left of it."""
+        batcher = self._batcher_of(epoch)
         with epoch.clock.timing(GATHERING, SHUFFLING):
-            picked = self.batcher.pick(visit, readers)
+            picked = batcher.pick(visit, readers)
         portion = epoch.workload.portion(visit, len(picked.picks.rows), lane, worker)
         picked = picked.take(portion.rows)
         if portion.visit.done < len(picked.picks.rows):
             with epoch.clock.timing(GATHERING, SHUFFLING):
-                take = self.mixture.load(visit, picked.picks, readers)
+                take = batcher.mixture.load(visit, picked.picks, readers)
             yield Window(lane, portion, picked, take, self._first_rows, epoch.clock)
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Generator, Iterable
+from functools import cached_property
 from typing import Any
 
 import pyarrow as pa
@@ -14,6 +15,7 @@ from datapipes.chunk.times import TIME_CURE, first_time_beyond_python
 from datapipes.collate.collator import Batches
 from datapipes.errors import DataError
 from datapipes.index.checks import checks_of
+from datapipes.index.growth import Mark, mark_of
 from datapipes.index.source import Source
 from datapipes.plan.dealing import Leg
 from datapipes.plan.epoch import PlannedEpoch
@@ -26,6 +28,7 @@ class Prepared(ABC):
 
     identity: Identity
     sources: list[Source]
+    split_by_number: list[Source]  # those of them of which `split_rows(by=None)` takes a part
     wants_threads = False  # to read ahead. Third-party stages may rely on their thread, and tiny epochs gain nothing
 
     @abstractmethod
@@ -52,12 +55,20 @@ class Prepared(ABC):
         """What is known of the files' contents beyond the identity."""
         return checks_of(self.sources)
 
+    @cached_property
+    def marks(self) -> tuple[Mark, ...]:
+        """By which a later run finds the files that were added."""
+        return tuple(map(mark_of, self.sources))
+
     def steps_vary(self) -> bool:
         """Whether epochs may differ in their number of steps."""
         return False
 
     def fill_copies(self) -> None:  # noqa: B027
         """Write them before the first step, along with the other ranks of this machine."""
+
+    def get_ready(self) -> None:  # noqa: B027
+        """Do all that a later run would find in the cache folder."""
 
     def advise(self, epoch: Epoch) -> None:  # noqa: B027
         """Warn of what makes this epoch slow."""

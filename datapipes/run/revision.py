@@ -12,6 +12,7 @@ from datapipes.chunk.chunk import Chunk
 from datapipes.chunk.widening import Widener
 from datapipes.files.listing import Paths
 from datapipes.files.remote.pages import CACHE_BYTES
+from datapipes.index.growth import Mark, as_marked, is_as_marked
 from datapipes.index.source import Source
 from datapipes.mix.mixture import MixSettings
 from datapipes.plan.mixture import Schedule
@@ -42,6 +43,7 @@ class Revision:
 
     schedule: Schedule | None = None  # of a mixture that has gained sources since
     cache_bytes: tuple[tuple[str, int], ...] | None = None  # as in the identity, if they have changed since
+    marks: tuple[Mark, ...] = ()  # of all sources, if some have gained files since
 
     def recipe(self, recipe: Recipe) -> Recipe:
         inputs = [replace(input, source=self.source(input.source)) for input in recipe.inputs]
@@ -51,6 +53,9 @@ class Revision:
         return replace(recipe, inputs=tuple(inputs[:count]), mix=MixSettings(schedule=self.schedule))
 
     def source(self, source: Source) -> Source:
+        if self.marks and not any(is_as_marked(source, mark) for mark in self.marks):
+            largest_first = sorted(self.marks, key=lambda mark: -mark.files)
+            source = next(filter(None, (as_marked(source, mark) for mark in largest_first)), source)
         if self.cache_bytes is None:
             return source
         return source.with_cache_bytes(dict(self.cache_bytes).get(source.index().fingerprint, CACHE_BYTES))
@@ -65,12 +70,12 @@ class Revision:
         """None unless both are mixtures."""
         return saved.get("schedule") if "schedule" in here else None
 
-    def fitted(self, saved: Identity, identity_of: Callable[[Revision], Identity]) -> Revision:
+    def fitted(self, saved: Identity, marks: tuple[Mark, ...], identity_of: Callable[[Revision], Identity]) -> Revision:
         """The revision whose identity comes closest to a saved one."""
         here = identity_of(AS_IT_IS)
-        revision = AS_IT_IS
+        revision = AS_IT_IS if saved.get("contents") == here.get("contents") else Revision(marks=marks)
         if saved.get("cache_bytes") != here.get("cache_bytes"):
-            revision = Revision(cache_bytes=tuple(saved.get("cache_bytes", {}).items()))
+            revision = replace(revision, cache_bytes=tuple(saved.get("cache_bytes", {}).items()))
         schedule = self.saved_schedule(saved, here)
         if schedule is None or len(schedule[0][1]) >= len(here["schedule"][0][1]):
             return revision

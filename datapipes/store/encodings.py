@@ -32,6 +32,11 @@ class Encoding:
     level: int | None = None  # of zstd, or None for bytes that are kept as they are
     recipe: codec.Recipe | None = None  # for rows that go through our own codec
 
+    @staticmethod
+    def of(fields: Mapping[str, Any]) -> Encoding:
+        """From what `asdict` gave."""
+        return Encoding(**{**fields, "recipe": fields["recipe"] and codec.Recipe(**fields["recipe"])})
+
     @property
     def is_flat(self) -> bool:
         return bool(self.form["as"] == FLAT)

@@ -33,12 +33,16 @@ _OURS = re.compile(rf"{STORE_SHARD.pattern}|_pending-[0-9a-f]+")
 
 class Folder:
     reading_threads = 0  # that pay for many calls of `read_range`
+    _last_read: tuple[bytes | None, dict[str, Any] | None] = None, None  # a manifest, and what was made of it
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.shown = os.path.expanduser(os.fspath(path)).rstrip("/")
         if not self.shown or "://" in self.shown:
             raise ValueError(f"A store needs the path of a folder of its own, got {os.fspath(path)!r}.")
         self.root = os.path.abspath(self.shown)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_last_read"}
 
     def _call(self, name: str, action: Callable[[Any, str], Any]) -> Any:
         """`action(filesystem, path)` for a name in the folder."""
@@ -142,12 +146,15 @@ class Folder:
         """None where there is no store."""
         if (data := self.read(MANIFEST)) is None:
             return None
+        if data == self._last_read[0]:  # a writer asks before each task
+            return self._last_read[1]
         where = f"{self.shown}/{MANIFEST}"
         version = 0
         with suppress(ValueError, KeyError, TypeError, OverflowError):
             manifest = json.loads(data)
             version = int(manifest["version"]) if manifest["format"] == FORMAT else 0
             if version <= VERSION and manifest.pop("checksum") == _checksum(manifest):
+                self._last_read = data, manifest
                 return manifest
         if version > VERSION:
             raise NewerStoreError(
@@ -168,17 +175,23 @@ class Folder:
             f"{self.shown} is not a store: it has no {MANIFEST}. {found}. For other files, use shard_files."
         )
 
-    def commit(self, contents: dict[str, Any], scratch: str) -> None:
+    def commit(self, contents: dict[str, Any], scratch: str, replaces: bool) -> None:
+        """If it `replaces` the store, the files that it does not list are left for `remove_leftovers`."""
         manifest = {"format": FORMAT, "version": _least_version(contents), **contents}
         text = json.dumps({**manifest, "checksum": _checksum(manifest)}, separators=(",", ":"))
-        used = {scratch, *(shard["file"] for shard in contents["shards"])}
-        leftovers = [name for name in self.names() if _OURS.fullmatch(name) and name not in used]
+        used = {scratch, *(shard["file"] for shard in [*contents["shards"], *contents.get("spare_shards", ())])}
+        leftovers = [name for name in self.names() if _OURS.fullmatch(name) and name not in used] if replaces else []
         self.write(f"{scratch}/{_LEFTOVERS}", json.dumps(leftovers).encode(), scratch)
         self.write(MANIFEST, text.encode(), scratch)
 
 
 class NewerStoreError(DataError):
     """A store that this release must neither read nor take for damaged."""
+
+
+def shuffled_shards(manifest: dict[str, Any]) -> int:
+    """How many of the first shards hold their rows in one random order."""
+    return len(manifest["shards"]) if "shuffle" in manifest else int(manifest.get("shuffled_shards", 0))
 
 
 def _least_version(contents: dict[str, Any]) -> int:

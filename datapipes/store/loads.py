@@ -28,15 +28,19 @@ class Load:
 
 
 class Cutter:
-    """One writer's encodings are chosen once for each form of a column. `place` gives a new shard's path."""
+    """One writer's encodings are chosen once for each form of a column. `place` gives a new shard's path.
+
+    A small task shows too little for larger ones, so these choose apart.
+    """
 
     def __init__(self, level: int | None, rows_per_shard: int | None, place: Callable[[str], str]) -> None:
         self._level = level
         self._most_rows = rows_per_shard
         self._place = place
-        self._chosen: dict[str, Encoding] = {}
+        self.chosen: dict[str, Encoding] = {}
         self._fixed: dict[str, Encoding] | None = None
         self._names: list[str] = []
+        self._is_small = False
         self.open: set[Shard] = set()  # begun, and not yet kept
 
     def fix(self, encodings: dict[str, Encoding]) -> None:
@@ -46,7 +50,7 @@ class Cutter:
     def loads(self, task: int, chunks: Iterable[Chunk]) -> Iterator[Load]:
         """A load is held back until it is known whether its shard ends with it."""
         if self._fixed is not None:
-            self._chosen = dict(self._fixed)
+            self.chosen = dict(self._fixed)
         for load, following in pairwise(chain(self._cut(task, chunks), [None])):
             assert load is not None
             yield replace(load, last=following is None or following.number == 0)
@@ -57,6 +61,8 @@ class Cutter:
         shard = None
         number = rows = nbytes = 0  # the loads, rows and bytes of this shard so far
         for chunk in resized(chunks):
+            if shard is None:
+                self._is_small = self._fixed is None and weight(chunk) < LOAD_BYTES // 8
             encodings = self.encodings(chunk)
             while len(chunk):
                 full = rows >= self._most_rows if self._most_rows else nbytes >= SHARD_BYTES
@@ -79,10 +85,10 @@ class Cutter:
 
     def _encoding(self, name: str, column: Column) -> Encoding:
         form = form_of(name, column)
-        choice = _choice(name, form)
-        if choice not in self._chosen:
-            self._chosen[choice] = choose(form, column, self._level)
-        return self._chosen[choice]
+        choice = _choice(name, form) + " small" * self._is_small
+        if choice not in self.chosen:
+            self.chosen[choice] = choose(form, column, self._level)
+        return self.chosen[choice]
 
 
 def _choice(name: str, form: Form) -> str:

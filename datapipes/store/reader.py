@@ -7,7 +7,7 @@ import copy
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
-from itertools import groupby, product
+from itertools import compress, groupby, product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -30,7 +30,7 @@ from datapipes.kernels import crc32
 from datapipes.kernels.buffers import allocate
 from datapipes.store import flat
 from datapipes.store.columns import FLAT, from_stored
-from datapipes.store.folder import Folder
+from datapipes.store.folder import Folder, shuffled_shards
 from datapipes.store.shard import span_of
 
 
@@ -153,31 +153,34 @@ class StoreSource(Source):
     folder: Folder = field(kw_only=True)
     others: Sequence[Folder] = field(default=(), kw_only=True)
     find: Callable[[], dict[str, Any]] | None = field(default=None, kw_only=True)
-    _manifests: list[dict[str, Any]] = field(default_factory=list, kw_only=True, repr=False)
+    _manifests: dict[Folder, dict[str, Any]] = field(default_factory=dict, kw_only=True, repr=False)
     keeps_files = False
 
     @property
     def folders(self) -> list[Folder]:
         return [self.folder, *self.others]
 
-    def files(self) -> list[File]:
-        if self._files is None:
-            first = (self.find or self.folder.required_manifest)()
-            self._manifests = [first, *(folder.required_manifest() for folder in self.others)]
-            names = [[shard["file"] for shard in manifest["shards"]] for manifest in self._manifests]
-            by_folder = zip(self.folders, names, strict=True)
-            self._files = [file for folder, shards in by_folder for file in folder.files(shards)]
-        return self._files
+    def _list(self) -> list[File]:
+        first = (self.find or self.folder.required_manifest)()
+        manifests = [first, *(folder.required_manifest() for folder in self.others)]
+        self._manifests = {}
+        files = []
+        for folder, manifest in zip(self.folders, manifests, strict=True):
+            listed = folder.files(shard["file"] for shard in manifest["shards"])
+            if shards := list(compress(manifest["shards"], map(self._counts, listed))):
+                self._manifests[folder] = {**manifest, "shards": shards}
+            files += listed
+        return files
 
     def listing(self) -> list[tuple[str, int]]:
         return []  # ranks that each have a store of their own compare the contents
 
     def _load(self) -> Index:
         files = self.files()
-        manifests = self._manifests
-        self._manifests = []  # or each worker would be sent a copy
-        self.shuffled = all("shuffle" in manifest for manifest in manifests)
-        stores = [File(folder.shown, "", "", 0, "") for folder in self.folders]  # for messages
+        manifests = list(self._manifests.values())
+        stores = [File(folder.shown, "", "", 0, "") for folder in self._manifests]  # for messages
+        self._manifests = {}  # or each worker would be sent a copy
+        self.shuffled = all(len(manifest["shards"]) <= shuffled_shards(manifest) for manifest in manifests)
         schema = settle_kinds(stores, [dict(manifest["columns"]) for manifest in manifests], self.columns)
         by_store = zip(manifests, schema.details, strict=True)
         shards = [(shard, names) for manifest, names in by_store for shard in manifest["shards"]]

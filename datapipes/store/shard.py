@@ -88,8 +88,9 @@ class Shard:
             "footer": [footer_bytes, footer.checksum],
             "groups": self._groups,
             "checksums": base64.b64encode(checksums.tobytes()).decode(),  # [groups, columns]
-            "columns": {
-                name: {
+            "columns": [
+                {
+                    "name": name,
                     "form": encoding.form,
                     "kind": self._kinds.kinds[name],
                     "codec": str(encoding),
@@ -97,7 +98,7 @@ class Shard:
                     "stored": nbytes,
                 }
                 for (name, encoding), nbytes in zip(self.encodings.items(), stored, strict=True)
-            },
+            ],
         }
 
     def abandon(self) -> None:

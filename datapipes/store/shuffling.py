@@ -16,7 +16,6 @@ from dataclasses import asdict, replace
 from functools import cached_property, partial
 from itertools import groupby, pairwise
 from operator import itemgetter
-from typing import Any
 
 import numpy as np
 
@@ -25,7 +24,6 @@ from datapipes.chunk.memory import row_weights
 from datapipes.chunk.row_ids import RowIds
 from datapipes.plan.spans import edges_of
 from datapipes.store import loads
-from datapipes.store.codec import Recipe
 from datapipes.store.encodings import Encoding
 from datapipes.store.spills import Fill, Spills, with_fixed_layout, write_spills
 from datapipes.store.writer import Action, Advance, Record, RowTask, Work, Writer
@@ -41,6 +39,16 @@ class ShufflingWriter(Writer):
     _most_threads = 4  # each holds several loads
 
     def _prepare(self) -> Work:
+        self._spilled = self._spill_rows()
+        self._share("Planning", {"plan": self._plan}, None)
+        (plan,) = self._records("plan")
+        self._cutter.fix({name: Encoding.of(fields) for name, fields in plan["encodings"].items()})
+        spans = list(pairwise(plan["cuts"]))
+        tasks: list[RowTask] = [partial(self._sorted, start, stop, plan["row_bytes"]) for start, stop in spans]
+        return replace(self._work, tasks=tasks, nbytes=[(stop - start) * plan["row_bytes"] for start, stop in spans])
+
+    def _spill_rows(self) -> list[str]:
+        """The first pass. Returns the names of its receipts."""
         work = self._work
         group_size = -(-len(work.tasks) // MOST_TASKS) or 1  # so many neighbouring tasks become one
         starts = range(0, len(work.tasks), group_size)
@@ -56,14 +64,7 @@ class ShufflingWriter(Writer):
             first_rows = edges_of(np.array(counts, np.int64))[:-1].tolist()
             tasks = [partial(self._read_back, name, nbytes[n] if nbytes else 0) for n, name in enumerate(names)]
         tasks = [partial(_numbered_from, task, first) for task, first in zip(tasks, first_rows, strict=True)]
-        self._spilled = self._spill_all("Shuffling", "spill", tasks, nbytes)
-
-        self._share("Planning", {"plan": self._plan}, None)
-        (plan,) = self._records("plan")
-        self._cutter.fix({name: _encoding(**fields) for name, fields in plan["encodings"].items()})
-        spans = list(pairwise(plan["cuts"]))
-        tasks = [partial(self._sorted, start, stop, plan["row_bytes"]) for start, stop in spans]
-        return replace(work, tasks=tasks, nbytes=[(stop - start) * plan["row_bytes"] for start, stop in spans])
+        return self._spill_all("Shuffling", "spill", tasks, nbytes)
 
     def _spill_all(self, title: str, prefix: str, tasks: Sequence[RowTask], nbytes: Sequence[int] | None) -> list[str]:
         """Returns the names of the receipts."""
@@ -72,7 +73,7 @@ class ShufflingWriter(Writer):
         return names
 
     def _spill(self, name: str, task: RowTask, advance: Advance) -> Iterator[Action]:
-        return write_spills(task(advance), self._labels["shuffle"], 0, partial(self._save, name))
+        return write_spills(task(advance), self._outcome.labels.get("shuffle"), 0, partial(self._save, name))
 
     def _save(self, task_name: str, fill: Fill) -> Record:
         name = f"{task_name}-{uuid.uuid4().hex[:8]}.arrows"
@@ -90,7 +91,9 @@ class ShufflingWriter(Writer):
     def _opened(self, names: Iterable[str]) -> Spills:
         """For use within a task. At any other time, another rank may finish the store and remove the spills."""
         spills = Spills(
-            self._labels["shuffle"], self._folder.local_path(self._pending, ""), self._folder.reading_threads
+            self._outcome.labels.get("shuffle"),
+            self._folder.local_path(self._pending, ""),
+            self._folder.reading_threads,
         )
         for name in names:
             for record in self._records(name):
@@ -132,10 +135,6 @@ def _chained(tasks: Sequence[RowTask], advance: Advance) -> Iterator[Chunk]:
 
 def _numbered_from(task: RowTask, first: int, advance: Advance) -> Iterator[Chunk]:
     return (with_ids(chunk, RowIds(ids_or_places(chunk).numbers + first)) for chunk in task(advance))
-
-
-def _encoding(recipe: dict[str, Any] | None, **fields: Any) -> Encoding:
-    return Encoding(**fields, recipe=None if recipe is None else Recipe(**recipe))
 
 
 def _weights(chunk: Chunk) -> np.ndarray:

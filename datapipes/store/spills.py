@@ -43,9 +43,13 @@ _ROW_BYTES = 32  # for a row's number, hash and place
 _CHUNKS_HELD = 12  # so rows move 4 MiB at a time
 
 
-def hashes_of(chunk: Chunk, seed: int) -> np.ndarray:
-    """[rows] Stores rest on these values: they may never change. No two numbers have the same."""
-    return keys(key(seed, Use.ROWS), ids_or_places(chunk).numbers)
+def hashes_of(chunk: Chunk, seed: int | None) -> np.ndarray:
+    """[rows] Stores rest on these values: they may never change. No two numbers have the same.
+
+    With no seed, a number is its own hash.
+    """
+    numbers = ids_or_places(chunk).numbers
+    return numbers.view(np.uint64) if seed is None else keys(key(seed, Use.ROWS), numbers)
 
 
 def in_groups(items: Iterable[T], size: Callable[[T], int], most: int) -> Iterator[list[T]]:
@@ -64,7 +68,7 @@ def in_groups(items: Iterable[T], size: Callable[[T], int], most: int) -> Iterat
         yield group
 
 
-def write_spills(chunks: Iterable[Chunk], seed: int, depth: int, save: Callable[[Fill], T]) -> Iterator[T]:
+def write_spills(chunks: Iterable[Chunk], seed: int | None, depth: int, save: Callable[[Fill], T]) -> Iterator[T]:
     """What `save` returns for each spill. `depth` counts the rounds that these rows have been through."""
 
     def ranged(chunk: Chunk) -> tuple[Chunk, np.ndarray]:
@@ -148,7 +152,7 @@ class _Spill:
 class Spills:
     """Rows on disk, which `threads` read ahead. A further round goes to a nameless file in the folder `scratch`."""
 
-    def __init__(self, seed: int, scratch: str, threads: int = 0, depth: int = 0) -> None:
+    def __init__(self, seed: int | None, scratch: str, threads: int = 0, depth: int = 0) -> None:
         self._seed = seed
         self._scratch = scratch
         self._threads = threads

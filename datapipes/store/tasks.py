@@ -15,15 +15,20 @@ from datapipes.chunk.chunk import Chunk, chunk_bytes
 from datapipes.chunk.widening import Widener
 from datapipes.errors import DataError
 from datapipes.files.cache import digest
+from datapipes.files.file import File
 from datapipes.files.listing import Paths
 from datapipes.functions.fingerprint import fingerprint
+from datapipes.index.checks import checked_in_samples
+from datapipes.index.source import Source
 from datapipes.ops.input import Input
+from datapipes.plan.order import cut_at_runs
 from datapipes.plan.spans import edges_of
 from datapipes.ranks.topology import reading_threads
 from datapipes.rows.chunking import CHUNK_BYTES
 from datapipes.rows.files import rows_key
-from datapipes.rows.in_order import concat_small, cut_pieces, cut_tasks, load_pieces, starting_at, transformed
+from datapipes.rows.in_order import concat_small, cut_pieces, load_pieces, starting_at, transformed
 from datapipes.rows.rows import Reader, Rows
+from datapipes.rows.stretches import Stretch, with_row_costs
 from datapipes.rows.transform import MapContext, Transform
 from datapipes.run.revision import AS_IT_IS, Revision
 from datapipes.store.writer import Work
@@ -93,7 +98,7 @@ def indexed_work(input: Input, rows_per_shard: int | None) -> Work:
     rows, transforms = (input.counted().rows(), []) if rows_per_shard else input.in_order()
     sizes = rows.sizes(0)
     row_edges = edges_of(sizes.rows)
-    cuts = row_edges[[blocks.start for blocks in cut_tasks(rows, TASK_BYTES)]]
+    cuts = row_edges[[blocks.start for blocks in cut_at_runs(with_row_costs(sizes, rows.source), TASK_BYTES)]]
     cuts = np.unique([*(cuts - cuts % (rows_per_shard or 1)), row_edges[-1]])
     tasks = []
     nbytes = []
@@ -105,6 +110,27 @@ def indexed_work(input: Input, rows_per_shard: int | None) -> Work:
     counts_hold = len(tasks) == 1 or not any(transform.changes_rows or transform.skips_rows for transform in transforms)
     source_bytes = sum(file.size for file in input.source.files())
     return Work(key, tasks, nbytes, source_bytes, cuts[:-1].tolist() if counts_hold else None)
+
+
+def work_by_stretch(input: Input) -> tuple[Work, list[Stretch]]:
+    """A task for each stretch that has rows. Its key changes with what the task gives."""
+    key = input.key()  # before any function runs
+    joined = [_times(source, source.files()) for source in input.sources()[1:]]
+    ops = fingerprint([op.key() for op in input.ops])
+    rows, transforms = input.in_order()
+    sizes = rows.sizes(0)
+    stretches = [stretch for stretch in rows.stretches(TASK_BYTES) if stretch.of(sizes.rows).any()]
+    tasks = [
+        partial(_chunks, rows, np.array(stretch.blocks), range(stretch.of(sizes.rows).sum()), transforms)
+        for stretch in stretches
+    ]
+    nbytes = [int(stretch.of(sizes.nbytes).sum()) for stretch in stretches]
+    work = Work(key, tasks, nbytes, sum(file.size for file in input.source.files()), None)
+    return work, [stretch.then(ops, joined, _times(input.source, stretch.files)) for stretch in stretches]
+
+
+def _times(source: Source, files: Sequence[File]) -> list[str]:
+    return [file.stamp for file in checked_in_samples(source, files)]
 
 
 def _chunks(
@@ -125,3 +151,10 @@ def _chunks(
             yield from concat_small(chunks, widener, CHUNK_BYTES // 2)
             before += piece.rows
             advance(int(sizes.nbytes[piece.blocks].sum()))
+
+
+def sources_of(pipe: Any) -> list[Source]:
+    recipe = recipe_of(pipe)
+    if recipe:
+        return [source for input in recipe.inputs for source in input.sources()]
+    return [stage._source for stage in own_stages(pipe) if stage._source is not None]

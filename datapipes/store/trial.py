@@ -6,6 +6,7 @@ import pickle
 import random
 from contextlib import closing
 from dataclasses import replace
+from itertools import chain, repeat
 from typing import Any
 
 import numpy as np
@@ -34,19 +35,27 @@ _FLOATS_COMPARED = 1 << 14
 _MOST_MEMOIZED = 16  # results. With more, a helper is a table of what has been computed, and not a loader.
 
 
-def run_trial(recipe: Recipe) -> Trial:
-    return [_summary(name, column, _FLOATS_KEPT) for name, column in _mapped_columns(recipe)]
+def tried_files(recipe: Recipe) -> dict[str, int]:
+    """The first block of each file of the first source, by a name that the file keeps when others come and go."""
+    index = recipe.inputs[0].source.index()
+    numbers = np.flatnonzero(np.diff(index.file_edges))[::-1]
+    names = map(str, index.file_hashes[numbers].tolist())
+    return dict(zip(names, index.file_edges[numbers].tolist(), strict=True))
+
+
+def run_trial(recipe: Recipe, block: int) -> Trial:
+    return [summary_of(name, column, _FLOATS_KEPT) for name, column in _mapped_columns(recipe, block)]
 
 
 def repeatable_trial(recipe: Recipe) -> Trial | None:
-    """None if the maps draw from a global generator, or otherwise give another result each time."""
-    first = _mapped_columns(recipe)  # it may build a model, which draws once
+    """On the first block. None if the maps draw from a global generator, or otherwise give another result each time."""
+    first = _mapped_columns(recipe, 0)  # it may build a model, which draws once
     generators = _global_generators()
-    second = _mapped_columns(recipe)
-    in_detail = [[_summary(name, column, _FLOATS_COMPARED) for name, column in run] for run in (first, second)]
+    second = _mapped_columns(recipe, 0)
+    in_detail = [[summary_of(name, column, _FLOATS_COMPARED) for name, column in run] for run in (first, second)]
     if _global_generators() != generators or not are_alike(*in_detail):
         return None
-    return [_summary(name, column, _FLOATS_KEPT) for name, column in first]
+    return [summary_of(name, column, _FLOATS_KEPT) for name, column in first]
 
 
 def with_draws_fixed(recipe: Recipe) -> Recipe:
@@ -73,16 +82,18 @@ def are_alike(first: Trial, second: Trial) -> bool:
     return all(np.allclose(one["values"], other["values"], 0, one["tolerance"]) for one, other in pairs)
 
 
-def _mapped_columns(recipe: Recipe) -> list[tuple[str, Column]]:
-    chunks = (chunk for input in recipe.inputs if input.ops for chunk in _mapped_rows(input))
+def _mapped_columns(recipe: Recipe, block: int) -> list[tuple[str, Column]]:
+    """Of that block of the first source, and the first block of the others."""
+    inputs = zip(recipe.inputs, chain([block], repeat(0)), strict=False)
+    chunks = (chunk for input, block in inputs if input.ops for chunk in _mapped_rows(input, block))
     return [column for chunk in chunks for column in columns_of(chunk).items()]
 
 
-def _mapped_rows(input: Input) -> list[Chunk]:
-    """From all over the first block."""
+def _mapped_rows(input: Input, block: int) -> list[Chunk]:
+    """From all over the block."""
     rows = FileRows(Origin(input.source))
     block_rows = rows.sizes(0).rows
-    blocks = np.flatnonzero(block_rows)[:1]
+    blocks = block + np.flatnonzero(block_rows[block:])[:1]
     count = int(block_rows[blocks[0]])
     tried = (np.arange(min(count, _MOST_TRIED)) * 1_000_003) % count  # a prime, so that no row repeats
     chunks: list[Chunk] = []
@@ -95,7 +106,7 @@ def _mapped_rows(input: Input) -> list[Chunk]:
     return chunks
 
 
-def _summary(name: str, column: Column, most_floats: int) -> dict[str, Any]:
+def summary_of(name: str, column: Column, most_floats: int) -> dict[str, Any]:
     if isinstance(column, pa.Array):
         return {"hash": digest(name, repr(to_python(column)))}
     if isinstance(column, np.ndarray) and column.dtype == object and not not_json(column):

@@ -12,7 +12,7 @@ import os
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -20,12 +20,13 @@ from datapipes.chunk import Chunk
 from datapipes.errors import DataError
 from datapipes.files.cache import digest
 from datapipes.ranks.group import at_work
+from datapipes.ranks.parts import in_rounds
 from datapipes.ranks.progress import progress_bar
-from datapipes.store.comparing import only_bytes_differ
+from datapipes.store.encodings import Encoding
 from datapipes.store.evidence import Evidence, joined
 from datapipes.store.folder import Folder, NewerStoreError
 from datapipes.store.loads import Cutter, Load
-from datapipes.store.settling import merged_kinds
+from datapipes.store.outcome import Outcome
 from datapipes.threads import cores, ordered_map
 
 Record = dict[str, Any]  # in a receipt. One that stands for a file has its "file" and "bytes".
@@ -70,31 +71,28 @@ def usable_manifest(folder: Folder) -> dict[str, Any] | None:
 
 
 class Writer:
-    """`labels` go into the manifest. `old` is the one that is to be replaced."""
-
     _most_threads = 32
 
     def __init__(
         self,
-        folder: Folder,
         work: Work,
-        level: int | None,
-        rows_per_shard: int | None,
-        labels: dict[str, Any],
-        old: dict[str, Any] | None,
+        outcome: Outcome,
         evidence: Evidence,
+        level: int | None = None,
+        rows_per_shard: int | None = None,
     ) -> None:
+        folder = outcome.folder
         self._evidence = evidence
-        self._old = old
+        self._outcome = outcome
         if work.tasks and (evidence.in_manifest or len(work.tasks) > 1):
             work = replace(work, tasks=[partial(self._then_trial, work.tasks[0]), *work.tasks[1:]])
         self._folder = folder
         self._work = work
-        self._labels = labels
         self._rows_per_shard = rows_per_shard
-        self._generation = digest(work.key, len(work.tasks), level, rows_per_shard, old and old["generation"])
+        self._generation = digest(work.key, len(work.tasks), level, rows_per_shard, outcome.earlier_generation())
         self._pending = f"_pending-{self._generation}"
         self._cutter = Cutter(level, rows_per_shard, lambda name: folder.local_path(self._pending, name))
+        self._cutter.chosen = {choice: Encoding.of(fields) for choice, fields in outcome.encodings().items()}
 
     def run(self) -> dict[str, Any]:
         """Returns the manifest."""
@@ -124,11 +122,13 @@ class Writer:
     def _write_all(self) -> None:
         self._forget_outdated()
         work = self._prepare()
-        tasks = {str(number): partial(self._shard_actions, number, task) for number, task in enumerate(work.tasks)}
-        self._share("Writing", tasks, work.nbytes, min(cores(), self._most_threads))
-        with self._folder.locked(self._pending, "manifest", True):
+        numbers = [number for number in range(len(work.tasks)) if not self._outcome.has_task(number)]
+        tasks = {str(number): partial(self._shard_actions, number, work.tasks[number]) for number in numbers}
+        nbytes = work.nbytes and [work.nbytes[number] for number in numbers]
+        self._share("Writing", tasks, nbytes, min(cores(), self._most_threads))
+        with self._outcome.locked(self._pending):
             if self._committed() is None:
-                self._commit([shard for name in tasks for shard in self._records(name)])
+                self._commit({number: self._records(str(number)) for number in numbers})
 
     def _then_trial(self, first_task: RowTask, advance: Advance) -> Iterator[Chunk]:
         """Not before its rows are written, since a function may remember them, as one that drops duplicates does."""
@@ -163,7 +163,7 @@ class Writer:
     def _committed(self) -> dict[str, Any] | None:
         """The manifest, if some writer has finished this store."""
         manifest = usable_manifest(self._folder)
-        is_ours = manifest and (manifest["generation"] == self._generation or self._work.done())
+        is_ours = manifest and (self._outcome.is_in(manifest, self._generation) or self._work.done())
         return manifest if is_ours else None
 
     def _receipt(self, name: str) -> list[Record] | None:
@@ -185,7 +185,17 @@ class Writer:
 
     def _share(self, title: str, tasks: Mapping[str, Task], nbytes: Sequence[int] | None, threads: int = 0) -> None:
         """Do the tasks that no other writer has, then wait for the rest. Each gets a receipt of its name."""
-        sizes = dict(zip(tasks, nbytes, strict=True)) if nbytes else {}
+        sizes = dict(zip(tasks, nbytes or [0] * len(tasks), strict=True))
+        names = {f"{self._generation} {name}": name for name in tasks}
+
+        def is_done(name: str) -> bool:
+            return self._receipt(names[name]) is not None or self._committed() is not None
+
+        with in_rounds({name: sizes[task] for name, task in names.items()}, is_done) as rounds:
+            for share in rounds:
+                self._complete(title, {names[name]: tasks[names[name]] for name in share}, sizes, threads)
+
+    def _complete(self, title: str, tasks: Mapping[str, Task], sizes: Mapping[str, int], threads: int) -> None:
         left = dict(tasks)  # those whose lock this writer has not had
 
         def actions(names: list[str], locks: ExitStack, wait: bool) -> Iterator[Action | _TaskEnd]:
@@ -200,9 +210,9 @@ class Writer:
                     yield _TaskEnd(name, lock)
                 else:
                     lock.close()
-                    bar.update(sizes.get(name, 0))
+                    bar.update(sizes[name])
 
-        with progress_bar(title, sum(sizes.values()) or None) as bar, ExitStack() as locks:
+        with progress_bar(title, sum(sizes[name] for name in tasks) or None) as bar, ExitStack() as locks:
             self._do(actions(list(tasks), locks, wait=False), threads)
             for name in list(left):
                 self._do(actions([name], locks, wait=True), threads)
@@ -215,7 +225,7 @@ class Writer:
             for result in results:
                 if isinstance(result, _TaskEnd):
                     evidence = self._evidence.take_record()
-                    if evidence["files"] or evidence.get("trial"):
+                    if evidence["files"] or evidence["row_numbers"] or evidence.get("trials"):
                         self._save_evidence(evidence)
                     self._save_json(f"{result.name}.json", records)
                     result.lock.close()
@@ -239,30 +249,19 @@ class Writer:
         self._cutter.open.discard(load.shard)
         return record
 
-    def _commit(self, shards: list[Record]) -> None:
+    def _commit(self, by_task: dict[int, list[Record]]) -> None:
         folder = self._folder
-        if not shards:
+        written = {shard["file"] for shards in by_task.values() for shard in shards}
+        known: Record = {"generation": self._generation, "source_bytes": self._work.source_bytes}
+        if self._evidence.in_manifest:
+            known["evidence"] = joined([*self._saved_evidence(), self._evidence.take_record()])
+        for name in set(folder.names(self._pending)) & written:
+            folder.move(f"{self._pending}/{name}", name)
+        encodings = {choice: asdict(encoding) for choice, encoding in self._cutter.chosen.items()}
+        manifest = self._outcome.manifest(known, by_task, encodings)
+        if not manifest["shards"]:
             folder.remove(self._pending)
             raise DataError(
                 f"There are no rows at all to store in {folder.shown}. Check the pipe's source and filters."
             )
-        columns = _settled(shards)
-        for name in set(folder.names(self._pending)) & {shard["file"] for shard in shards}:
-            folder.move(f"{self._pending}/{name}", name)
-        known = {"generation": self._generation, **self._labels, "source_bytes": self._work.source_bytes}
-        if self._evidence.in_manifest:
-            known["evidence"] = joined([*self._saved_evidence(), self._evidence.take_record()])
-        contents = {"columns": columns, "shards": shards}
-        if self._old and self._labels["rows_key"] and only_bytes_differ(folder, self._old, contents):
-            contents = {name: self._old[name] for name in contents}  # the states over a cache rest on its bytes
-        folder.commit(known | contents, self._pending)
-
-
-def _settled(shards: list[dict[str, Any]]) -> list[list[Any]]:
-    """Each column's name and kind. The shards give up their own kinds."""
-    kinds: dict[str, Any] = {}
-    for shard in shards:
-        shard_kinds = {name: column.pop("kind") for name, column in shard["columns"].items()}
-        kinds = merged_kinds(kinds, shard_kinds)
-        shard["columns"] = [{"name": name, **column} for name, column in shard["columns"].items()]
-    return [list(pair) for pair in kinds.items()]
+        folder.commit(manifest, self._pending, self._outcome.replaces)

@@ -41,6 +41,8 @@ class Stream(Prepared):
         ours = own_stages(pipe)
         shuffle = next((stage._shuffle for stage in ours if stage._shuffle), Shuffle())
         self.sources = [revision.source(stage._source) for stage in ours if stage._source]
+        inputs = (input for stage in ours if (recipe := stage._recipe()) for input in recipe.inputs)
+        self.split_by_number = [input.source for input in inputs if input.splits_by_number()]
         contents = [source.index().fingerprint for source in self.sources]
         if not self.sources:  # a third-party stage opens the files
             all_paths = [revision.paths(stage._paths) for stage in ours if stage._paths]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import pairwise
@@ -13,6 +13,7 @@ import numpy as np
 
 from datapipes.files import cache
 from datapipes.plan.spans import edges_of, ranges
+from datapipes.rows.stretches import Stretch
 
 
 @dataclass(frozen=True)
@@ -67,36 +68,52 @@ def barren_rows(
     return barren[ranges(edges_of(by_output)[outputs], taken)], taken
 
 
-class FactFile:
-    """One record for each row of a source.
+class FactFiles:
+    """One record for each row of a source, in a file for each stretch of its blocks.
 
-    A block has a fixed place in the file, so any process can write any block, with no lock. A reader knows each block's
+    A block has a fixed place in its file, so any process can write any block, with no lock. A reader knows each block's
     checksum, and so finds those that are absent or damaged.
     """
 
-    def __init__(self, name: str, record: np.dtype, block_rows: np.ndarray) -> None:
-        self.name = name
+    def __init__(self, number: int, record: np.dtype, block_rows: np.ndarray, stretches: list[Stretch]) -> None:
+        """`number` tells it from the other facts of these stretches, whose keys may still change."""
         self.record = record
+        self._number = number
+        self._stretches = stretches
+        self._first_blocks = np.array([stretch.blocks.start for stretch in stretches])
         self._offsets = edges_of(block_rows) * record.itemsize
 
+    def name(self, stretch: Stretch) -> str:
+        return f"{stretch.key}-{self._number}"
+
     def read(self, blocks: np.ndarray, checksums: np.ndarray) -> dict[int, bytes]:
-        """The records of those blocks that the file holds intact."""
+        """The records of those blocks that the files hold intact."""
         found = {}
-        with suppress(OSError), open(cache.path_of(self.name), "rb") as file:
-            for block in blocks.tolist():
-                start, stop = self._offsets[block : block + 2].tolist()
-                data = os.pread(file.fileno(), stop - start, start)
-                if len(data) == stop - start and zlib.crc32(data) == checksums[block]:
-                    found[block] = data
+        for name, places in self._places(np.sort(blocks)):
+            with suppress(OSError), open(cache.location(name), "rb", buffering=0) as file:
+                for block, start, size in places:
+                    data = os.pread(file.fileno(), size, start)
+                    if len(data) == size and zlib.crc32(data) == checksums[block]:
+                        found[block] = data
         return found
 
     def write(self, blocks: np.ndarray, data: Sequence[bytes]) -> None:
-        path = cache.path_of(self.name)
-        with suppress(OSError):  # the facts are then computed anew for each window, and the cache has warned
-            path.parent.mkdir(parents=True, exist_ok=True)
-            with open(os.open(path, os.O_WRONLY | os.O_CREAT, 0o666), "wb") as file:
-                for block, records in zip(blocks, data, strict=True):
-                    os.pwrite(file.fileno(), records, self._offsets[block])
+        by_block = dict(zip(blocks.tolist(), data, strict=True))
+        for name, places in self._places(blocks):
+            path = cache.path_of(name)
+            with suppress(OSError):  # the facts are then computed anew for each window, and the cache has warned
+                path.parent.mkdir(parents=True, exist_ok=True)
+                with open(os.open(path, os.O_WRONLY | os.O_CREAT, 0o666), "wb") as file:
+                    for block, start, _ in places:
+                        os.pwrite(file.fileno(), by_block[block], start)
+
+    def _places(self, blocks: np.ndarray) -> Iterator[tuple[str, list[list[int]]]]:
+        """Each file, and the number, start and size of those of the blocks that lie in it."""
+        numbers = self._first_blocks.searchsorted(blocks, "right") - 1
+        starts = self._offsets[blocks] - self._offsets[self._first_blocks[numbers]]
+        places = np.column_stack([blocks, starts, self._offsets[blocks + 1] - self._offsets[blocks]]).tolist()
+        for start, stop in pairwise(np.flatnonzero(np.diff(numbers, prepend=-1, append=-1)).tolist()):
+            yield self.name(self._stretches[numbers[start]]), places[start:stop]
 
 
 def bytes_by_block(records: np.ndarray, block_rows: np.ndarray) -> list[bytes]:

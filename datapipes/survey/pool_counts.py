@@ -8,12 +8,14 @@ from functools import partial
 from typing import Any
 
 from datapipes.files import cache
+from datapipes.files.usage import Usage
 from datapipes.ranks.sharing import Task, share
 
 
 def count_by_pool(
     count: Callable[[range], Generator[Any, None, None]],
     pool_bytes: Sequence[int],
+    usage: Usage,
     *,
     key: tuple[str, ...],
     pools_a_task: int,
@@ -34,4 +36,4 @@ def count_by_pool(
         stop = min(first + pools_a_task, len(pool_bytes))
         entry = cache.digest(*key, first)
         tasks.append(Task(entry, "", entry, partial(work, range(first, stop)), sum(pool_bytes[first:stop])))
-    return [result for packed in share(tasks, title, 0) for result in cache.unpack(packed)]
+    return [result for packed in share(tasks, usage, title) for result in cache.unpack(packed)]

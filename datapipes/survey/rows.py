@@ -11,13 +11,15 @@ import numpy as np
 
 from datapipes.chunk.chunk import good_row_numbers
 from datapipes.errors import add_note
+from datapipes.files.cache import digest
 from datapipes.plan.order import Sizes
 from datapipes.plan.spans import edges_of, ranges
 from datapipes.rows.chunking import in_chunks
 from datapipes.rows.rows import Reader, Rows, Selection, Take, WrappedRows
+from datapipes.rows.stretches import Stretch
 from datapipes.rows.transform import Applied, Taken, Transform, apply_all
 from datapipes.survey.facts import barren_rows
-from datapipes.survey.survey import Survey, key_after
+from datapipes.survey.survey import Survey, key_of
 
 
 def with_transform(rows: Rows, transform: Transform) -> Rows:
@@ -61,7 +63,17 @@ class TransformedRows(WrappedRows):
         return self.identity_with("filters", self.survey.hashes)
 
     def cache_key(self) -> str:
-        return key_after(self.inner, self._transforms)
+        return digest(self.inner.cache_key(), key_of(self.origin, self._transforms))
+
+    def stretches(self, nbytes: int) -> list[Stretch]:
+        key = key_of(self.origin, self._transforms)
+        stretches = [stretch.then(key) for stretch in self.inner.stretches(nbytes)]
+        if not self._deciding:
+            return stretches
+        survey = self.survey
+        return [
+            stretch.then(stretch.of(survey.hashes), survey.uses_row_numbers and stretch.place) for stretch in stretches
+        ]
 
     def fact(self, label: str, blocks: np.ndarray, reader: Reader) -> np.ndarray:
         return self.survey.facts(blocks, reader).values[label]

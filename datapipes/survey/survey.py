@@ -2,6 +2,8 @@
 
 It writes them by row to this machine's cache. Ranks send each other only a few numbers for each block, from which they
 plan. One that lacks the facts of a block computes them again when it reads that block.
+
+All is cached by stretch, so a new file costs only its own rows.
 """
 
 from __future__ import annotations
@@ -19,33 +21,36 @@ import numpy as np
 from datapipes.errors import DataError, listed
 from datapipes.files import cache
 from datapipes.functions.fingerprint import fingerprint
+from datapipes.functions.reads import watching
 from datapipes.plan.buckets import rounded_up
 from datapipes.plan.interleaving import Limits
 from datapipes.plan.spans import edges_of
+from datapipes.ranks.group import current_group
 from datapipes.ranks.sharing import Task, share
 from datapipes.rows.chunking import in_chunks
-from datapipes.rows.in_order import Piece, cut_pieces, cut_tasks, load_pieces
-from datapipes.rows.rows import Reader, Rows
+from datapipes.rows.in_order import Piece, cut_pieces, load_pieces
+from datapipes.rows.rows import Origin, Reader, Rows
+from datapipes.rows.stretches import Stretch, with_row_costs
 from datapipes.rows.transform import Applied, MapContext, Transform, apply_all
-from datapipes.survey.facts import FactFile, Facts, bytes_by_block, sums_by_block
+from datapipes.survey.facts import FactFiles, Facts, bytes_by_block, sums_by_block
 from datapipes.threads import cores
 
 TASK_BYTES = 64 << 20
 RECHECK_BYTES = 32 << 20
 _EPOCH = -1  # no epoch draws as the survey does, so facts that depend on chance are noticed in the first one
-_LAYOUT = 4  # of the cached summaries
+_LAYOUT = 5  # of the cached summaries
 _WEIGHT_BITS = 4
 _KEPT = "kept"  # the label of the filters' answers
 _rebuilds: Counter[str] = Counter()
 _Advance = Callable[[int], None]
+_Work = Callable[[Stretch, _Advance], Any]
 
 
-def key_after(inner: Rows, transforms: Sequence[Transform]) -> str:
-    """A hash that changes with what the transforms make of these rows. Most pipes share it across seeds."""
-    origin = inner.origin
+def key_of(origin: Origin, transforms: Sequence[Transform]) -> str:
+    """A hash that changes with what the transforms make of rows. Most pipes share it across seeds."""
     depends_on_seed = any(transform.fixes_seeds for transform in transforms)
     draws = [origin.shuffle.seed, origin.number] if depends_on_seed else None
-    return cache.digest(inner.cache_key(), fingerprint([transform.key() for transform in transforms]), draws)
+    return cache.digest(fingerprint([transform.key() for transform in transforms]), draws)
 
 
 @dataclass(frozen=True)
@@ -64,24 +69,28 @@ class Survey:
 
     def __init__(self, inner: Rows, transforms: Sequence[Transform]) -> None:
         self.transforms = transforms
+        self.usage = inner.source.usage
         self._inner = inner
         self._origin = inner.origin
         self._sizes = inner.sizes(0)
         self._facts = {fact.label: fact for transform in transforms for fact in transform.facts()}
-        self._key = cache.digest(_LAYOUT, key_after(inner, transforms), self._sizes.rows)
+        self._key = cache.digest(_LAYOUT, key_of(self._origin, transforms))
+        self._stretches = [stretch.then(self._key) for stretch in inner.stretches(TASK_BYTES)]
         records: dict[str, np.dtype] = {
             label: np.dtype((fact.dtype, (fact.width,))) for label, fact in self._facts.items()
         }
         if any(transform.changes_rows or transform.skips_rows for transform in transforms):
             records[_KEPT] = np.dtype(bool)
         self._files = {
-            label: FactFile(cache.digest(self._key, label), record, self._sizes.rows)
-            for label, record in records.items()
+            label: FactFiles(number, record, self._sizes.rows, self._stretches)
+            for number, (label, record) in enumerate(records.items())
         }
-        self._entries = [file.name for file in self._files.values()]  # in the cache
+        self._entries: list[str] = []  # in the cache
         _rebuilds[self._key] += self._origin.rebuild
 
-        merged = self._merged(self._share("facts", self._summarize, cut_tasks(self._inner, TASK_BYTES)))
+        parts = self._find_all()
+        self.uses_row_numbers = any(part["place"] is not None for part in parts)
+        merged = self._merged(parts)
         # For each block: its kept rows, the bytes that they hold in a window, and a hash of which they are.
         self.rows, self.held_bytes, self.hashes = merged["totals"]
         self.checksums: dict[str, np.ndarray] = merged["checksums"]  # by label, [blocks]
@@ -113,20 +122,19 @@ class Survey:
     def over_facts(self, name: str, summarize: Callable[[Iterable[Facts]], Any]) -> list[Any]:
         """A further cached pass, which reads no data. Returns a summary for each stretch of blocks, in order."""
 
-        def work(blocks: np.ndarray, advance: _Advance) -> Any:
+        def work(stretch: Stretch, advance: _Advance) -> Any:
             with closing(self.reader()) as reader:
-                return summarize(self.facts(piece, reader) for piece in cut_pieces(self._sizes, blocks))
+                pieces = cut_pieces(self._sizes, np.array(stretch.blocks))
+                return summarize(self.facts(piece, reader) for piece in pieces)
 
-        def is_lacking(task: range) -> bool:
-            ends = np.array([task[0], task[-1]])
-            return not all(file.read(ends, self.checksums[label]) for label, file in self._files.items())
+        def is_lacking(stretch: Stretch) -> bool:
+            return not all(cache.size_of(file.name(stretch)) for file in self._files.values())
 
-        # A rank starts with the tasks whose facts it has, which leaves the others to those who have theirs.
-        tasks = cut_tasks(self._inner, TASK_BYTES)
-        known_first = sorted(tasks, key=is_lacking)
-        results = self._share(cache.digest(name, self.checksums), work, known_first)
-        by_task = dict(zip(known_first, results, strict=True))
-        return [by_task[task] for task in tasks]
+        # A rank starts with the stretches whose facts it has, which leaves the others to those who have theirs.
+        stretches = sorted(self._stretches, key=is_lacking) if current_group() else self._stretches
+        names = [stretch.then(name, list(map(stretch.of, self.checksums.values()))).key for stretch in stretches]
+        by_stretch = dict(zip(stretches, self._share(work, stretches, names), strict=True))
+        return [by_stretch[stretch] for stretch in self._stretches]
 
     def reader(self, limits: Limits | None = None) -> Reader:
         context = MapContext(self._origin.shuffle.seed, _EPOCH)
@@ -141,7 +149,7 @@ class Survey:
         before = edges_of(sizes.nbytes)[:-1]
         lead_in = before - np.maximum.accumulate(np.where(sizes.joined, 0, before))  # read to get to a block in a run
         blocks = np.flatnonzero(is_barren & (sizes.rows > 0) & (lead_in < RECHECK_BYTES))
-        costs = sizes.nbytes + sizes.rows_read * self._origin.source.format.row_cost
+        costs = with_row_costs(sizes, self._origin.source).nbytes
         if costs[blocks].sum() > RECHECK_BYTES:
             blocks = blocks[~sizes.joined[blocks]]
             blocks = blocks[:: int(costs[blocks].sum()) // RECHECK_BYTES + 1]
@@ -172,29 +180,48 @@ class Survey:
             "the old counts have been discarded."
         )
 
-    def _share(self, name: str, work: Callable[[np.ndarray, _Advance], Any], tasks: Sequence[range]) -> list[Any]:
-        def packed(blocks: range, advance: _Advance) -> bytes:
-            return cache.pack(work(np.arange(blocks.start, blocks.stop), advance))
+    def _find_all(self) -> list[dict[str, Any]]:
+        """A summary for each stretch. One that rests on row numbers which have moved since is made under a new key."""
+        stretches = self._stretches
+        parts = self._share(self._summarize, stretches, [stretch.key for stretch in stretches])
+        moved = [n for n, part in enumerate(parts) if part["place"] not in (None, stretches[n].place)]
+        for number in moved:
+            stretches[number] = stretches[number].then(stretches[number].place)
+        if moved:
+            again = [stretches[number] for number in moved]
+            for number, part in zip(
+                moved, self._share(self._summarize, again, [one.key for one in again]), strict=True
+            ):
+                parts[number] = part
+        return parts
 
-        shared = []
-        for blocks in tasks:
-            entry = cache.digest(self._key, name, blocks.start, blocks.stop)
-            among_ranks = f"{entry}-{_rebuilds[self._key]}"  # they keep results from before a rebuild
-            nbytes = int(self._sizes.nbytes[blocks.start : blocks.stop].sum())
-            shared.append(Task(entry, "", among_ranks, partial(packed, blocks), nbytes))
-            self._entries.append(entry)
+    def _share(self, work: _Work, stretches: Sequence[Stretch], names: Sequence[str]) -> list[Any]:
+        def packed(stretch: Stretch, advance: _Advance) -> bytes:
+            return cache.pack(work(stretch, advance))
+
+        tasks = []
+        for stretch, name in zip(stretches, names, strict=True):
+            among_ranks = f"{name}-{_rebuilds[self._key]}"  # they keep results from before a rebuild
+            nbytes = int(stretch.of(self._sizes.nbytes).sum())
+            fact_files = [file.name(stretch) for file in self._files.values()]
+            tasks.append(Task(name, "", among_ranks, partial(packed, stretch), nbytes, leaves=fact_files))
+            self._entries += tasks[-1].entries
             if self._origin.rebuild:
-                cache.remove(entry)
-        return [cache.unpack(result) for result in share(shared, "Counting rows", 0)]
+                cache.remove(name)
+        return [cache.unpack(result) for result in share(tasks, self.usage, "Counting rows")]
 
-    def _summarize(self, blocks: np.ndarray, advance: _Advance) -> dict[str, Any]:
+    def _summarize(self, stretch: Stretch, advance: _Advance) -> dict[str, Any]:
         parts = []
-        with closing(self.reader()) as reader, closing(self._compute(blocks, reader)) as pieces:
+        with (
+            watching() as reads,
+            closing(self.reader()) as reader,
+            closing(self._compute(np.array(stretch.blocks), reader)) as pieces,
+        ):
             for found in pieces:
                 self._write(found)
                 parts.append({"totals": found.totals, "checksums": found.checksums, "summaries": found.summaries})
                 advance(int(self._sizes.nbytes[found.blocks].sum()))
-        return self._merged(parts)
+        return {**self._merged(parts), "place": stretch.place if reads.row_numbers else None}
 
     def _merged(self, parts: Sequence[dict[str, Any]]) -> dict[str, Any]:
         """One summary for those of blocks that follow each other."""

@@ -12,6 +12,7 @@ from datapipes.batching.by_length import BucketSettings
 from datapipes.collate.collator import Axes
 from datapipes.errors import DataError
 from datapipes.files.listing import Paths
+from datapipes.index.growth import CONTENTS_LETTERS, Mark
 from datapipes.index.source import Source
 from datapipes.mix.mixture import Mixture
 from datapipes.ops.input import Input
@@ -39,6 +40,7 @@ class Release(Revision):
         return _RECIPES.get(self.version, Recipe)(**vars(recipe))
 
     def source(self, source: Source) -> Source:
+        source = source.as_scanned() if self.version in _RECIPES else source
         return super().source(source.in_natural_order() if self.sorts_lists else source)
 
     def paths(self, paths: Paths) -> Paths:
@@ -53,9 +55,9 @@ class Release(Revision):
             return list(here["schedule"][:1])
         return super().saved_schedule(saved, here)
 
-    def fitted(self, saved: Identity, identity_of: Callable[[Revision], Identity]) -> Revision:
+    def fitted(self, saved: Identity, marks: tuple[Mark, ...], identity_of: Callable[[Revision], Identity]) -> Revision:
         """A state does not say which habits its release had. Its hashes tell."""
-        release = Release(**vars(super().fitted(saved, identity_of)), version=self.version)
+        release = Release(**vars(super().fitted(saved, marks, identity_of)), version=self.version)
         for name, habit in (("contents", "sorts_lists"), ("buckets", "first_axis")):
             if saved.get(name) != identity_of(release.simplest()).get(name):
                 tried = replace(release, **{habit: True})  # type: ignore[arg-type]
@@ -65,8 +67,8 @@ class Release(Revision):
 
     def simplest(self) -> Revision:
         """So that a pipe is not prepared twice in the same way."""
-        has_habits = self != Release(self.schedule, self.cache_bytes)
-        return self if has_habits else Revision(self.schedule, self.cache_bytes)
+        has_habits = self != Release(self.schedule, self.cache_bytes, self.marks)
+        return self if has_habits else Revision(self.schedule, self.cache_bytes, self.marks)
 
 
 class _AlongFirstAxis(BucketSettings):
@@ -76,6 +78,12 @@ class _AlongFirstAxis(BucketSettings):
 
 def release_of_state(version: int) -> Release:
     return Release(version=version)
+
+
+def marks_of_release(identity: Identity) -> tuple[Mark, ...]:
+    """For a state that has none. Its count and its hash are those of all sources, so they serve only for one."""
+    is_one_source = "files" in identity and "mix" not in identity
+    return (Mark(identity["files"], None, identity["contents"][:CONTENTS_LETTERS]),) if is_one_source else ()
 
 
 def version_of(revision: Revision) -> int:

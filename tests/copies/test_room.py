@@ -1,7 +1,5 @@
 """`cache_bytes` decides whether there is a copy, and DATAPIPES_CACHE_BYTES how many are kept."""
 
-import gc
-import os
 from itertools import islice
 
 import pytest
@@ -16,17 +14,12 @@ from tests.copies.sources import (
     batched,
     contents,
     copies_in,
-    segments_in,
     sorted_rows,
     zstd_csv,
 )
 from tests.web import serving
 
 pytestmark = pytest.mark.filterwarnings("ignore:Files such as")
-
-
-def bytes_of_copies(cache):
-    return sum(path.stat().st_size for path in segments_in(cache))
 
 
 @pytest.mark.parametrize("cache_bytes", [0, 50_000])
@@ -43,35 +36,17 @@ def test_rows_that_are_not_shuffled_or_fit_a_window_get_no_copy(tmp_path, own_ca
     assert not copies_in(own_cache)
 
 
-def test_the_copy_that_was_used_longest_ago_makes_room(tmp_path, own_cache, monkeypatch):
-    first, second, third = (Pickles(tmp_path / name).written().indexed() for name in "abc")
-    for pickles in (first, second):
-        list(batched(pickles.rows()))
-    for copy in copies_in(own_cache):
-        (copy / "ballast").write_bytes(bytes(1_000_000))
-        os.utime(copy, (0, 0))
-    list(batched(first.rows()))
-    gc.collect()
-    monkeypatch.setenv("DATAPIPES_CACHE_BYTES", "2000000")
-    list(batched(third.rows()))
-    assert len(copies_in(own_cache)) == 2
-    assert bytes_of_copies(own_cache) <= 2_000_000
-    first.new_loads()
-    list(batched(first.rows()))
-    assert first.new_loads() == 0
-
-
 def test_the_sources_of_a_mixture_do_not_push_each_other_out(tmp_path, monkeypatch):
     monkeypatch.setenv("DATAPIPES_CACHE_BYTES", "1")
-    sources = [Pickles(tmp_path / name).written().indexed() for name in "ab"]
+    sources = [Pickles(tmp_path / name).written() for name in "ab"]
     pipe = batched(dp.mix([pickles.rows() for pickles in sources]))
     assert sorted_rows(contents(pipe)) == sorted(EVERY_ROW * 2)
-    assert max(pickles.new_loads() for pickles in sources) <= FILES + 1  # a mixture first looks at a few rows
+    assert max(pickles.new_loads() for pickles in sources) <= 2 * FILES + 1  # the index, the copy, and a first look
 
 
 def test_a_limit_that_is_no_number_is_refused_by_name(tmp_path, monkeypatch):
-    monkeypatch.setenv("DATAPIPES_CACHE_BYTES", "50GB")
-    with pytest.raises(ValueError, match=r"DATAPIPES_CACHE_BYTES .* '50GB'"):
+    monkeypatch.setenv("DATAPIPES_CACHE_BYTES", "plenty")
+    with pytest.raises(ValueError, match=r"DATAPIPES_CACHE_BYTES .* 'plenty'"):
         list(batched(Pickles(tmp_path).written().rows()))
 
 

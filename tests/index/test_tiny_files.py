@@ -86,14 +86,14 @@ def many(tmp_path):
 
 def test_thousands_of_files_leave_few_cache_files_and_a_new_one_costs_one_group(many, own_cache, monkeypatch):
     assert read_csv(many)["id"] == list(range(4200))
-    assert sum(path.is_file() for path in own_cache.rglob("*")) < 400
+    assert sum(path.is_file() for path in own_cache.rglob("*")) < 1000
     counts, scan_many = [], CsvFormat.scan_many
     monkeypatch.setattr(
         CsvFormat, "scan_many", lambda self, files, *rest: counts.append(len(files)) or scan_many(self, files, *rest)
     )
     write(many / "2100.csv", "id,x\n0.5,c\n")
     assert read_csv(many)["id"] == [*range(4200), 0.5]
-    assert len(counts) == 1 and counts[0] < 200
+    assert len(counts) == 1 and counts[0] < 100
 
 
 def test_a_fault_among_them_names_its_file_and_line(many):

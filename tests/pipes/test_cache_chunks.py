@@ -15,6 +15,10 @@ ROWS = list(range(300))
 TRIED = 20  # more than the rows of a tiny block
 
 
+def untried(rows):
+    return [row for row in rows if row >= TRIED and not 100 <= row < 100 + TRIED]
+
+
 class Job:
     """Builds its pipe anew each time, as a new run does. Mapped rows are noted in a file, so workers count too."""
 
@@ -36,10 +40,10 @@ class Job:
         return self.pipe().chunk_shuffle(seed=1).distribute_even(16)
 
     def mapped(self):
-        """Since the last call, without the first block, whose rows each run maps for a trial."""
+        """Since the last call, without the first block of each file, whose rows are also mapped for a trial."""
         rows = sorted(map(int, self.log.read_text().split()))
         self.log.write_text("")
-        return [row for row in rows if row >= TRIED]
+        return untried(rows)
 
 
 @pytest.fixture
@@ -64,22 +68,22 @@ def test_later_epochs_and_runs_shuffle_and_resume_from_the_store(job):
     taken = flat(islice(stopped, 5))
     resumed.load_state_dict(stopped.state_dict())
     assert taken + flat(resumed) == first
-    assert job.mapped() == ROWS[TRIED:]
+    assert job.mapped() == untried(ROWS)
 
 
 def test_a_changed_function_version_or_file_rebuilds(job, tmp_path):
-    for factor, version, count, rebuilt in [
-        (2, None, 300, True),
-        (2, None, 300, False),
-        (3, None, 300, True),
-        (3, "b", 300, True),
-        (3, "b", 250, True),
-        (3, "b", 250, False),
+    for factor, version, count, first_mapped in [
+        (2, None, 300, 0),
+        (2, None, 300, 300),
+        (3, None, 300, 0),
+        (3, "b", 300, 0),
+        (3, "b", 250, 100),
+        (3, "b", 250, 250),
     ]:
         write_shards(tmp_path / "csv", [100, count - 100])
         assert column(job.pipe(factor, version), "scaled") == [row * factor for row in range(count)]
-        assert job.mapped() == ROWS[TRIED : count * rebuilt]
-        assert len(list(job.path.iterdir())) == 2
+        assert job.mapped() == untried(ROWS[first_mapped:count])
+        assert len(list(job.path.iterdir())) == 3
 
 
 def test_an_edit_of_the_same_size_rebuilds(job, tmp_path):
@@ -94,7 +98,7 @@ def test_a_cache_that_lost_a_file_is_rebuilt(job, pattern):
     list(job.pipe())
     next(job.path.glob(pattern)).unlink()
     assert column(job.pipe(), "id") == ROWS
-    assert len(list(job.path.iterdir())) == 2
+    assert len(list(job.path.iterdir())) == 3
 
 
 def test_a_store_from_write_store_is_not_taken_for_a_cache(job):
@@ -116,13 +120,13 @@ def test_a_third_party_pipe_runs_once_and_gains_a_length(job):
         pipe = IterableWrapper(rows).map(to_row).cache_chunks(job.path).chunk_shuffle().distribute_even(20)
         assert len(pipe) == len(rows) // 20
         assert sorted(flat(pipe)) == rows
-        assert job.mapped() == mapped[TRIED:]
+        assert job.mapped() == untried(mapped)
 
 
 def test_spawned_workers_read_the_store(job):
     with warm_spawn(), dp.Loader(job.sink(), 1, multiprocessing_context="spawn") as loader:
         assert sorted(flat(loader)) == sorted(flat(loader)) == ROWS
-    assert job.mapped() == ROWS[TRIED:]
+    assert job.mapped() == untried(ROWS)
 
 
 @pytest.mark.parametrize("stock_service", [False, True])
@@ -131,7 +135,7 @@ def test_dataloader2_maps_each_row_once(job, stock_service):
     service = (stock.MultiProcessingReadingService if stock_service else dp.ReadingService)(num_workers=2)
     with stock.DataLoader2(job.sink(), reading_service=service) as loader:
         assert sorted(flat(loader)) == sorted(flat(loader)) == ROWS
-    assert job.mapped() == ROWS[TRIED:]
+    assert job.mapped() == untried(ROWS)
     assert column(job.pipe(), "id") == ROWS
     assert job.mapped() == []
 

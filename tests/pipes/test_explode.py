@@ -10,7 +10,7 @@ from torch.utils.data.datapipes.iter import IterableWrapper
 import datapipes as dp
 from tests.formats.cases import plain, rows_of
 from tests.loader.loaders import flat
-from tests.support import ids_of, write_shards
+from tests.support import ids_of, state_after_a_step, write_shards
 
 pytestmark = [pytest.mark.usefixtures("tiny_blocks"), pytest.mark.filterwarnings("ignore:explode gives no row")]
 ROWS = 60
@@ -116,7 +116,7 @@ def test_a_state_is_refused_once_the_items_are_other_ones(rows):
         return dp.Loader(with_lists(rows, lambda n: [n] * (1 + (n % 2 == parity))).explode("item").distribute_even(8))
 
     with pytest.raises(dp.DataError, match="explode gives other rows"):
-        loader(1).load_state_dict(loader(0).state_dict())
+        loader(1).load_state_dict(state_after_a_step(loader(0)))
 
 
 @pytest.mark.parametrize(

@@ -10,8 +10,8 @@ import pytest
 from torch.utils.data.datapipes.iter import FileOpener
 
 import datapipes as dp
-from datapipes.store import storing
-from tests.support import ids_of
+from datapipes.store import caching
+from tests.support import ids_of, state_after_a_step
 
 IDS = {"easy": range(40), "medium": range(40, 70), "hard": range(70, 120)}
 LISTED = [f"{name}.csv" for name in IDS]
@@ -82,15 +82,14 @@ def test_an_epoch_that_began_on_the_sorted_list_ends_on_it(name, workers):
 @pytest.mark.parametrize("name", PIPES)
 def test_a_state_of_another_order_is_refused(name):
     with pytest.raises(dp.DataError, match="their order"):
-        dp.Loader(PIPES[name](LISTED[::-1])).load_state_dict(dp.Loader(PIPES[name](LISTED)).state_dict())
+        dp.Loader(PIPES[name](LISTED[::-1])).load_state_dict(state_after_a_step(dp.Loader(PIPES[name](LISTED))))
 
 
 @pytest.mark.filterwarnings("ignore:.*is written again")
 def test_a_cache_of_an_earlier_release_stays_sorted(monkeypatch):
     assert ids(parsed(LISTED).cache_chunks("new")) == list(range(120))
     with monkeypatch.context() as earlier:
-        writer = storing.Writer
-        earlier.setattr(storing, "Writer", lambda *given: given[4].pop("lists_keep_order") and writer(*given))
+        earlier.setattr(caching, "cache_labels", lambda _: {"state_version": 4})
         expected = ids(parsed(sorted(LISTED)).cache_chunks("old"))
     for version in (None, 2, 3):
         assert ids(parsed(LISTED).cache_chunks("old", version=version)) == expected

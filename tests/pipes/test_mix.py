@@ -144,15 +144,6 @@ def test_ranks_are_even_and_a_resume_on_any_topology_completes_the_epoch(sources
     assert before != after or [head + tail for head, tail in zip(heads, tails, strict=True)] == whole
 
 
-def test_a_state_of_other_shares_is_refused(sources):
-    pipes = sources(60, 40)
-    saved, other = (dp.Loader(dp.mix(pipes, weights).distribute_even(8)) for weights in ([1, 1], [1, 2]))
-    next(iter(saved))
-    with pytest.raises(ValueError, match="mix"):
-        other.load_state_dict(saved.state_dict())
-        next(iter(other))
-
-
 def test_the_order_of_a_seed_never_changes(sources):
     assert epochs_of(dp.mix(sources(300, 3), [2, 1], epoch_rows=12).chunk_shuffle(seed=5), 2) == GOLDEN
 

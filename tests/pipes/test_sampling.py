@@ -220,9 +220,9 @@ def test_a_run_goes_on_through_new_weights_and_a_new_source(tmp_path, after, suf
         assert max(spread(seen, [row["id"] for row in own]) for own in rows) <= 1
 
 
-def test_a_refused_state_prints_the_schedule_that_goes_on(tmp_path):
+def test_a_new_source_within_an_epoch_is_refused_with_the_schedule_that_goes_on(tmp_path):
     sources = [source(tmp_path / str(number), some_rows(300, first=1000 * number)) for number in range(2)]
-    first = dp.mix(sources, [3, 1], epoch_rows=200).chunk_shuffle()
+    first = dp.mix(sources[:1], epoch_rows=200).chunk_shuffle()
     before, state = stopped(first, 1, 3)
     with pytest.raises(dp.DataError, match="To go on") as refusal:
         stopped(dp.mix(sources, [1, 1], epoch_rows=200).chunk_shuffle(), 1, None, state)

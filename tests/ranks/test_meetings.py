@@ -15,6 +15,7 @@ import torch.distributed as dist
 import datapipes as dp
 from datapipes.files import cache
 from datapipes.files.file import File
+from datapipes.files.usage import Usage
 from datapipes.loader.position import Position
 from datapipes.ranks import claims, sharing
 from datapipes.ranks.agreement import agree
@@ -148,7 +149,7 @@ def test_a_stalled_holder_of_an_entry_in_the_cache_is_passed_by(server, monkeypa
     monkeypatch.setattr(sharing, "current_group", lambda: alive)
     stalled._say("busy")
     with cache.locked("entry"):
-        assert sharing.share([sharing.Task("entry", "", "entry", lambda _: b"made", 1)], "", 0) == [b"made"]
+        assert sharing.share([sharing.Task("entry", "", "entry", lambda _: b"made", 1)], Usage([]), "") == [b"made"]
 
 
 @pytest.mark.parametrize("suffix", ["csv", "npy"])

@@ -10,7 +10,7 @@ import pytest
 
 import datapipes as dp
 from tests.loader.loaders import flat, open_loader
-from tests.support import ids_of, run, write_shards
+from tests.support import ids_of, run, state_after_a_step, write_shards
 
 ROWS = 300
 OUTDATED = r"part-\d\.csv: the maps and filters now give other rows or lengths"
@@ -166,30 +166,30 @@ def test_a_state_is_refused_once_the_filter_keeps_other_rows(rows):
         return dp.Loader(rows.vectorized_filter(lambda chunk: chunk["id"] % 2 == parity).distribute_even(8))
 
     with pytest.raises(dp.DataError, match="the filters keep other rows"):
-        loader(1).load_state_dict(loader(0).state_dict())
+        loader(1).load_state_dict(state_after_a_step(loader(0)))
 
 
 def fact_file(cache):
-    """The entry that holds 8 bytes for each row."""
-    (path,) = (path for path in cache.rglob("*") if path.is_file() and path.stat().st_size == 8 * ROWS)
-    return path
+    """The entry that holds 8 bytes for each row of the first file."""
+    return max(cache.rglob("*-0"), key=lambda path: path.stat().st_size)
 
 
 def test_buckets_take_one_pass_and_8_bytes_a_row(tmp_path, own_cache):
     len(bucketed(write_shards(tmp_path / "data", [200, 100]), str(tmp_path / "log")))
-    assert len((tmp_path / "log").read_text()) == ROWS and fact_file(own_cache)
+    assert len((tmp_path / "log").read_text()) == ROWS
+    assert sum(path.stat().st_size for path in own_cache.rglob("*-0")) == 8 * ROWS
 
 
 @pytest.mark.usefixtures("tiny_blocks")
-@pytest.mark.parametrize("damage", [Path.unlink, lambda path: path.write_bytes(path.read_bytes()[::-1][:2000])])
+@pytest.mark.parametrize("damage", [Path.unlink, lambda path: path.write_bytes(path.read_bytes()[::-1][:1000])])
 def test_lost_or_damaged_facts_are_computed_again_once(tmp_path, own_cache, damage):
     paths, log = write_shards(tmp_path / "data", [200, 100]), tmp_path / "log"
     expected = ids_of(bucketed(paths, str(log)))
     damage(fact_file(own_cache))
-    for passes in (2, 1):
+    for mapped in (ROWS + 200, ROWS):
         log.write_text("")
         assert ids_of(bucketed(paths, str(log))) == expected
-        assert len(log.read_text()) == passes * ROWS
+        assert len(log.read_text()) == mapped
 
 
 def test_facts_that_come_out_differently_the_second_time_are_an_error(padded_by, rows, own_cache):

@@ -13,7 +13,7 @@ from datapipes.store import tasks
 from tests.support import ids_of
 
 ROWS = list(range(600))
-TRIED = 20  # the rows of the first block, which trials map again
+TRIED = {*range(20), *range(250, 270)}  # the first block of each file, which trials map again
 
 
 def gathered(value):
@@ -33,9 +33,9 @@ def main(folder, rank):
         """With `meet`, a rank's first task waits until the other rank has one."""
 
         def note(chunk):
-            if chunk["id"].max() < TRIED:
+            if TRIED.issuperset(chunk["id"].tolist()):
                 return {"by": [0] * len(chunk)}
-            seen.extend(row for row in chunk["id"].tolist() if row >= TRIED)
+            seen.extend(row for row in chunk["id"].tolist() if row not in TRIED)
             (folder / f"{name}-{rank}").touch()
             while meet and not (folder / f"{name}-{1 - rank}").exists():
                 time.sleep(0.01)
@@ -44,7 +44,7 @@ def main(folder, rank):
         return rows.vectorized_map(note)
 
     def check(path, times=1):
-        assert sorted(row for own in gathered(seen) for row in own) == sorted(ROWS[TRIED:] * times), path
+        assert sorted(row for own in gathered(seen) for row in own) == sorted([*set(ROWS) - TRIED] * times), path
         assert stored(path) == ROWS
         assert [name for name in os.listdir(path) if not name.endswith(".parquet")] == ["_manifest.json"]
         seen.clear()

@@ -94,7 +94,11 @@ class Points:
             self._held[number] = value
 
     def _name(self, number: int) -> str:
-        return cache.digest("gzip points", self._file.location, self._grid, self._spacing, number)
+        return f"{folder_of_points(self._file)}/{self._grid}-{self._spacing}-{number}"
+
+
+def folder_of_points(file: File) -> str:
+    return cache.digest("gzip points", file.location)
 
 
 points_of = lru_cache(1024)(Points)

@@ -59,6 +59,9 @@ class RemoteFile(File):
     def check(self) -> None:
         """Every read has done so, or has left it to `Unconfirmed`."""
 
+    def times(self) -> tuple[float, float]:
+        return self.version.written_at, self.version.written_at
+
     def sample(self) -> int:
         return self._sample
 

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
 
@@ -23,10 +24,11 @@ class Version:
     size: int
     stamp: str
     by_http: bool = True  # GCS's zonal buckets serve bytes only over gRPC
+    written_at: float = field(default=0, compare=False)  # 0 if the listing does not say
 
     @staticmethod
     def of(info: Mapping[str, Any]) -> Version:
-        return Version(int(info["size"]), stamp_of(info), info.get("storageClass") != "RAPID")
+        return Version(int(info["size"]), stamp_of(info), info.get("storageClass") != "RAPID", _time_of(info))
 
     def named_by(self, *tags: str | None) -> bool:
         """Whether an answer names this version. One that names another is an error."""
@@ -50,6 +52,14 @@ def former_stamp_of(info: Mapping[str, Any]) -> str:
     """The stamp that the first release took."""
     stamp = next((info[name] for name in _TAGS + _TIMES if info.get(name)), "")
     return str(stamp.timestamp() if isinstance(stamp, datetime) else stamp).strip('"')  # listings give either
+
+
+def _time_of(info: Mapping[str, Any]) -> float:
+    time = next((info[name] for name in _TIMES if info.get(name)), 0)
+    with suppress(ValueError, TypeError):
+        time = datetime.fromisoformat(time) if isinstance(time, str) else time
+        return time.timestamp() if isinstance(time, datetime) else float(time)
+    return 0
 
 
 def _bare(tag: str) -> str:

@@ -2,9 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
 from datapipes.integrations.lightning.loops import FitLoop, calling_loop
 from datapipes.loader.engine import Engine
 from datapipes.loader.position import Position
+from datapipes.loader.state import from_state
 
 _VARY = "The steps of this pipe vary by epoch, since it batches by length, and each epoch draws other rows."
 
@@ -30,24 +35,53 @@ def asks_for_next_epoch() -> bool:
     return True
 
 
-def before_setup(position: Position) -> None:
+def before_setup(engine: Engine, position: Position) -> None:
     """When Lightning asks for the length, which comes before it loads a state or takes a batch."""
     if (loop := FitLoop.calling("setup_data")) is None:
         return
     if loop.resumes_after_epoch():
         if loop.reached_last_batch():
+            _carry_on(loop, engine, position)
             loop.close_epoch()  # with max_steps, it would end the next one after one batch
         else:
             loop.reopen_epoch()  # max_steps or should_stop cut it short
     position.start_at(loop.epoch)
 
 
-def after_load(engine: Engine, position: Position, workers: int) -> None:
-    """On other ranks, or with another batch size, the rows that were taken make another number of steps."""
-    loop = FitLoop.calling("_load_combined_loader_states")
-    if loop is not None and loop.has_one_loader and engine.is_indexed and position.upcoming().legs:
-        ranks = engine.ranks()
-        loop.count_as_learnt(max(engine.steps(position, ranks) - engine.steps_left(position, ranks, workers), 0))
+def _carry_on(loop: FitLoop, engine: Engine, position: Position) -> None:
+    """Lightning loads no state at an epoch's end, but that has the past of a mixture, and guards a split."""
+    state = loop.state_of_only_loader()
+    if state is None or position.basis is not None or position.upcoming().epoch > loop.epoch:
+        return
+    with _naming_cure(loop.epoch):
+        if from_state(state)[0].epoch == loop.epoch:
+            position.load(state, engine.prepared)
+            position.restart()
+
+
+def load(state: Any, load_state: Callable[[], None], engine: Engine, position: Position, workers: int) -> None:
+    """Lightning loads its checkpoint's state unasked, so a later epoch that the user has named counts for more."""
+    if (loop := FitLoop.calling("_load_combined_loader_states")) is None:
+        return load_state()
+    ranks = engine.ranks()
+    steps = engine.steps(position, ranks) if loop.has_one_loader and engine.is_indexed else None  # as Lightning has it
+    saved, _ = from_state(state)
+    if position.chosen and position.upcoming().epoch > max(saved.epoch, loop.epoch):
+        return loop.count_as_learnt(steps) if steps else None
+    with _naming_cure(saved.epoch):
+        load_state()
+        # On other ranks or data, or with another batch size, the epoch has another number of steps.
+        if steps and position.upcoming().legs:
+            loop.count_as_learnt(max(steps - engine.steps_left(position, ranks, workers), 0))
+
+
+@contextmanager
+def _naming_cure(epoch: int) -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        error.args = (f"{error} Under Lightning, call loader.set_epoch({epoch + 1}) before trainer.fit.",)
+        raise
 
 
 def unlearnt_batches() -> int:

@@ -6,6 +6,7 @@ from typing import Any
 
 from datapipes.integrations.stack import calling_frames
 from datapipes.internals.lightning import PACKAGES, is_imported
+from datapipes.loader.state import FORMAT
 
 
 def calling_loop(method: str) -> tuple[Any, bool] | None:
@@ -67,6 +68,11 @@ class FitLoop:
     def close_epoch(self) -> None:
         """As a run that is counted in epochs resumes: with no batch of the next one counted."""
         self._loop._restarting = self._loop.epoch_loop.restarting = False
+
+    def state_of_only_loader(self) -> Any:
+        """In the checkpoint that it is loading."""
+        states = self._loop._combined_loader_states_to_load
+        return states[0] if len(states) == 1 and states[0].get("format") == FORMAT else None
 
     def count_as_learnt(self, batches: int) -> None:
         """Of the running epoch."""

@@ -15,9 +15,9 @@ import torch
 
 from datapipes.chunk.mask import IGNORED
 from datapipes.integrations.accelerate import replaced
+from datapipes.integrations.traced import TracedBatch, TracedEpoch
 from datapipes.integrations.transformers.inputs import is_flat
 from datapipes.integrations.transformers.parallelism import each_batch_alone
-from datapipes.integrations.transformers.traced import TracedBatch, TracedEpoch
 
 
 class EvaluationBatches:

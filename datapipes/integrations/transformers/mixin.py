@@ -12,13 +12,13 @@ from torch.utils.data import IterDataPipe
 from datapipes.collate.collator import ROW_MASK
 from datapipes.integrations.accelerate import mark_unprepared
 from datapipes.integrations.loader import Loader
+from datapipes.integrations.traced import TracedEpoch
 from datapipes.integrations.transformers import trl
 from datapipes.integrations.transformers.boundaries import check_boundaries
 from datapipes.integrations.transformers.evaluation import EvaluationBatches, check_arguments, evaluate
 from datapipes.integrations.transformers.inputs import ModelInputs, without_first_labels
 from datapipes.integrations.transformers.parallelism import check_parallelism, on_one_gpu
 from datapipes.integrations.transformers.repeats import learning_nothing_from_repeats, without_repeats
-from datapipes.integrations.transformers.traced import TracedEpoch
 from datapipes.integrations.transformers.training import TrainingBatches, skipping_none_of_ours, training_batches
 from datapipes.loader.after_sink import split_pipe
 from datapipes.loader.sink import Sink

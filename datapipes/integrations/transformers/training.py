@@ -14,8 +14,10 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
+from datapipes.errors import DataError
 from datapipes.integrations.accelerate import replaced
 from datapipes.integrations.loader import Loader
+from datapipes.loader.position import Position
 
 STATE_FILE = "loader_state.json"
 
@@ -88,7 +90,10 @@ def training_batches(
     if checkpoint is None:
         loader.set_epoch(0)
     else:
-        loader.load_state_dict(_saved_state(checkpoint))
+        try:
+            loader.load_state_dict(_saved_state(checkpoint))
+        except DataError as error:
+            raise DataError(f"{error} Under the Trainer, set ignore_data_skip=True instead.") from None
     other_cure = ""
     if not engine.is_indexed:
         cause = "This pipe has no len()"
@@ -96,7 +101,7 @@ def training_batches(
         cause = "The steps of this pipe vary by epoch, since it batches by length and each epoch draws other rows"
     elif checkpoint is not None and not _counts_alike(loader, args, checkpoint):
         cause = f"The run that saved {checkpoint} had another number of updates in an epoch"
-        other_cure = " Or keep ranks * batch size * gradient_accumulation_steps as it was."
+        other_cure = " Or keep ranks * batch size * gradient_accumulation_steps, and the files, as they were."
     else:
         return TrainingEpochs(trainer, loader, convert)
     if args.max_steps <= 0 or "epoch" in (args.save_strategy, args.eval_strategy, args.logging_strategy):
@@ -150,5 +155,7 @@ def _counts_alike(loader: Loader, args: Any, checkpoint: str) -> bool:
     an_update = args.gradient_accumulation_steps
     epoch, updates_in_epoch = divmod(updates, max(math.ceil(steps / an_update), 1))
     engine = loader._engine
+    if steps != engine.steps(Position(), engine.ranks()):  # this epoch ends on fewer files than the next ones have
+        return False
     left = engine.steps_left(loader._position, engine.ranks(), args.dataloader_num_workers)
     return (loader._position.upcoming().epoch, left) == (epoch, steps - updates_in_epoch * an_update)

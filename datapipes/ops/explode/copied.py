@@ -33,7 +33,7 @@ class CopiedItems:
         origin = inner.origin
         key = digest("items", inner.cache_key(), origin.shuffle.seed, origin.number, blocks.sizes.rows, self._edges)
         nbytes = np.add.reduceat(blocks.sizes.nbytes[self._copied], self._edges[:-1])
-        self.copy = Copy(key, self._edges, nbytes, room, origin.source.made_at)
+        self.copy = Copy(key, self._edges, nbytes, room, origin.source.usage, origin.source.made_at)
 
     def read(self, blocks: np.ndarray, items: np.ndarray, copy: int, reader: Reader) -> Items:
         """For each of `blocks` the item at that place in it. The pairs are distinct, and sorted."""

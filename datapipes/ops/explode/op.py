@@ -22,6 +22,7 @@ from datapipes.plan.spans import edges_of, ranges
 from datapipes.rows.access import Room
 from datapipes.rows.chunking import in_chunks
 from datapipes.rows.rows import Reader, Rows, Selection, Take
+from datapipes.rows.stretches import Stretch
 from datapipes.rows.transform import Applied, MapContext, Taken
 from datapipes.survey.facts import Facts, barren_rows, sums_by_block
 from datapipes.survey.rows import surveyed, with_transform
@@ -86,6 +87,13 @@ class ExplodedRows(OpRows):
 
     def inner_block(self, block: int) -> int:
         return int(self._blocks.inner[block])
+
+    def stretches(self, nbytes: int) -> list[Stretch]:
+        stretches = []
+        for inner in self.inner.stretches(nbytes):
+            blocks = range(*self._blocks.inner.searchsorted([inner.blocks.start, inner.blocks.stop]))
+            stretches.append(replace(inner, blocks=blocks).then(self._op.name, self.sizes(0).rows[blocks]))
+        return stretches
 
     def long_runs(self) -> np.ndarray:
         return joined_parts(self.inner.long_runs(), self._blocks.inner) & ~self._blocks.copied

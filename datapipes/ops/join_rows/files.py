@@ -16,7 +16,9 @@ import pyarrow as pa
 from datapipes.chunk.chunk import Chunk, chunk_of, column_of, concat_chunks, slice_chunk, take_chunk, views_of
 from datapipes.chunk.groups import text_hashes
 from datapipes.chunk.objects import with_own_objects
-from datapipes.copies.folder import Folder, bytes_for_all_copies, is_private
+from datapipes.copies.folder import Folder, is_private
+from datapipes.files.pruning import make_room
+from datapipes.files.usage import Usage
 from datapipes.functions.pickling import packed, unpacked
 from datapipes.plan.spans import edges_of
 
@@ -39,7 +41,6 @@ def key_hashes(keys: pa.Array) -> np.ndarray:
 
 class TableFiles:
     def __init__(self, folder: Folder) -> None:
-        self._folder = folder  # so that it counts as in use
         rows, hashes, addresses, sizes = (_mapped(folder.path() / name) for name in _NAMES)
         self._hashes = hashes.view(np.uint64)
         self._addresses = addresses.view(np.int64)
@@ -47,22 +48,23 @@ class TableFiles:
         self._parts: dict[int, Chunk] = {}
 
     @staticmethod
-    def open(name: str) -> TableFiles | None:
+    def open(name: str, usage: Usage) -> TableFiles | None:
         """None if they are gone."""
         folder = Folder(name)
-        folder.note_use()
+        folder.keep(usage)
         try:
             return TableFiles(folder) if all(is_private((folder.path() / file).stat()) for file in _NAMES) else None
         except OSError:
             return None
 
     @staticmethod
-    def write(parts: Iterable[Chunk], nbytes: int) -> str:
+    def write(parts: Iterable[Chunk], nbytes: int, usage: Usage) -> str:
         """Gives the name of a new folder. `nbytes` is about what it will take."""
         name = uuid.uuid4().hex
         folder = Folder(name)
-        folder.note_use()
-        folder.make(nbytes, bytes_for_all_copies())
+        folder.keep(usage)
+        make_room(coming=nbytes)
+        folder.make()
         try:
             _write(folder.path(), parts)
             TableFiles(folder)._check_keys()

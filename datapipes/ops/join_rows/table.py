@@ -79,8 +79,8 @@ class Table:
         stamps = stamp_of_all([file for source in self.sources() for file in source.files()])
         task = Task(name, stamps, None, self._write, int(self._input.source.index().sizes.nbytes.sum()))
         for _ in range(2):
-            (folder,) = share([task], "Preparing the join", 0)
-            if files := TableFiles.open(folder.decode()):
+            (folder,) = share([task], self._input.source.usage, "Preparing the join")
+            if files := TableFiles.open(folder.decode(), self._input.source.usage):
                 return files
             cache.remove(name)
         raise OSError(f"join_rows cannot read what it wrote to {cache.folder().parent}. Set DATAPIPES_CACHE elsewhere.")
@@ -89,7 +89,8 @@ class Table:
         nbytes = int(self._input.source.index().sizes.nbytes.sum())
         try:
             with filling_cache("join_rows"), closing(self._input.chunks(advance=advance)) as chunks:
-                return TableFiles.write(concat_small(self._keyed(chunks), Widener(), _PART_BYTES), nbytes).encode()
+                parts = concat_small(self._keyed(chunks), Widener(), _PART_BYTES)
+                return TableFiles.write(parts, nbytes, self._input.source.usage).encode()
         except RepeatedKeyError as repeated:
             raise DataError(
                 f"{self._input.source.index().describe_rows(repeated.numbers)}: {shown_key(self.on, repeated.key)} "

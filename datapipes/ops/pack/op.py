@@ -89,7 +89,9 @@ class PackedRows(OpRows):
     def _sizes(self) -> Sizes:
         nbytes = self._pools.sums(self._inner_sizes.nbytes)
         key = ("packs", self._hash)
-        packs = count_by_pool(self._count, nbytes.tolist(), key=key, pools_a_task=_POOLS_A_TASK, title="Counting packs")
+        packs = count_by_pool(
+            self._count, nbytes.tolist(), self.source.usage, key=key, pools_a_task=_POOLS_A_TASK, title="Counting packs"
+        )
         if not any(packs):
             files = listed((file.path for file in self.source.files()), 3)
             raise DataError(f"pack_sequences finds no item in {files}. Check its columns, and the maps before it.")

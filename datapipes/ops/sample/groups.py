@@ -162,5 +162,5 @@ class GroupDraws(Draws):
         return cut_by_bytes(blocks, self._survey.rows[blocks], _ROWS_AT_ONCE)
 
     def _once_a_machine(self, entry: str, work: Callable[[Callable[[int], None]], bytes], title: str) -> np.ndarray:
-        task = Task(entry, "", None, work, int(self._first_rows[-1]) * _RECORD.itemsize)
-        return np.asarray(cache.unpack(*share([task], title, 0)))
+        task = Task(entry, "", None, work, int(self._first_rows[-1]) * _RECORD.itemsize, leaves=[self._name])
+        return np.asarray(cache.unpack(*share([task], self._survey.usage, title)))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -16,7 +16,10 @@ from datapipes.collate.collator import Axes, Batches, Collator, Widths
 from datapipes.collate.group import BatchGroup, ByRow, GroupColumn
 from datapipes.integrations.loader import Loader
 from datapipes.loader.after_sink import split_pipe, through
+from datapipes.loader.devices import checked_device
+from datapipes.loader.nested import with_leaves
 from datapipes.loader.sink import Sink
+from datapipes.ranks.topology import Ranks
 
 _ORIGINS = "origins of the rows"
 
@@ -31,19 +34,24 @@ class TracedBatch:
 class TracedEpoch:
     """Epoch 0 of a pipe, with each row once whatever its `uneven` says, and equally many steps on each rank."""
 
-    def __init__(self, pipe: Any, workers: int, context: Any) -> None:
+    def __init__(self, pipe: Any, workers: int, context: Any = None, device: Any = None) -> None:
         after_sink = split_pipe(pipe)
         settings = after_sink.engine.settings
         tracer = _Tracer(settings.collator, keeps_row_mask=after_sink.engine.masks_rows)
         sink = Sink(after_sink.engine.pipe, replace(settings, uneven="pad", collator=tracer))  # type: ignore[abstract]
         self.loader = Loader(sink, workers, multiprocessing_context=context)
+        self._device = checked_device(device)
         self._stages = after_sink.stages
         self._lanes = settings.virtual_ranks or max(workers, 1) * sink._engine.ranks().count
 
     def __iter__(self) -> Iterator[TracedBatch]:
+        self.loader.set_epoch(0)
+        return self.rest()
+
+    def rest(self) -> Generator[TracedBatch, None, None]:
+        """From where the loader is."""
         engine = self.loader._engine
         ranks = engine.ranks()
-        self.loader.set_epoch(0)
         with self.loader:
             for step, (batch, origins) in enumerate(self.loader):
                 number = step * ranks.count + ranks.rank
@@ -51,8 +59,16 @@ class TracedEpoch:
                 # The packs of one long row stand in the order of their lanes, and the rows of a stream as they come.
                 keys = (source, row, item, number % self._lanes) if engine.is_indexed else (0, 0, 0, 0)
                 places = np.stack(np.broadcast_arrays(*keys, np.full(len(row), number)), axis=1)
-                (batch,) = through(self._stages, [[batch]])
-                yield TracedBatch(batch, number, places)
+                yield TracedBatch(self._finished(batch), number, places)
+
+    def first_batch(self, ranks: int, workers: int, batch_size: int) -> Any:
+        """That of rank 0, in a run with these settings."""
+        batch, _ = self.loader._engine.with_batch_size(batch_size).batch_at(0, 0, Ranks(0, ranks), workers)
+        return self._finished(batch)
+
+    def _finished(self, batch: Any) -> Any:
+        (batch,) = through(self._stages, [[batch]])
+        return batch if self._device is None else with_leaves(batch, "to", lambda leaf: leaf.to(self._device))
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,55 @@
+"""List the cache folder by data set, and free the least used."""
+
+from __future__ import annotations
+
+import argparse
+from collections import defaultdict
+from datetime import datetime
+from typing import Any
+
+from datapipes.cli.output import Result, in_units, shown
+from datapipes.errors import table
+from datapipes.files import cache, pruning
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--prune",
+        type=_size,
+        metavar="SIZE",
+        help="free the least used until at most SIZE is left, as in 20GB or 0; what running jobs need stays",
+    )
+
+
+def run(args: argparse.Namespace) -> Result:
+    freed = 0 if args.prune is None else pruning.prune(pruning.list_entries(), args.prune)
+    by_data_set = defaultdict(list)
+    for entry in pruning.list_entries():
+        by_data_set[entry.data_set].append(entry)
+    found: list[dict[str, Any]] = [
+        {
+            "data_set": name or None,
+            "bytes": sum(entry.nbytes for entry in entries),
+            "last_use": datetime.fromtimestamp(max(entry.last_use for entry in entries)).isoformat(" ", "seconds"),
+            "in_use": any(entry.is_needed for entry in entries),
+        }
+        for name, entries in by_data_set.items()
+    ]
+    found.sort(key=lambda one: one["last_use"], reverse=True)
+    total = sum(one["bytes"] for one in found)
+    folder = str(cache.folder().parent)
+    rows = [
+        [shown(one["data_set"] or "(other)"), in_units(one["bytes"]), "in use" if one["in_use"] else one["last_use"]]
+        for one in found
+    ]
+    lines = [table(["data set", "size", "last use"], rows)] if rows else []
+    lines.append(f"{shown(folder)} holds {in_units(total)}, and may hold {in_units(pruning.limit())}.")
+    lines += [] if args.prune is None else [f"Freed {in_units(freed)}."]
+    facts = {"folder": folder, "bytes": total, "limit": pruning.limit(), "freed": freed, "data_sets": found}
+    return Result(facts, "\n".join(lines))
+
+
+def _size(text: str) -> int:
+    if (nbytes := pruning.parse_size(text)) is None:
+        raise argparse.ArgumentTypeError(f"must be a size such as 20GB, 1.5TiB or 0, got {text!r}")
+    return nbytes

@@ -1,0 +1,135 @@
+"""One rank's part in a call of `write_results`."""
+
+from __future__ import annotations
+
+import uuid
+from collections.abc import Iterable, Iterator
+from contextlib import closing
+from itertools import islice, pairwise
+from typing import Any
+
+import numpy as np
+
+from datapipes.chunk.chunk import Chunk, chunk_of
+from datapipes.chunk.row_ids import RowIds
+from datapipes.errors import DataError
+from datapipes.files.cache import digest
+from datapipes.functions.reads import Reads
+from datapipes.integrations.traced import TracedBatch, TracedEpoch
+from datapipes.ranks.claims import first_to_come
+from datapipes.ranks.group import at_work, current_group
+from datapipes.ranks.topology import Ranks
+from datapipes.results.function import ROW, Function
+from datapipes.store.evidence import Evidence
+from datapipes.store.folder import Folder
+from datapipes.store.outcome import Manifest, Outcome
+from datapipes.store.results import Attempt, ResultsWriter
+from datapipes.store.storing import check_free
+from datapipes.store.writer import Work
+from datapipes.waits import Wait
+
+
+class Job:
+    def __init__(self, epoch: TracedEpoch, function: Function, folder: Folder, workers: int) -> None:
+        self._epoch = epoch
+        self._function = function
+        self._folder = folder
+        self._workers = workers
+        self._engine = epoch.loader._engine
+        self._ranks = self._engine.ranks()
+        pipe = self._engine.prepared()
+        self._index = pipe.sources[0].index()
+        self._key = digest("results", pipe.identity, pipe.checks())
+        outcome = Outcome(folder, None, {"job": "", "rows_key": "", "results": {"key": self._key}})
+        evidence = Evidence(self._key, Reads(), None, in_manifest=False)
+        self._writer = ResultsWriter(Work(self._key, [], [], None, None), outcome, evidence)
+        self._has_group = self._ranks.count > 1 and current_group() is not None
+
+    def run(self) -> Manifest | None:
+        """None if ranks with which it has no process group have yet to finish."""
+        if (old := self._folder.manifest()) is not None:
+            results = old.get("results", {})
+            if results.get("key") != self._key or not self._is_same_function(results["sample"]):
+                raise FileExistsError(f"{self._folder.shown} holds another store. Delete it, or pass another path.")
+            self._folder.remove_leftovers(old)
+            return old
+        check_free(self._folder)
+        attempt = self._join()
+        self._save_results(attempt)
+        waiting = Wait(lambda: f"the other ranks' results in {self._folder.shown}")
+        with at_work():
+            while self._writer.steps_done(attempt, range(attempt.ranks)) < attempt.steps:
+                if self._writer.is_finished():
+                    break
+                if not self._has_group:
+                    return None
+                waiting.pause(most_s=2)
+        return self._writer.run()
+
+    def _join(self) -> Attempt:
+        """Ranks that cannot talk share an attempt for as long as they keep their settings, each at its own pace."""
+        settings = self._ranks.count, self._workers, self._engine.settings.batch_size
+        job = self._of_first_rank("job", uuid.uuid4().hex) if self._has_group else digest(settings)
+        loader = self._epoch.loader
+
+        def begin(last: Attempt | None, steps_done: int) -> Attempt:
+            state = loader.state_dict() if last is None else self._state_after(last, steps_done)
+            loader.load_state_dict(state)
+            steps = 0 if state["epoch"] else self._engine.steps_left(loader._position, self._ranks, self._workers)
+            return Attempt(last.number + 1 if last else 0, job, *settings, state, steps, steps_done, uuid.uuid4().hex)
+
+        self._engine.settle(loader._position, self._ranks)
+        attempt = self._writer.join(job, begin)
+        if self._has_group and self._of_first_rank("folder", attempt.token) != attempt.token:
+            raise DataError(f"The ranks see different folders at {self._folder.shown}. Pass one that they share.")
+        is_resumed = attempt.steps_before or attempt.state["legs"] or attempt.state["epoch"]
+        if not self._has_group:
+            is_resumed = is_resumed or self._writer.steps_done(attempt, [0])
+        if is_resumed and not self._is_same_function(self._writer.sample()):
+            raise DataError(
+                f"{self._folder.shown} holds the unfinished results of another function, model or map. Delete it to "
+                "start again, or pass another path."
+            )
+        return attempt
+
+    def _of_first_rank(self, topic: str, value: str) -> str:
+        return first_to_come(f"results/{digest(self._folder.shown, topic)}", value)
+
+    def _state_after(self, attempt: Attempt, steps: int) -> dict[str, Any]:
+        engine = self._engine.with_batch_size(attempt.batch_size)
+        return engine.position_after(attempt.state, steps, Ranks(0, attempt.ranks), attempt.workers).state()
+
+    def _is_same_function(self, sample: dict[str, Any]) -> bool:
+        return self._function.is_unchanged(
+            sample, lambda: self._epoch.first_batch(*sample["run"]), not self._ranks.rank
+        )
+
+    def _save_results(self, attempt: Attempt) -> None:
+        rank = self._ranks.rank
+        done = 0 if self._has_group else self._writer.steps_done(attempt, [rank])
+        if done == attempt.steps:
+            return
+        self._epoch.loader.load_state_dict(attempt.state)
+        self._epoch.loader.skip(done)
+        with closing(self._epoch.rest()) as batches:
+            for start, stop in pairwise([0, *attempt.stops()]):
+                if start >= done:
+                    is_first = not (rank or start or attempt.state["legs"])
+                    chunks = self._results(islice(batches, stop - start), attempt if is_first else None)
+                    self._writer.save(attempt.receipt(rank, stop), chunks)
+
+    def _results(self, batches: Iterable[TracedBatch], sampled: Attempt | None) -> Iterator[Chunk]:
+        """Each row's id is a number that sorts it: its own in the high bits, and then its place in an exploded row."""
+        low_bits = 64 - max(int(self._index.row_edges[-1]) - 1, 1).bit_length()
+        for traced in batches:
+            _, rows, items, *_ = traced.places.T
+            columns = self._function.columns(traced.batch, len(rows))
+            if sampled:
+                run = [sampled.ranks, sampled.workers, sampled.batch_size]
+                self._writer.save_sample({**self._function.sample(columns), "run": run})
+            if len(rows):
+                bad_rows = self._index.bad_rows_before(rows)
+                numbers = rows << low_bits | np.minimum(items, (1 << low_bits) - 1)
+                yield chunk_of(
+                    {ROW: rows + (0 if bad_rows is None else bad_rows), **columns}, len(rows), RowIds(numbers)
+                )
