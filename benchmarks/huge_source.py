@@ -87,7 +87,7 @@ def measure(folder, suffix, files, nbytes):
     portable = folder / "index"
     script = f"from benchmarks.huge_source import prepare; prepare({str(data)!r}, {str(portable)!r})"
     env = os.environ | {"DATAPIPES_CACHE": str(folder / "prepared")}
-    subprocess.run([sys.executable, "-c", script], env=env, check=True, stdout=subprocess.DEVNULL)
+    subprocess.run([sys.executable, "-c", script], env=env, check=True, capture_output=True)
     return [*timed(data, "", folder / "prepared"), *timed(data, portable, folder / "empty")]
 
 

@@ -160,3 +160,12 @@ def test_sorted_classes_reports_each_layout(benchmark):
 def test_store_levels_reports_each_level(benchmark, tmp_path):
     output = benchmark("benchmarks.store_levels", "csv", write_shards(tmp_path / "csv", [20]), "--rounds", 1)
     assert figures_in(output) == ["source", "default", "1", "3", "9", "19"]
+
+
+def test_huge_source_reports_a_format(benchmark):
+    assert figures_in(benchmark("benchmarks.huge_source", "csv", "--files", 3, "--bytes", 5000)) == ["csv"]
+
+
+def test_growth_reports_each_pass(benchmark):
+    output = benchmark("benchmarks.growth", "--files", 4, "--rows", 20, "--rounds", 1)
+    assert figures_in(output) == ["filter", "buckets", "cache"]

@@ -25,7 +25,8 @@ def run(args: argparse.Namespace) -> Result:
     freed = 0 if args.prune is None else pruning.prune(pruning.list_entries(), args.prune)
     by_data_set = defaultdict(list)
     for entry in pruning.list_entries():
-        by_data_set[entry.data_set].append(entry)
+        if entry.nbytes:
+            by_data_set[entry.data_set].append(entry)
     found: list[dict[str, Any]] = [
         {
             "data_set": name or None,

@@ -81,16 +81,17 @@ def read(name: str, condition: str) -> bytes | None:
     """An entry, if it was written under the same `condition`."""
     try:
         with open(location(name), "rb", buffering=0) as file:
+            seal = file.read(16)
             data = file.read()
     except OSError:
         return None
-    return data[16:] if data[:16] == _seal(data[16:], condition) else None
+    return data if seal == _seal(data, condition) else None
 
 
 def write(name: str, condition: str, data: bytes) -> bool:
     """Whether the cache has taken it."""
     try:
-        write_atomically(path_of(name), _seal(data, condition) + data)
+        write_atomically(path_of(name), _seal(data, condition), data)
     except OSError as error:
         warn(
             f"The cache folder {folder().parent} cannot be written ({error.strerror}), so every run indexes the files "
@@ -105,12 +106,13 @@ def remove(name: str) -> None:
         path_of(name).unlink()
 
 
-def write_atomically(path: Path, data: bytes) -> None:
+def write_atomically(path: Path, *parts: bytes) -> None:
     if not os.path.isdir(path.parent):
         os.makedirs(path.parent, exist_ok=True)
     partial = path.with_name(f".{uuid.uuid4().hex}.partial")
     try:
-        partial.write_bytes(data)
+        with open(partial, "wb") as file:
+            file.writelines(parts)
         os.replace(partial, path)
     except BaseException:
         partial.unlink(missing_ok=True)

@@ -41,9 +41,10 @@ def _without_links(pattern: str, files: list[File]) -> list[File]:
 
 def _spare_links(pattern: str, same: Sequence[File]) -> list[File]:
     """Of several names for one file, those to leave out. Links to one blob are files that happen to be equal."""
-    kept, *links = sorted(same, key=lambda file: (_links_to(file), file.location))
-    if os.path.islink(kept.location) and _BLOB.search(os.path.basename(os.path.realpath(kept.location))):
+    is_blob = _BLOB.search(os.path.basename(os.path.realpath(same[0].location)))
+    if is_blob and all(os.path.islink(file.location) for file in same):
         return []
+    kept, *links = sorted(same, key=lambda file: (_links_to(file), file.location))
     for link in links:
         if not Path(link.location).parent.samefile(Path(kept.location).parent):
             raise DataError(  # a folder's name may be a label or a column, so neither of the two can be dropped

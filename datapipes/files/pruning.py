@@ -85,12 +85,13 @@ def list_entries() -> list[Entry]:
     for path in _files():
         with suppress(OSError):
             status = os.stat(path)
+            nbytes = 0 if path.endswith(".lock") else status.st_size
             if user := latest.get(path.removesuffix(".lock").removesuffix(".partial")) or latest.get(
                 os.path.dirname(path)
             ):
-                entries.append(Entry(Path(path), status.st_size, user.data_set, user.last_use, user.is_running))
+                entries.append(Entry(Path(path), nbytes, user.data_set, user.last_use, user.is_running))
             elif not path.startswith(cache.location(_COUNT)):
-                entries.append(Entry(Path(path), status.st_size, "", status.st_mtime, _is_being_written(path, status)))
+                entries.append(Entry(Path(path), nbytes, "", status.st_mtime, _is_being_written(path, status)))
     return entries
 
 

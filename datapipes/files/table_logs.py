@@ -75,7 +75,9 @@ def _by_every_path(files: Sequence[File]) -> dict[str, File]:
         if not file.remote:
             by_path.setdefault(os.path.join(real_folder(os.path.dirname(file.location)), file.name), file)
             if os.path.islink(file.location):
-                by_path.setdefault(os.path.realpath(file.location), file)
+                target = os.path.join(os.path.dirname(file.location), os.readlink(file.location))
+                folder, name = os.path.split(os.path.realpath(target) if os.path.islink(target) else target)
+                by_path.setdefault(os.path.join(real_folder(folder), name), file)
     return by_path
 
 

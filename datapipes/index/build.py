@@ -44,12 +44,6 @@ def scan_files(files: Sequence[File], format: Format, strict: bool, usage: Usage
 
 
 def scan_groups(groups: Sequence[Sequence[File]], format: Format, strict: bool, usage: Usage) -> list[Scan]:
-    threads = scanning_threads([file for group in groups for file in group], format)
-    results = share(_scanning_tasks(groups, format, strict), usage, "Indexing", threads, is_index=True)
-    return [Scan(**scan) for result in results for scan in cache.unpack(result)]
-
-
-def _scanning_tasks(groups: Sequence[Sequence[File]], format: Format, strict: bool) -> list[Task]:
     """Each group is one task, and one entry in the cache."""
     key = format_key(format)
 
@@ -64,9 +58,9 @@ def _scanning_tasks(groups: Sequence[Sequence[File]], format: Format, strict: bo
         """What a copy on another disk has too. A remote file counts by its version alone."""
         return repr([(file.remote and file.stamp) or file.sample() for file in group])
 
-    return [
+    tasks = [
         Task(
-            cache.digest(key, [file.location for file in group]),
+            _scans_entry(key, group),
             stamp_of_all(group),
             cache.digest(key, [(file.name, file.size) for file in group]),
             partial(work, group),
@@ -76,6 +70,13 @@ def _scanning_tasks(groups: Sequence[Sequence[File]], format: Format, strict: bo
         )
         for group in groups
     ]
+    threads = scanning_threads([file for group in groups for file in group], format)
+    results = share(tasks, usage, "Indexing", threads, is_index=True)
+    return [Scan(**scan) for result in results for scan in cache.unpack(result)]
+
+
+def _scans_entry(key: str, group: Sequence[File]) -> str:
+    return cache.digest(key, [file.location for file in group])
 
 
 def scanning_threads(files: Sequence[File], format: Format) -> int:
@@ -134,8 +135,10 @@ def load_index(files: Sequence[File], format: Format, request: Request, usage: U
     def entries() -> Iterator[str]:
         """The scans too, which are needed once there is another file."""
         yield name
-        for task in _scanning_tasks(files_in_groups(files, format), format, request.strict):
-            yield from task.entries
+        yield from (entry for file in files for entry in format.cached_for(file))
+        if not portable:
+            key = format_key(format)
+            yield from (_scans_entry(key, group) for group in files_in_groups(files, format))
 
     usage.keep(name, entries())
     cached = read_unchanged(name, condition)
@@ -171,5 +174,6 @@ def _packed_index(files: Sequence[File], format: Format, request: Request, usage
         if request.strict and scan.fault:
             raise bad_row(file, scan.fault)
     index = settle(files, scans, format, request.columns)
+    del scans  # as large as the index
     index = index.with_cursor_bytes(format, CONCURRENT_READS * index.remote)
     return cache.pack({field.name: getattr(index, field.name) for field in fields(index)[1:]})

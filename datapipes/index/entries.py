@@ -19,6 +19,7 @@ from datapipes.plan.spans import edges_of
 from datapipes.ranks.sharing import Task, share
 
 _LAYOUT = 1  # of the cached results
+_ENOUGH_RUNS = 1024  # of a huge source, where each process could not hold a table of all pages
 
 
 def with_entries(source: Source) -> Index:
@@ -26,7 +27,8 @@ def with_entries(source: Source) -> Index:
     index = source.index()
     format = source.format
     sizes = index.sizes
-    in_long_run = np.flatnonzero(run_bytes(sizes.joined, sizes.nbytes) > 2 * index.block_bytes)
+    short_bytes = max(2 * index.block_bytes, sizes.nbytes.sum() // _ENOUGH_RUNS if index.merged_to else 0)
+    in_long_run = np.flatnonzero(run_bytes(sizes.joined, sizes.nbytes) > short_bytes)
     long = np.unique(index.file_numbers(in_long_run)).tolist()
     numbers = {index.files[number]: number for number in long if format.may_enter(index.files[number])}
     if not numbers:

@@ -1,4 +1,4 @@
-"""Give a huge source larger blocks. Every process holds several numbers for each, and plans each epoch over them all."""
+"""Give a huge source larger blocks. Every process holds several numbers for each, and plans epochs over them all."""
 
 from __future__ import annotations
 

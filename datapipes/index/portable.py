@@ -83,12 +83,13 @@ def scans_from(portable: File, files: Sequence[File], format: Format, key: str) 
         known.setdefault((entry["name"], entry["size"]), []).append(entry)
 
     def scan_of(file: File) -> Scan | None:
-        if stamps_at_home.get(_home(file), file.stamp) != file.stamp:  # it was written again since
+        stamp_at_home = stamps_at_home.get(_home(file))
+        if stamp_at_home not in (None, file.stamp):  # it was written again since
             return None
         fits = known.get((os.path.basename(file.name), file.size))
         fits = fits or known.get((file.former_base_name, file.size), [])
-        # An object's stamp saves two requests. A local time proves nothing, since archives give many files the same.
-        stamps = {file.stamp, file.former_stamp} - {""} if file.remote else set()
+        # A stamp saves two reads. A copy's time proves nothing, since archives give many files the same.
+        stamps = {file.stamp, file.former_stamp} - {""} if file.remote or stamp_at_home else set()
         if fits and not (len(fits) == 1 and fits[0]["stamp"] in stamps):
             sample = file.sample()
             fits = [entry for entry in fits if entry["sample"] == sample]
@@ -97,7 +98,7 @@ def scans_from(portable: File, files: Sequence[File], format: Format, key: str) 
         scan = _checked(Scan(**fits[0]["scan"]), file)
         return scan if version == VERSION else format.upgraded(file, scan)
 
-    scans = concurrently(scan_of, files)
+    scans = concurrently(scan_of, files) if any(file.remote for file in files) else list(map(scan_of, files))
     if others := [file for file, scan in zip(files, scans, strict=True) if scan is None]:
         warn(f"{len(others):,} file(s) are not as in {portable.path}, and are read: {listed_paths(others)}. {_AGAIN}")
     return scans

@@ -38,6 +38,7 @@ class Loader(PlainLoader):
     """
 
     batch_sampler = None  # Lightning reads this from any loader that has a `sampler`
+    _lightnings_length: int | None = None
 
     @explains_arguments("dp.Loader")
     def __init__(
@@ -55,7 +56,9 @@ class Loader(PlainLoader):
         """The steps of a whole epoch, which are the same on every rank: of the running one, or else of the next."""
         self._position.follow(self._engine.epochs)
         counts.before_setup(self._engine, self._position)
-        return self._engine.steps(self._position, self._engine.ranks(), counts.asks_for_next_epoch)
+        return self._lightnings_length or self._engine.steps(
+            self._position, self._engine.ranks(), counts.asks_for_next_epoch
+        )
 
     @property
     def sampler(self) -> SimpleNamespace:
@@ -74,7 +77,9 @@ class Loader(PlainLoader):
         on the old ones. Raises `DataError` for other changes within an epoch, and `ValueError` for a state that is
         damaged or from a newer release.
         """
-        counts.load(state, lambda: self._load(state), self._engine, self._position, self._workers)
+        self._lightnings_length = counts.load(
+            state, lambda: self._load(state), self._engine, self._position, self._workers
+        )
 
     def _begin(self) -> Progress:
         refuse_in_worker()

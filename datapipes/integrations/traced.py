@@ -38,11 +38,11 @@ class TracedEpoch:
         after_sink = split_pipe(pipe)
         settings = after_sink.engine.settings
         tracer = _Tracer(settings.collator, keeps_row_mask=after_sink.engine.masks_rows)
-        sink = Sink(after_sink.engine.pipe, replace(settings, uneven="pad", collator=tracer))  # type: ignore[abstract]
+        sink = Sink(after_sink.engine.pipe, replace(settings, uneven="pad", collator=tracer, virtual_ranks=None))  # type: ignore[abstract]
         self.loader = Loader(sink, workers, multiprocessing_context=context)
         self._device = checked_device(device)
         self._stages = after_sink.stages
-        self._lanes = settings.virtual_ranks or max(workers, 1) * sink._engine.ranks().count
+        self._lanes = max(workers, 1) * sink._engine.ranks().count
 
     def __iter__(self) -> Iterator[TracedBatch]:
         self.loader.set_epoch(0)

@@ -10,6 +10,7 @@ from dataclasses import astuple, dataclass, replace
 from operator import sub
 from typing import Any
 
+import torch
 from torch.utils.data import IterDataPipe
 
 from datapipes.collate.collator import Collator
@@ -75,7 +76,9 @@ class Engine:
         return changed
 
     def wants_threads(self, epoch: Epoch) -> bool:
-        return self._prepare(epoch.revision).wants_threads
+        """A loop that drives a GPU waits for it in each step, so a thread can work meanwhile."""
+        pipe = self._prepare(epoch.revision)
+        return pipe.wants_threads or (pipe.allows_threads and torch.cuda.is_initialized())
 
     def ranks(self, strict: bool = True) -> Ranks:
         return find_ranks(self.settings.rank, self.settings.world_size, strict=strict)

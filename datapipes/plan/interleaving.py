@@ -20,6 +20,7 @@ MOST_TEXT_BYTES = 8 * 10**9  # of a cycle's runs. A resume goes through them aga
 _WINDOWS_OF_MEMORY = 6
 _LEAST_MEMORY = 64 << 20
 _PROGRESS_BITS = 20
+_CYCLES_AT_ONCE = 256  # which bounds the memory for a huge source
 # For all virtual ranks together, and the least for each.
 _ALL_RUNS = 1024
 _LEAST_RUNS = 4
@@ -62,30 +63,49 @@ def interleave(
     """
     assert sizes.cursor_bytes is not None
     blocks, skips, counts, share = order.cut_at(edges)
-    nbytes = sizes.nbytes[blocks]
-    run = np.cumsum(~sizes.joined)[blocks] - 1
-    # A segment is the part of a run that lies between two edges. Mostly that is all of it.
-    firsts = np.flatnonzero(np.append(True, (np.diff(run) != 0) | (np.diff(share) != 0) | (np.diff(blocks) <= 0)))
-    block_edges = np.append(firsts, len(blocks))
+    block_edges, runs = _segments(sizes, blocks, share)
+    firsts = block_edges[:-1]
     memory = sizes.cursor_bytes[blocks[firsts]]
-    text = np.add.reduceat(sizes.nbytes, np.flatnonzero(~sizes.joined))[run[firsts]]
+    text = np.add.reduceat(sizes.nbytes, np.flatnonzero(~sizes.joined))[runs]
     loads = np.array([np.ones_like(text), memory, text]) * (memory > 0)
     cycle_edges = _cut_into_cycles(loads, np.flatnonzero(np.diff(share[firsts], prepend=-1, append=-1)), limits)
+    cycle_rows = edges_of(counts)[block_edges[cycle_edges]]
+    for start in range(0, len(cycle_edges) - 1, _CYCLES_AT_ONCE):
+        cycles = cycle_edges[start : start + _CYCLES_AT_ONCE + 1]
+        segments = block_edges[cycles[0] : cycles[-1] + 1]
+        these = slice(segments[0], segments[-1])
+        is_seekable = memory[cycles[0] : cycles[-1]] == 0
+        woven = _woven(
+            sizes.nbytes[blocks[these]], segments - segments[0], cycles - cycles[0], is_seekable, window_bytes
+        )
+        for by_block in (blocks, skips, counts):
+            by_block[these] = by_block[these][woven]
+    return Order(sizes, blocks, skips, counts), cycle_rows
 
-    segment = np.repeat(np.arange(len(firsts)), np.diff(block_edges))
+
+def _segments(sizes: Sizes, blocks: np.ndarray, share: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Their edges among the blocks, and each one's run. A segment is the part of a run in one share: mostly all."""
+    run = np.cumsum(~sizes.joined)[blocks] - 1
+    firsts = np.flatnonzero(np.append(True, (np.diff(run) != 0) | (np.diff(share) != 0) | (np.diff(blocks) <= 0)))
+    return np.append(firsts, len(blocks)), run[firsts]
+
+
+def _woven(
+    nbytes: np.ndarray, block_edges: np.ndarray, cycle_edges: np.ndarray, is_seekable: np.ndarray, window_bytes: int
+) -> np.ndarray:
+    """The order of some cycles' blocks, which have `nbytes`. `block_edges` and `is_seekable` go by segment."""
+    segment = np.repeat(np.arange(len(is_seekable)), np.diff(block_edges))
     cycle = np.repeat(np.arange(len(cycle_edges) - 1), np.diff(cycle_edges))[segment]
     before = edges_of(nbytes)
-    done = before[:-1] - before[firsts][segment]
+    done = before[:-1] - before[block_edges[:-1]][segment]
     length = np.diff(before[block_edges])[segment]
-    seekable = memory[segment] == 0  # such blocks take their place as one
-    done = np.where(seekable, 0, done)
-    nbytes = np.where(seekable, length, nbytes)
+    done = np.where(is_seekable[segment], 0, done)  # such blocks take their place as one
+    nbytes = np.where(is_seekable[segment], length, nbytes)
     # Each segment is a little ahead of the next, so that blocks of one size take turns in the order of the runs.
     lag = ((2 * (segment - cycle_edges[cycle]) + 1) << _PROGRESS_BITS) // (2 * np.diff(cycle_edges)[cycle])
     progress = ((done << _PROGRESS_BITS) + lag * nbytes) // length
     fits_a_window = np.diff(before[block_edges[cycle_edges]]) <= window_bytes  # which mixes it anyway
-    woven = np.argsort((cycle << _PROGRESS_BITS) + np.where(fits_a_window[cycle], 0, progress), kind="stable")
-    return Order(sizes, blocks[woven], skips[woven], counts[woven]), edges_of(counts)[block_edges[cycle_edges]]
+    return np.argsort((cycle << _PROGRESS_BITS) + np.where(fits_a_window[cycle], 0, progress), kind="stable")
 
 
 def _cut_into_cycles(loads: np.ndarray, edges: np.ndarray, limits: Limits) -> np.ndarray:
@@ -95,14 +115,16 @@ def _cut_into_cycles(loads: np.ndarray, edges: np.ndarray, limits: Limits) -> np
     """
     most = np.array([limits.runs, limits.memory, limits.text])
     before = np.array([edges_of(own) for own in np.minimum(loads, most[:, None])])
+    # [segments] where a cycle that starts at each must end, at the latest
+    fitting = np.min(
+        [sums.searchsorted(sums[:-1] + limit, "right") - 1 for sums, limit in zip(before, most, strict=True)], axis=0
+    )
     cuts = [0]
     for _, end in pairwise(edges.tolist()):
-        while (start := cuts[-1]) < end:
-            left = before[:, end] - before[:, start]
-            cycles = max(int((-(-left // most)).max()), 1)
-            fitting = min(
-                own.searchsorted(own[start] + limit, "right") - 1 for own, limit in zip(before, most, strict=True)
-            )
-            even_length = -(-(end - start) // cycles)
-            cuts.append(min(int(fitting), start + even_length))
+        first = cuts[-1]
+        cycles_left = np.maximum((-((before[:, first:end] - before[:, end, None]) // most[:, None])).max(axis=0), 1)
+        starts = np.arange(first, end)
+        stops = np.minimum(fitting[first:end], starts - (starts - end) // cycles_left).tolist()
+        while cuts[-1] < end:
+            cuts.append(stops[cuts[-1] - first])
     return np.array(cuts)

@@ -111,7 +111,8 @@ class Order:
 
     def cut_at(self, edges: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
         """All `stretches`, with a block twice where a row in `edges` cuts it. Last, the edges up to each one."""
-        cuts = np.union1d(self.row_edges, edges)
+        cuts = np.sort(np.concatenate([self.row_edges, edges]), kind="stable")  # which is quick on sorted parts
+        cuts = cuts[np.append(True, cuts[1:] != cuts[:-1])]
         starts = cuts[:-1]
         places = np.searchsorted(self.row_edges, starts, "right") - 1
         skips = starts - self.row_edges[places] + (0 if self.skips is None else self.skips[places])

@@ -53,7 +53,8 @@ class Indexed(Prepared):
         self.sources = [rows.source for rows in self.mixture.sources]
         self.split_by_number = [input.source for input in recipe.inputs if input.splits_by_number()]
         is_tiny = _is_tiny(recipe, self.mixture)
-        self.wants_threads = not is_tiny and not any(source.format.fetches_rows for source in self.sources)
+        self.allows_threads = not any(source.format.fetches_rows for source in self.sources)
+        self.wants_threads = self.allows_threads and not is_tiny
         self._first_rows = _TINY_CHUNK_ROWS if is_tiny else FIRST_ROWS
         self._ops = recipe.ops()
         self._skips_rows = any(op.skips_rows for op in self._ops)

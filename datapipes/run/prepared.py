@@ -29,7 +29,8 @@ class Prepared(ABC):
     identity: Identity
     sources: list[Source]
     split_by_number: list[Source]  # those of them of which `split_rows(by=None)` takes a part
-    wants_threads = False  # to read ahead. Third-party stages may rely on their thread, and tiny epochs gain nothing
+    allows_threads = False  # to read ahead. Third-party stages and data sets may rely on their thread
+    wants_threads = False  # tiny epochs gain nothing
 
     @abstractmethod
     def epoch(self, so_far: PlannedEpoch, leg: Leg, rank: int) -> Epoch:

@@ -1,10 +1,13 @@
 """From any of Lightning's checkpoints, a resumed run trains on each remaining row once, and then on whole epochs."""
 
+import re
+
 import pytest
 import torch
 from torch.utils.data.datapipes.iter import IterableWrapper
 
 import datapipes as dp
+from tests.growth.corpus import Corpus
 from tests.loader.loaders import flat
 
 lightning = pytest.importorskip("lightning")
@@ -98,3 +101,55 @@ def test_a_limit_on_the_batches_still_ends_a_restored_epoch(tmp_path):
     for step in (2, 4):
         fit(resumed := Model(), pipe_of("indexed"), resume=tmp_path / f"step={step}.ckpt", limit_train_batches=4)
         assert resumed.seen == whole.seen[step:]
+
+
+def grown(corpus, *names, split=False):
+    rows = corpus.add_many(names, 24).rows()
+    return (rows.split_rows([0.9, 0.1], by=None)[0] if split else rows).chunk_shuffle().distribute_even(8)
+
+
+def checkpoint_at(step, pipe, folder, how="by step"):
+    saver = lightning.pytorch.callbacks.ModelCheckpoint(folder, "saved", every_n_train_steps=step)
+    trainer = fit(model := Model(), pipe, [saver], max_steps=step)
+    if how == "after fit":
+        trainer.save_checkpoint(folder / "saved.ckpt")
+    return model, folder / "saved.ckpt"
+
+
+@pytest.mark.parametrize("how", ["by step", "after fit"])
+@pytest.mark.parametrize("step", [2, 6])
+def test_after_files_were_added_the_epoch_ends_on_the_old_ones_and_the_next_are_whole(step, how, tmp_path):
+    corpus = Corpus(tmp_path / "data")
+    first, checkpoint = checkpoint_at(step, grown(corpus, "a", "c"), tmp_path, how)
+    fit(second := Model(), grown(corpus, "b"), resume=checkpoint)
+    assert sorted(first.rows_of(0) + second.rows_of(0)) == list(range(48))
+    assert sorted(second.rows_of(1)) == sorted(second.rows_of(2)) == list(range(72))
+
+
+@pytest.mark.parametrize("how", ["by step", "after fit"])
+@pytest.mark.parametrize("split", [False, True])
+def test_a_state_that_cannot_go_on_is_refused_with_a_cure_that_works(split, how, tmp_path):
+    corpus = Corpus(tmp_path / "data")
+    pipe = grown(corpus, "a", "c", split=split)
+    _, checkpoint = checkpoint_at(len(pipe) if split else 2, pipe, tmp_path, how)
+    corpus.remove("a")
+    with pytest.raises(dp.DataError, match=r"call loader.set_epoch\(\d\) before trainer.fit") as refusal:
+        fit(Model(), grown(corpus, "b", split=split), resume=checkpoint)
+    pipe = grown(corpus, split=split)
+    rows = sorted(flat(batch["id"].tolist() for batch in pipe))
+    pipe.set_epoch(int(re.search(r"set_epoch\((\d)", str(refusal.value))[1]))
+    fit(second := Model(), pipe, resume=checkpoint)
+    assert not second.rows_of(0) and sorted(second.rows_of(1)) == sorted(second.rows_of(2)) == rows
+
+
+@pytest.mark.parametrize("how", ["by step", "after fit"])
+@pytest.mark.parametrize("step", [2, 4])
+def test_the_sources_of_a_mixture_carry_on_under_new_weights(step, how, tmp_path):
+    def pipe(weights):
+        sources = [dp.from_table({"id": range(first, first + 100)}) for first in (0, 100)]
+        return dp.mix(sources, weights, epoch_rows=32).chunk_shuffle().distribute_even(8)
+
+    first, checkpoint = checkpoint_at(step, pipe([3, 1]), tmp_path, how)
+    fit(second := Model(), pipe([1, 3]), resume=checkpoint)
+    assert len({row for _, ids in first.seen + second.seen for row in ids}) == 96
+    assert sum(row >= 100 for _, ids in second.seen for row in ids) == 6 * (12 - step)

@@ -164,6 +164,27 @@ def test_another_batch_size_finishes_the_epoch_if_the_updates_stay_or_the_run_is
     assert sorted(flat(first + in_steps.seen)) == list(range(ROWS))
 
 
+def test_added_files_go_on_in_a_run_of_steps_and_other_data_without_the_state(paths, tmp_path):
+    def pipe():
+        return rows(paths).chunk_shuffle().distribute_even(8)
+
+    first = trained(pipe(), tmp_path, num_train_epochs=1, save_steps=2).seen[:2]
+    (tmp_path / "data/part-2.csv").write_text(
+        f"id,sequence,label\n{ROWS},ACD,1\n" + "".join(f"{ROWS + n},A,0\n" for n in range(1, 11))
+    )
+    with pytest.raises(ValueError, match="set max_steps"):
+        trained(pipe(), tmp_path, 2, num_train_epochs=2)
+    later = trained(pipe(), tmp_path, 2, max_steps=11).seen
+    assert sorted(flat(first + later[:3])) == list(range(ROWS))
+    assert sorted(flat(later[3:])) == list(range(ROWS + 11))
+    (tmp_path / "data/part-0.csv").unlink()
+    with pytest.raises(dp.DataError, match="set ignore_data_skip=True"):
+        trained(pipe(), tmp_path, 2, max_steps=5)
+    assert sorted(flat(trained(pipe(), tmp_path, 2, max_steps=5, ignore_data_skip=True).seen)) == list(
+        range(30, ROWS + 11)
+    )
+
+
 @pytest.mark.parametrize("stream", [False, True])
 @pytest.mark.filterwarnings("ignore:.*hides the index")
 def test_each_run_without_a_checkpoint_starts_at_epoch_0_even_on_a_used_pipe(stream, paths, tmp_path):

@@ -59,20 +59,33 @@ def _carry_on(loop: FitLoop, engine: Engine, position: Position) -> None:
             position.restart()
 
 
-def load(state: Any, load_state: Callable[[], None], engine: Engine, position: Position, workers: int) -> None:
-    """Lightning loads its checkpoint's state unasked, so a later epoch that the user has named counts for more."""
+def load(state: Any, load_state: Callable[[], None], engine: Engine, position: Position, workers: int) -> int | None:
+    """Lightning loads its checkpoint's state unasked, so a later epoch that the user has named counts for more.
+
+    Returns the length that it must be told from now on, if the restored epoch has fewer steps than the later ones.
+    """
     if (loop := FitLoop.calling("_load_combined_loader_states")) is None:
-        return load_state()
+        load_state()
+        return None
     ranks = engine.ranks()
-    steps = engine.steps(position, ranks) if loop.has_one_loader and engine.is_indexed else None  # as Lightning has it
+    is_counted = loop.has_one_loader and engine.is_indexed
+    later_steps = engine.steps(position, ranks) if is_counted else 0
     saved, _ = from_state(state)
     if position.chosen and position.upcoming().epoch > max(saved.epoch, loop.epoch):
-        return loop.count_as_learnt(steps) if steps else None
+        loop.skip_epoch()
+        return None
     with _naming_cure(saved.epoch):
         load_state()
+        if is_counted and saved.at_last_batch and saved.epoch > loop.epoch:
+            loop.count_as_learnt(later_steps)
+        if not (is_counted and position.upcoming().legs):
+            return None
         # On other ranks or data, or with another batch size, the epoch has another number of steps.
-        if steps and position.upcoming().legs:
-            loop.count_as_learnt(max(steps - engine.steps_left(position, ranks, workers), 0))
+        steps = engine.steps(position, ranks)
+        is_short = steps < later_steps and not engine.prepared().steps_vary()
+        left = engine.steps_left(position, ranks, workers)
+        loop.count_as_learnt(max((later_steps if is_short else steps) - left, 0))
+        return later_steps if is_short else None
 
 
 @contextmanager

@@ -69,6 +69,12 @@ class FitLoop:
         """As a run that is counted in epochs resumes: with no batch of the next one counted."""
         self._loop._restarting = self._loop.epoch_loop.restarting = False
 
+    def skip_epoch(self) -> None:
+        """As if the checkpoint were from the end of its epoch."""
+        for epochs in (self._epochs.current, self._epochs.total):
+            epochs.processed = epochs.completed = epochs.started
+        self.close_epoch()
+
     def state_of_only_loader(self) -> Any:
         """In the checkpoint that it is loading."""
         states = self._loop._combined_loader_states_to_load
