@@ -3,9 +3,11 @@
 import argparse
 import os
 import shutil
+import signal
 import statistics
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -42,6 +44,28 @@ def seconds(kind, data, work, **part):
     return time.perf_counter() - began
 
 
+def four_jobs(prepare, killed_after):
+    """The CPU seconds of each. They start together, and the first is killed and run again."""
+
+    def start(part):
+        if not (process := os.fork()):
+            try:
+                prepare(part=part, parts=4)
+            finally:
+                os._exit(0)
+        return process
+
+    def cpu_seconds(process):
+        return sum(os.wait4(process, 0)[2][:2])
+
+    processes = list(map(start, range(4)))
+    time.sleep(killed_after)
+    os.kill(processes[0], signal.SIGKILL)
+    used = list(map(cpu_seconds, processes))
+    used[0] += cpu_seconds(start(0))
+    return used
+
+
 def measure(kind, folder, files, new):
     """Each time includes the listing and the index."""
     data, work = folder / "data", folder / "work"
@@ -52,9 +76,7 @@ def measure(kind, folder, files, new):
     for number in range(files, files + new):
         (data / f"{number}.csv").rename(folder / f"new/{number}.csv")
     shutil.rmtree(work)
-    os.environ["DATAPIPES_CACHE"] = str(work / "cache")
-    dp.shard_files(data).batched_parse_csv().prepare()
-    parts = [seconds(kind, data, work, part=part, parts=4) for part in range(4)]
+    parts = four_jobs(partial(seconds, kind, data, work), killed_after=first / 2)
     shutil.rmtree(work)
     return first, again / first, max(parts) / sum(parts)
 
@@ -72,7 +94,7 @@ def main():
             (folder / part).mkdir()
             for number in numbers:
                 write_file(folder / part, number, args.rows)
-        print("| Pass | First, s | After 1% more files | Longest of four jobs |\n|---|--:|--:|--:|")
+        print("| Pass | First, s | After 1% more files | Most CPU of four jobs |\n|---|--:|--:|--:|")
         for kind in PIPES:
             rounds = [measure(kind, folder, args.files, new) for _ in range(args.rounds)]
             print("| {} | {:.2f} | {:.1%} | {:.0%} |".format(kind, *map(statistics.median, zip(*rounds, strict=True))))

@@ -324,3 +324,14 @@ def test_bare_uint16_ids_are_not_taken_for_bytes(tmp_path, vocabulary, count):
     padded = np.append(ranked, [vocabulary - 1] * count)
     for number, ids in enumerate([ranked, padded]):
         assert all_ids(write(tmp_path / f"{number}.bin", ids.astype("<u2").tobytes())) == ids.tolist()
+
+
+def test_windows_that_share_more_than_a_target_are_not_split_by_row(tmp_path):
+    np.arange(1000, 2000, dtype="uint16").tofile(tmp_path / "train.bin")
+    files = dp.shard_files(tmp_path / "train.bin")
+    assert (
+        sum(part.count_rows() for part in files.batched_parse_tokens(10, stride=9).split_rows([0.5, 0.5], by=None))
+        == 111
+    )
+    with pytest.raises(TypeError, match="These windows overlap"):
+        files.batched_parse_tokens(10, stride=5).split_rows([0.5, 0.5], by=None)

@@ -68,6 +68,7 @@ class TokensFormat(Format):
         self._stride = self._length if stride is None else whole_number("stride", stride)
         if self._stride > self._length:
             raise ValueError(f"stride={stride} would skip ids. It must be at most the length, which is {length}.")
+        self.overlaps = self._stride < self._length - 1  # one id may end a window and begin the next, as a target does
         self._dtype = None if dtype is None else as_dtype(dtype)
         if self._dtype is not None and self._dtype.kind not in "iu":
             raise ValueError(f'dtype must be the integer type of the ids in the file, such as "uint32", got {dtype}.')
