@@ -163,7 +163,7 @@ def test_store_levels_reports_each_level(benchmark, tmp_path):
 
 
 def test_huge_source_reports_a_format(benchmark):
-    assert figures_in(benchmark("benchmarks.huge_source", "csv", "--files", 3, "--bytes", 5000)) == ["csv"]
+    assert figures_in(benchmark("benchmarks.huge_source", "csv", "--files", 3, "--bytes", 50_000)) == ["csv"]
 
 
 def test_growth_reports_each_pass(benchmark):

@@ -42,7 +42,7 @@ EXPORTS = {
     "stack_columns": "(columns, *, into, dtype='float32')",
     "write_store": "(pipe, path, *, level=None, rows_per_shard=None, shuffle=None, "
     "overwrite=False, append=False, storage_options=None)",
-    "write_results": "(pipe, fn, path, *, num_workers=0, device=None, storage_options=None)",
+    "write_results": "(pipe, fn, path, *, num_workers=0, device=None, check_code=True, storage_options=None)",
     "zip_lines": f"(*, encoding='utf-8', on_error='raise', origin=False, {REMOTE}, **sides)",
 }
 PARSER_OPTIONS = {

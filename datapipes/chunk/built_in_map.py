@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import fields
 from typing import Any, ClassVar
 
+from datapipes.chunk.numbering import Numbering
+
 
 class BuiltInMap:
     """A data class of the arguments, which is called with a chunk."""
@@ -20,6 +22,9 @@ class BuiltInMap:
     def replaced(self) -> set[str]:
         """The columns that `vectorized_map` drops after it."""
         return set()
+
+    def numberings(self) -> list[Numbering]:
+        return []
 
     def key(self) -> tuple[Any, ...]:
         """What caches know it by. An argument at its default is left out, so that a new one changes no key."""

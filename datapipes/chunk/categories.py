@@ -15,6 +15,7 @@ from datapipes.chunk.built_in_map import BuiltInMap
 from datapipes.chunk.chunk import Chunk, column_of
 from datapipes.chunk.columns import Column, items_of, view_of
 from datapipes.chunk.convert import as_column
+from datapipes.chunk.numbering import Numbering, Vocabulary
 from datapipes.chunk.ragged import Ragged
 from datapipes.chunk.views.arrow import null_mask
 from datapipes.plan.spans import edges_of
@@ -64,6 +65,9 @@ class EncodeCategories(BuiltInMap):
         missing = column.missing if isinstance(column, Ragged) else None
         missing = null_mask(column) if isinstance(column, pa.Array) else missing
         return {self.into: Ragged(ids, edges_of(lengths), ids.dtype, None, missing)}
+
+    def numberings(self) -> list[Numbering]:
+        return [Vocabulary(self.column, self.categories)]
 
     def _check_kind(self, value: Any) -> None:
         """Otherwise all rows would get 0."""

@@ -18,8 +18,9 @@ _DEFAULT_LIMIT = 50 << 30
 _KEPT_SHARE = 0.9  # of the limit, so that the next entry need not look through the folder again
 _COUNT = cache.digest("about the bytes in the folder")
 _SIZE = re.compile(r"(\d+(?:\.\d+)?) *(?:([kmgt])(i?))?b?", re.IGNORECASE)
+_DIGEST = re.compile(r"[0-9a-f]{24}")
 # Of any release, and never a file of the user's that lies there too.
-_ENTRY = re.compile(rf"v\d+/(?:[0-9a-f]{{2}}|copies-\d+|{NOTES})/\.?[0-9a-f]{{24}}")
+_ENTRY = re.compile(rf"v\d+/(?:[0-9a-f]{{2}}|copies-\d+|{NOTES})/\.?{_DIGEST.pattern}")
 
 
 @dataclass(frozen=True)
@@ -72,7 +73,7 @@ def prune(entries: list[Entry], most_bytes: int) -> int:
         with suppress(OSError):  # it is another user's, or another process is at it too
             entry.path.unlink()
             freed += entry.nbytes
-            if len(entry.path.parent.name) > len(NOTES):  # the folder of one entry, if that is empty now
+            if _DIGEST.match(entry.path.parent.name):  # the folder of one entry goes once it is empty
                 entry.path.parent.rmdir()
     return freed
 
@@ -86,9 +87,8 @@ def list_entries() -> list[Entry]:
         with suppress(OSError):
             status = os.stat(path)
             nbytes = 0 if path.endswith(".lock") else status.st_size
-            if user := latest.get(path.removesuffix(".lock").removesuffix(".partial")) or latest.get(
-                os.path.dirname(path)
-            ):
+            entry = path.removesuffix(".lock").removesuffix(".partial")
+            if user := latest.get(entry) or latest.get(os.path.dirname(path)):
                 entries.append(Entry(Path(path), nbytes, user.data_set, user.last_use, user.is_running))
             elif not path.startswith(cache.location(_COUNT)):
                 entries.append(Entry(Path(path), nbytes, "", status.st_mtime, _is_being_written(path, status)))

@@ -19,7 +19,7 @@ import os
 import sys
 import sysconfig
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from types import CodeType, FunctionType, MappingProxyType, MethodType, ModuleType
@@ -40,6 +40,22 @@ _DEEPEST = 60
 
 def fingerprint(*values: Any) -> str:
     return _Walk().hash_of(values, 0).hex()[:24]
+
+
+def code_fingerprint(*values: Any) -> str:
+    """Of the user's code alone, and of the single numbers and texts that it names. Objects may differ by process."""
+    parts: list[Iterable[Any]] = []
+    for value in _covered(values):
+        if isinstance(value, functools.partial):
+            parts.append([value.args, value.keywords])
+        elif isinstance(value, FunctionType) and not _library(value.__globals__.get("__name__"), value.__qualname__):
+            parts.append(_function_parts(value))
+    return fingerprint(sorted(fingerprint(list(map(_constants, its_parts))) for its_parts in parts))
+
+
+def _constants(part: Any) -> list[Any]:
+    members = part.values() if isinstance(part, dict) else part if isinstance(part, list | tuple) else [part]
+    return [member for member in members if type(member) in (CodeType, bool, int, float, str)]
 
 
 def packages_named(*values: Any) -> set[str]:

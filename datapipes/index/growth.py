@@ -32,9 +32,9 @@ class Mark(NamedTuple):
 
 
 def mark_of(source: Source) -> Mark:
-    _, hashes = _with_rows(source)
+    _, hashes = files_with_rows(source)
     contents = digest([source.index().fingerprint])[:CONTENTS_LETTERS]
-    return Mark(len(hashes), int(hashes.sum()) % _MODULUS, contents)
+    return Mark(len(hashes), int((hashes % _MODULUS).sum()) % _MODULUS, contents)
 
 
 def is_as_marked(source: Source, mark: Mark) -> bool:
@@ -52,23 +52,14 @@ def as_marked(source: Source, mark: Mark) -> Source | None:
     return found[mark]
 
 
-def has_kept_numbers(source: Source, mark: Mark) -> bool:
-    """Whether the marked rows are all still there, and come before the new ones when the files are sorted."""
-    sorted_source = source.in_natural_order()  # as releases up to 0.2 read a list
-    if (earlier := as_marked(source, mark) or as_marked(sorted_source, mark)) is None:
-        return False
-    files, old_files = (_with_rows(one, in_natural_order=True)[0] for one in (source, earlier))
-    return all(file.location == old.location for file, old in zip(files, old_files, strict=False))
-
-
 def earlier_files(source: Source, mark: Mark) -> Iterator[frozenset[str]]:
     """The locations of files that fit the count and the sum of a mark, if the source has more. Mostly once at most."""
-    files, hashes = _with_rows(source)
+    files, hashes = files_with_rows(source)
     added = len(files) - mark.files
     for order in _orders(files) if added > 0 else ():
         starts = [mark.files]
         if mark.total is not None:
-            sums = edges_of(hashes[order])
+            sums = edges_of(hashes[order] % _MODULUS)
             starts = np.flatnonzero((sums[-1] - (sums[added:] - sums[:-added])) % _MODULUS == mark.total)[-2:].tolist()
         for start in reversed(starts):
             yield frozenset(files[number].location for number in np.delete(order, slice(start, start + added)))
@@ -80,10 +71,8 @@ def _orders(files: Sequence[File]) -> Iterator[np.ndarray]:
         yield np.argsort(times, kind="stable")
 
 
-def _with_rows(source: Source, in_natural_order: bool = False) -> tuple[list[File], np.ndarray]:
+def files_with_rows(source: Source) -> tuple[list[File], np.ndarray]:
     """The files that the user adds to, and their hashes."""
     index = source.growing().index()
-    numbers = index.natural_order if in_natural_order else None
-    numbers = np.arange(len(index.files)) if numbers is None else numbers
-    numbers = numbers[np.diff(index.file_edges)[numbers] > 0]
-    return [index.files[number] for number in numbers.tolist()], index.file_hashes[numbers] % _MODULUS
+    numbers = np.flatnonzero(np.diff(index.file_edges))
+    return [index.files[number] for number in numbers.tolist()], index.file_hashes[numbers]

@@ -96,6 +96,10 @@ class Index:
         return self.row_edges[self.file_edges]
 
     @cached_property
+    def file_rows(self) -> np.ndarray:
+        return np.diff(self._first_rows)
+
+    @cached_property
     def _run_edges(self) -> np.ndarray:
         return np.append(np.flatnonzero(~self.sizes.joined), len(self.sizes.joined))
 

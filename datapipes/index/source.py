@@ -11,6 +11,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from datapipes.chunk.numbering import Numbering
 from datapipes.errors import DataError, warn
 from datapipes.files.file import File
 from datapipes.files.listing import Paths, natural_key
@@ -57,9 +58,9 @@ class Source:
         changed.usage = self.usage
         return changed
 
-    def is_split_by_number(self) -> bool:
-        """Whether its rows are a part that `split_rows` chose by their numbers."""
-        return False
+    def numberings(self) -> list[Numbering]:
+        """Those of the stages that made its rows, if it is a cache."""
+        return []
 
     def listing(self) -> list[tuple[str, int]]:
         return [(file.name, file.size) for file in self.files()]

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field, replace
 
+from datapipes.chunk.numbering import OF_ROWS, Record, check_kept
 from datapipes.errors import DataError
-from datapipes.files.file import listed_paths
 from datapipes.index.checks import BYTES, VERSIONS, Checks, differing
-from datapipes.index.growth import Mark, has_kept_numbers
+from datapipes.index.growth import Mark
 from datapipes.loader.epochs import SavedPosition
 from datapipes.mix.schedules import check_sources
 from datapipes.plan.epoch import Blend, Choices
@@ -18,8 +18,12 @@ from datapipes.run.revision import AS_IT_IS, Identity, Revision
 Prepare = Callable[[Revision], Prepared]
 
 AFRESH = "To go on without it, call set_epoch on a new loader."
+_ADDED = (
+    "If files were only added, name them so that they sort last, or move them aside for this epoch. A cache_chunks "
+    "keeps its old rows only on a single source, with no third-party stage before it."
+)
 _MISREAD = (
-    "If they are the same, an earlier release misread these files and gave other rows: the changelog lists such files."
+    "If they are unchanged, an earlier release misread these files and gave other rows: the changelog lists such files."
 )
 _OF_FILES = {"files", "rows", "blocks", "contents"}
 # What it means if these hashes of an identity differ.
@@ -46,10 +50,11 @@ class Basis:
     choices: Choices = field(default_factory=Choices)
     revision: Revision = AS_IT_IS
     marks: tuple[Mark, ...] = ()
+    numberings: tuple[Record, ...] | None = None  # the states of releases up to 0.2 have none
 
     @staticmethod
     def of(pipe: Prepared) -> Basis:
-        return Basis(pipe.identity, pipe.checks(), marks=pipe.marks)
+        return Basis(pipe.identity, pipe.checks(), marks=pipe.marks, numberings=pipe.numbering_records)
 
     def as_it_was(self, prepare: Prepare) -> Prepared:
         """The pipe as close to this basis as it can be."""
@@ -65,8 +70,7 @@ class Basis:
     def check(self, position: SavedPosition, prepare: Prepare) -> None:
         """Raise unless the pipe can go on from the position. Between epochs no row is due, so any data will do."""
         now = prepare(AS_IT_IS)
-        if now.identity["contents"] != self.identity["contents"]:
-            self._check_splits(now)
+        self._check_numberings(prepare)
         if not position.legs:
             return
         ignored = ["schedule"]
@@ -74,38 +78,42 @@ class Basis:
             check_sources(schedule, now.identity["schedule"], position.epoch)
             ignored += ["mix", "rows"]
         then = self.as_it_was(prepare)
-        _check_same(self.identity, then.identity, ignored)
+        if names := _differing(self.identity, then.identity, ignored):
+            raise self._other_data(names, then.identity)
         edited = differing(self.checks, then.checks())
         if BYTES in edited:
-            raise _other_data(["contents"], [_HASHED["contents"]])
+            raise self._other_data(["contents"], then.identity)
         if VERSIONS in edited:
             raise DataError(
                 "Remote files were written again after the state was saved, so some rows could now repeat and others "
                 f"go missing. If they are as they were, finish this epoch on a local copy. {AFRESH}"
             )
 
-    def _check_splits(self, now: Prepared) -> None:
-        for source in now.split_by_number:
-            number = now.sources.index(source)
-            if self.marks and (number >= len(self.marks) or has_kept_numbers(source, self.marks[number])):
-                continue
-            raise DataError(
-                f"The state was saved with other data than {listed_paths(source.growing().files())}, and its rows may "
-                "have other numbers now. split_rows(by=None) goes by those, so rows that were trained on could join "
-                "the other part. Keep the old files as they were, and name new ones so that they sort last. In a new "
-                f"run, split by a column. {AFRESH}"
-            )
+    def _check_numberings(self, prepare: Prepare) -> None:
+        now = prepare(AS_IT_IS)
+        if self.numberings is not None:
+            if self.numberings != now.numbering_records:
+                check_kept(self.numberings, now.numberings)
+            return
+        splits = [numbering for numbering in now.numberings if numbering.name == OF_ROWS]
+        if splits and replace(self, marks=()).as_it_was(prepare).identity["contents"] != self.identity["contents"]:
+            raise splits[0].moved()
+
+    def _other_data(self, names: Collection[str], here: Identity) -> DataError:
+        differences = "; ".join(_difference(name, self.identity, here) for name in names)
+        hints = []
+        if set(names) & _OF_FILES and not set(names) - _OF_FILES - _HASHED.keys():
+            hints = [_ADDED] if self.numberings is not None else [_ADDED, _MISREAD]
+        found = f"The state was saved with other data or settings: {differences}. An epoch must end on the same ones."
+        return DataError(" ".join([found, *hints, AFRESH]))
 
 
-def _check_same(saved: Identity, here: Identity, ignored: Collection[str]) -> None:
+def _differing(saved: Identity, here: Identity, ignored: Collection[str]) -> list[str]:
     names = [name for name in {**saved, **here} if name not in ignored and saved.get(name) != here.get(name)]
-    if not names:
-        return
-    if ("stages" in saved) != ("stages" in here):
-        names = ["stages"]
-    else:  # these two follow from any other change of the data
-        names = [name for name in names if name not in ("blocks", "cache_bytes")] or ["blocks"]
-    raise _other_data(names, [_difference(name, saved, here) for name in names])
+    if names and ("stages" in saved) != ("stages" in here):
+        return ["stages"]
+    causes = [name for name in names if name not in ("blocks", "cache_bytes")]  # which follow from any other change
+    return causes or (["blocks"] if names else [])
 
 
 def _difference(name: str, saved: Identity, here: Identity) -> str:
@@ -114,11 +122,3 @@ def _difference(name: str, saved: Identity, here: Identity) -> str:
     if any(isinstance(identity.get(name), str) for identity in (saved, here)):  # the hash of an op, under its name
         return f"{name} gives other rows"
     return f"{name} is {saved.get(name)} in the state and {here.get(name)} here"
-
-
-def _other_data(names: Collection[str], differences: Collection[str]) -> DataError:
-    reason = f" {_MISREAD}" if set(names) & _OF_FILES and not set(names) - _OF_FILES - _HASHED.keys() else ""
-    return DataError(
-        f"The state was saved with other data or settings: {'; '.join(differences)}. An epoch must end on "
-        f"the same ones, though files may be added.{reason} {AFRESH}"
-    )

@@ -67,8 +67,7 @@ class Engine:
     @property
     def masks_rows(self) -> bool:
         """Whether batches have a `row_mask`."""
-        ops = self._recipe.ops() if self._recipe else ()
-        return self.settings.uneven == "pad" or any(op.skips_rows for op in ops)
+        return self.settings.uneven == "pad" or bool(self._recipe and self._recipe.skips_rows())
 
     def with_batch_size(self, batch_size: int) -> Engine:
         changed = copy.copy(self)

@@ -20,7 +20,7 @@ class SavedPosition:
     """Where the next batch comes from."""
 
     epoch: int = 0
-    legs: tuple[Leg, ...] = ()  # each with at least one step
+    legs: tuple[Leg, ...] = ()  # none until the epoch has begun
     at_last_batch: bool = False  # of the epoch before, whose loop the user had not left yet
     restored: bool = False  # whether it lies in the epoch of a loaded state, with which loops go on until it has ended
 

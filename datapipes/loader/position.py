@@ -90,9 +90,9 @@ class Position:
         """Keep the position as a restored one is kept, through `set_epoch` and `break`."""
         self._move_to(replace(self.upcoming(), restored=True))
 
-    def restart(self) -> None:
-        """Let the next loop run its epoch from the start, as any other."""
-        self._move_to(SavedPosition(self.upcoming().epoch))
+    def restart(self, legs: tuple[Leg, ...] = ()) -> None:
+        """Let the next loop run its epoch as any other, from the start. With `legs` of no steps, it is as it began."""
+        self._move_to(SavedPosition(self.upcoming().epoch, legs))
 
     def taken(self) -> int:
         """The items of the last loop."""

@@ -45,13 +45,15 @@ def from_state(state: Any) -> tuple[SavedPosition, Basis | None]:
         return position, None
     checks = identity.pop("checks", {})
     choices = _as_choices(identity.pop("notes", {}))
+    numberings = _as_tuples(identity.pop("numberings", None))
     marks = tuple(starmap(Mark, identity.pop("sources", ()))) or marks_of_release(identity)
-    return position, Basis(identity, checks, choices, release_of_state(state["version"]), marks)
+    return position, Basis(identity, checks, choices, release_of_state(state["version"]), marks, numberings)
 
 
 def _as_data(basis: Basis) -> dict[str, Any]:
     extras = {"notes": _as_notes(basis.choices), "checks": basis.checks, "sources": basis.marks}
-    return {**basis.identity, **{name: value for name, value in extras.items() if value}}
+    numberings = {} if basis.numberings is None else {"numberings": basis.numberings}
+    return {**basis.identity, **{name: value for name, value in extras.items() if value}, **numberings}
 
 
 def _as_notes(choices: Choices) -> dict[str, Any]:

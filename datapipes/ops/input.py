@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from datapipes.chunk.chunk import Chunk
+from datapipes.chunk.numbering import Numbering
 from datapipes.index.source import Source
 from datapipes.ops.op import Op
 from datapipes.plan.windows import Shuffle
@@ -58,8 +59,11 @@ class Input:
         """Its own, and those that its ops read."""
         return [self.source, *(source for op in self.ops for source in op.sources())]
 
-    def splits_by_number(self) -> bool:
-        return self.source.is_split_by_number() or any(op.splits_by_number for op in self.ops)
+    def numberings(self) -> list[Numbering]:
+        return [
+            *self.source.numberings(),
+            *(numbering for op in self.ops for numbering in op.numberings([self.source])),
+        ]
 
     def transforms(self) -> list[Transform]:
         """The ops that can work on one chunk at a time."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
@@ -16,9 +16,11 @@ from datapipes.chunk.chunk import Chunk, chunk_of, column_of, columns_of, ids_of
 from datapipes.chunk.convert import Column
 from datapipes.chunk.memory import estimated_bytes
 from datapipes.chunk.nulls import call_on_nulls
+from datapipes.chunk.numbering import Numbering
 from datapipes.chunk.objects import object_columns, with_own_objects
 from datapipes.chunk.pad_values import with_padding_kept
 from datapipes.functions.portable import Portable
+from datapipes.index.source import Source
 from datapipes.ops.seeded import SeededOp, unsqueezed
 from datapipes.rows.failures import as_failure, skip_failures
 from datapipes.rows.transform import Applied, MapContext
@@ -46,6 +48,10 @@ class Map(SeededOp):
 
     def functions(self) -> list[Portable]:
         return [self.function]
+
+    def numberings(self, sources: Sequence[Source]) -> list[Numbering]:
+        function = self.function.function
+        return function.numberings() if isinstance(function, BuiltInMap) else []
 
     def replaying(self) -> Map:
         results: dict[bytes, Any] = {}

@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any
 
+from datapipes.chunk.numbering import Numbering
 from datapipes.files.cache import digest
 from datapipes.functions.fingerprint import fingerprint
 from datapipes.functions.portable import Portable
@@ -26,7 +27,6 @@ class Op(ABC):
     varies = False  # whether epochs differ in which rows it gives
     skips_rows = False  # as in `Transform`
     overlaps = False  # whether its rows share values with their neighbours
-    splits_by_number = False  # whether rows change sides when their numbers move
 
     def __str__(self) -> str:
         return self.name
@@ -60,6 +60,10 @@ class Op(ABC):
 
     def sources(self) -> list[Source]:
         """Those that it reads, besides that of its rows."""
+        return []
+
+    def numberings(self, sources: Sequence[Source]) -> list[Numbering]:
+        """Those that it gives to the rows or values of these sources."""
         return []
 
     def fill(self) -> None:  # noqa: B027

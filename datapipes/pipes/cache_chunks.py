@@ -9,6 +9,7 @@ from typing import Any
 
 from torch.utils.data import IterDataPipe, functional_datapipe
 
+from datapipes.chunk.numbering import Numbering
 from datapipes.errors import DataError
 from datapipes.files.listing import Paths
 from datapipes.files.remote.storage import Storage
@@ -25,7 +26,7 @@ from datapipes.store import caching
 from datapipes.store.folder import Folder
 from datapipes.store.reader import StoreFormat, StoreSource
 from datapipes.store.remote_folder import folder_at
-from datapipes.stream.graph import all_stages, is_shuffled, own_stages
+from datapipes.stream.graph import all_stages, is_shuffled, numberings_of, own_stages
 from datapipes.stream.stage import OwnStage, recipe_of
 
 
@@ -109,8 +110,8 @@ class _CacheSource(StoreSource):
         earlier.input = replace(input, source=input.source.with_only(locations))
         return replace(self, find=earlier.fill_earlier, filler=earlier, _files=None, _index=None)
 
-    def is_split_by_number(self) -> bool:
-        return any(stage._op and stage._op.splits_by_number for stage, _ in stages_through_caches(self.filler.pipe))
+    def numberings(self) -> list[Numbering]:
+        return numberings_of(self.filler.pipe)
 
 
 class _CacheFormat(StoreFormat):
@@ -122,7 +123,7 @@ class _CacheFormat(StoreFormat):
                 raise
             raise DataError(
                 f"{part.file.path} is gone: its cache was removed, or written again by another cache_chunks with the "
-                "same path. Give each pipe a path of its own, and build this one again."
+                "same path, or after a file was changed. Give each pipe a path of its own, and build this one again."
             ) from None
 
 

@@ -17,6 +17,7 @@ from datapipes.results.function import Function
 from datapipes.results.job import Job
 from datapipes.store.remote_folder import folder_at
 from datapipes.store.report import StoreReport, report_on
+from datapipes.stream.graph import functions_of
 
 
 def write_results(
@@ -26,6 +27,7 @@ def write_results(
     *,
     num_workers: int = 0,
     device: Any = None,
+    check_code: bool = True,
     storage_options: Mapping[str, Any] | None = None,
 ) -> StoreReport | None:
     """Call `fn` on each batch of one epoch, and store the columns that it returns in the source's order, with `row`.
@@ -41,6 +43,8 @@ def write_results(
         path: A folder or fsspec URL for the store alone, which all ranks see. Until the end, it also holds the results
             uncompressed.
         num_workers: As for `dp.Loader`, like `device`.
+        check_code: Refuse results that are there if `fn` or a map has been edited since. Turn it off to go on after an
+            edit that changes none of them.
         storage_options: As for `shard_files`.
 
     Example:
@@ -51,6 +55,7 @@ def write_results(
         raise TypeError(f"write_results takes a pipe, a function of a batch and a path, got {fn!r:.80} as the second.")
     workers = whole_number("num_workers", num_workers, 0)
     folder = folder_at(path, Storage(storage_options))
+    function = Function(fn, functions_of(pipe), check_code)
     with folder.blamed():
-        manifest = Job(TracedEpoch(pipe, workers, device=device), Function(fn), folder, workers).run()
+        manifest = Job(TracedEpoch(pipe, workers, device=device), function, folder, workers).run()
     return None if manifest is None else report_on(folder, manifest)

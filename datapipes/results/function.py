@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ import torch
 
 from datapipes.chunk.chunk import own_columns
 from datapipes.chunk.convert import Column
-from datapipes.functions.fingerprint import tensors_named
+from datapipes.functions.fingerprint import code_fingerprint, tensors_named
 from datapipes.loader.nested import with_leaves
 from datapipes.store.trial import Trial, are_alike, summary_of
 
@@ -19,8 +19,11 @@ _FLOATS_KEPT = 32
 
 
 class Function:
-    def __init__(self, function: Callable[[Any], Any]) -> None:
+    def __init__(self, function: Callable[[Any], Any], earlier: Sequence[Any], checks_code: bool) -> None:
+        """`earlier` are the functions of the pipe. None has run yet, so none has changed a variable."""
         self._function = function
+        self._code = code_fingerprint(function, *earlier)
+        self._checks_code = checks_code
 
     def columns(self, batch: Any, rows: int = 0) -> dict[str, Column]:
         """`rows` is the batch's, if that is known."""
@@ -42,18 +45,23 @@ class Function:
         return columns
 
     def sample(self, columns: Mapping[str, Column]) -> dict[str, Any]:
-        """By which `is_unchanged` knows the function that gave these columns."""
-        return {"trial": _trial(columns), "weights": self._weights()}
+        """By which `change_since` knows the function that gave these columns."""
+        return {"trial": _trial(columns), "weights": self._weights(), "code": self._code}
 
-    def is_unchanged(self, sample: Mapping[str, Any], batch: Callable[[], Any], is_first_rank: bool) -> bool:
-        """All ranks must make the call. A function that samples can only be known by its weights."""
+    def change_since(self, sample: Mapping[str, Any], batch: Callable[[], Any], is_first_rank: bool) -> str:
+        """Empty if there is none. All ranks must make the call. Values of a function that samples tell nothing."""
         first, second = (_trial(self.columns(batch())) for _ in range(2))
         if are_alike(first, second) and not are_alike(sample["trial"], first):
-            return False
+            return "another function, model or map"
+        if not is_first_rank:  # the others have other devices, and other shards of the weights
+            return ""
         then = np.array(sample["weights"]).reshape(-1, 2)
         now = np.array(self._weights()).reshape(-1, 2)
-        is_comparable = is_first_rank and np.array_equal(then[:, 0], now[:, 0])  # shards differ with the ranks
-        return not is_comparable or bool(np.allclose(then[:, 1], now[:, 1], 1e-9, 0, equal_nan=True))
+        if np.array_equal(then[:, 0], now[:, 0]) and not np.allclose(then[:, 1], now[:, 1], 1e-9, 0, equal_nan=True):
+            return "other weights"
+        if self._checks_code and sample["code"] != self._code:
+            return "other code or constants (if the edit changes no result so far, pass check_code=False)"
+        return ""
 
     def _weights(self) -> list[tuple[int, float]]:
         """The size and a sum of each parameter. Two checkpoints may well give the same labels for one batch."""

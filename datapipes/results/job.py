@@ -12,7 +12,7 @@ import numpy as np
 
 from datapipes.chunk.chunk import Chunk, chunk_of
 from datapipes.chunk.row_ids import RowIds
-from datapipes.errors import DataError
+from datapipes.errors import DataError, warn
 from datapipes.files.cache import digest
 from datapipes.functions.reads import Reads
 from datapipes.integrations.traced import TracedBatch, TracedEpoch
@@ -40,7 +40,7 @@ class Job:
         pipe = self._engine.prepared()
         self._index = pipe.sources[0].index()
         self._key = digest("results", pipe.identity, pipe.checks())
-        outcome = Outcome(folder, None, {"job": "", "rows_key": "", "results": {"key": self._key}})
+        outcome = Outcome(folder, None, {"results": {"key": self._key}})
         evidence = Evidence(self._key, Reads(), None, in_manifest=False)
         self._writer = ResultsWriter(Work(self._key, [], [], None, None), outcome, evidence)
         self._has_group = self._ranks.count > 1 and current_group() is not None
@@ -48,13 +48,14 @@ class Job:
     def run(self) -> Manifest | None:
         """None if ranks with which it has no process group have yet to finish."""
         if (old := self._folder.manifest()) is not None:
-            results = old.get("results", {})
-            if results.get("key") != self._key or not self._is_same_function(results["sample"]):
-                raise FileExistsError(f"{self._folder.shown} holds another store. Delete it, or pass another path.")
+            self._check_finished(old)
             self._folder.remove_leftovers(old)
             return old
         check_free(self._folder)
+        if self._writer.has_other_work() and not self._ranks.rank:
+            warn(f"{self._folder.shown} holds unfinished work on other files or settings, so all rows are done again.")
         attempt = self._join()
+        self._check_unfinished(attempt)
         self._save_results(attempt)
         waiting = Wait(lambda: f"the other ranks' results in {self._folder.shown}")
         with at_work():
@@ -82,15 +83,28 @@ class Job:
         attempt = self._writer.join(job, begin)
         if self._has_group and self._of_first_rank("folder", attempt.token) != attempt.token:
             raise DataError(f"The ranks see different folders at {self._folder.shown}. Pass one that they share.")
+        return attempt
+
+    def _check_finished(self, old: Manifest) -> None:
+        if "results" not in old:
+            found = "another store"
+        elif old["results"]["key"] != self._key:
+            found = "the results of other files or settings"
+        elif change := self._change_since(old["results"]["sample"]):
+            found = f"the results of {change}"
+        else:
+            return
+        raise FileExistsError(f"{self._folder.shown} holds {found}. Delete it, or pass another path.")
+
+    def _check_unfinished(self, attempt: Attempt) -> None:
         is_resumed = attempt.steps_before or attempt.state["legs"] or attempt.state["epoch"]
         if not self._has_group:
             is_resumed = is_resumed or self._writer.steps_done(attempt, [0])
-        if is_resumed and not self._is_same_function(self._writer.sample()):
+        if is_resumed and (change := self._change_since(self._writer.sample())):
             raise DataError(
-                f"{self._folder.shown} holds the unfinished results of another function, model or map. Delete it to "
-                "start again, or pass another path."
+                f"{self._folder.shown} holds the unfinished results of {change}. Delete it to start again, or pass "
+                "another path."
             )
-        return attempt
 
     def _of_first_rank(self, topic: str, value: str) -> str:
         return first_to_come(f"results/{digest(self._folder.shown, topic)}", value)
@@ -99,8 +113,8 @@ class Job:
         engine = self._engine.with_batch_size(attempt.batch_size)
         return engine.position_after(attempt.state, steps, Ranks(0, attempt.ranks), attempt.workers).state()
 
-    def _is_same_function(self, sample: dict[str, Any]) -> bool:
-        return self._function.is_unchanged(
+    def _change_since(self, sample: dict[str, Any]) -> str:
+        return self._function.change_since(
             sample, lambda: self._epoch.first_batch(*sample["run"]), not self._ranks.rank
         )
 

@@ -38,7 +38,9 @@ class Blending:
         identity = {
             name: value for name, value in mixture.identity().items() if name not in ("rows", "mix", "schedule")
         }
-        self._key = digest(identity, batcher.identity(), repr(mixture.shuffle))[:8]
+        self._key = digest(identity, batcher.identity(), mixture.shuffle.window_bytes, mixture.shuffle.virtual_ranks)[
+            :8
+        ]
         self._leftovers: dict[str, dict[int, Draw]] = {}  # of each cut, by the number of the draw
         self._latest: tuple[Blend, Batcher] | None = None
 
@@ -61,8 +63,19 @@ class Blending:
             self._latest = latest = blend, self._batcher.over(self._mixture.drawing(draws))
         return latest[1]
 
-    def _at_start(self, blend: Blend, number: int) -> Blend | None:
-        """The epochs since that of `blend` count as the schedule has them."""
+    def _at_start(self, earlier: Blend, number: int) -> Blend | None:
+        """It needs its phases only while a source has leftovers. After that, what each has given says it all."""
+        blend = self._continued(earlier, number)
+        queues = self._replayed(blend)
+        numbers = sum(len(phase.shares) + 5 * len(phase.legs) + len(phase.choices.sizes) for phase in blend.phases)
+        if any(len(queue) > 1 for queue in queues) and numbers <= _MOST_NUMBERS:
+            return blend
+        if _given(queues) == _given(self._replayed(Blend.of_schedule(self._mixture.schedule, number))):
+            return None
+        return Blend(number, blend.weights, _given(queues), (Phase(number, blend.weights),))
+
+    def _continued(self, blend: Blend, number: int) -> Blend:
+        """Up to the start of that epoch. Those since count as the schedule has them."""
         added = len(self._mixture.sources) - len(blend.before)
         phases = [replace(phase, shares=phase.shares + (0,) * added) for phase in blend.phases if phase.epoch < number]
         first = min(blend.epoch + 1, number)
@@ -70,15 +83,7 @@ class Blending:
             shares = tuple(self._mixture.shares(epoch))
             if not phases or phases[-1].shares != shares or (len(phases) > 1 and phases[-2].legs):
                 phases.append(Phase(epoch, shares))
-        blend = Blend(number, shares, blend.before + ((0, 0),) * added, tuple(phases), blend.key)
-        queues = self._replayed(blend)
-        numbers = sum(len(phase.shares) + 5 * len(phase.legs) + len(phase.choices.sizes) for phase in phases)
-        if any(len(queue) > 1 for queue in queues) and numbers <= _MOST_NUMBERS:
-            return blend
-        by_schedule = _given(self._replayed(Blend.of_schedule(self._mixture.schedule, number)))
-        return (
-            None if _given(queues) == by_schedule else Blend(number, shares, _given(queues), (Phase(number, shares),))
-        )
+        return Blend(number, phases[-1].shares, blend.before + ((0, 0),) * added, tuple(phases), blend.key)
 
     def _reweighted(self, blend: Blend, so_far: PlannedEpoch) -> Blend:
         weights = tuple(self._mixture.shares(so_far.number))

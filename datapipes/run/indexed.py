@@ -51,13 +51,13 @@ class Indexed(Prepared):
         self.mixture = self.batcher.mixture
         self.identity = self.mixture.identity() | self.batcher.identity()
         self.sources = [rows.source for rows in self.mixture.sources]
-        self.split_by_number = [input.source for input in recipe.inputs if input.splits_by_number()]
+        self.numberings = [numbering for input in recipe.inputs for numbering in input.numberings()]
         is_tiny = _is_tiny(recipe, self.mixture)
         self.allows_threads = not any(source.format.fetches_rows for source in self.sources)
         self.wants_threads = self.allows_threads and not is_tiny
         self._first_rows = _TINY_CHUNK_ROWS if is_tiny else FIRST_ROWS
         self._ops = recipe.ops()
-        self._skips_rows = any(op.skips_rows for op in self._ops)
+        self._skips_rows = recipe.skips_rows()
         self._revision = revision
         self._virtual_ranks = recipe.virtual_ranks
         self._row_bytes = self._mapped_row_bytes() if recipe.virtual_ranks else 0

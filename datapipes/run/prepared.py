@@ -10,6 +10,7 @@ from typing import Any
 import pyarrow as pa
 
 from datapipes.chunk.chunk import Chunk, columns_of, ids_or_places
+from datapipes.chunk.numbering import Numbering, Record
 from datapipes.chunk.row_ids import RowIds
 from datapipes.chunk.times import TIME_CURE, first_time_beyond_python
 from datapipes.collate.collator import Batches
@@ -28,7 +29,7 @@ class Prepared(ABC):
 
     identity: Identity
     sources: list[Source]
-    split_by_number: list[Source]  # those of them of which `split_rows(by=None)` takes a part
+    numberings: list[Numbering]
     allows_threads = False  # to read ahead. Third-party stages and data sets may rely on their thread
     wants_threads = False  # tiny epochs gain nothing
 
@@ -60,6 +61,10 @@ class Prepared(ABC):
     def marks(self) -> tuple[Mark, ...]:
         """By which a later run finds the files that were added."""
         return tuple(map(mark_of, self.sources))
+
+    @cached_property
+    def numbering_records(self) -> tuple[Record, ...]:
+        return tuple(dict.fromkeys(numbering.record() for numbering in self.numberings))
 
     def steps_vary(self) -> bool:
         """Whether epochs may differ in their number of steps."""

@@ -28,6 +28,9 @@ class Recipe:
     def ops(self) -> list[Op]:
         return [op for input in self.inputs for op in input.ops]
 
+    def skips_rows(self) -> bool:
+        return any(op.skips_rows for op in self.ops())
+
     def mixture(self, inputs: Sequence[Input]) -> Mixture:
         return Mixture(inputs, self.mix, self.shuffle, self.virtual_ranks)
 

@@ -15,12 +15,12 @@ from datapipes.files.cache import digest
 from datapipes.files.read_stamps import first_changed
 from datapipes.functions.reads import watching
 from datapipes.index.checks import checks_of
-from datapipes.index.growth import Mark, earlier_files
 from datapipes.store.evidence import Evidence
 from datapipes.store.folder import Folder, shuffled_shards
+from datapipes.store.origins import origin_of, refuse_stored_files
 from datapipes.store.outcome import Manifest, Outcome, Shard, without_kinds
 from datapipes.store.shuffling import ShufflingWriter
-from datapipes.store.storing import check_free, job_without_group, origin_of, outline_of, shared
+from datapipes.store.storing import check_free, job_without_group, outline_of, shared
 from datapipes.store.tasks import sources_of, work_of
 from datapipes.store.writer import Advance, RowTask, Writer
 from datapipes.stream.stage import recipe_of
@@ -28,9 +28,9 @@ from datapipes.stream.stage import recipe_of
 
 def append(pipe: Any, folder: Folder, level: int | None, rows_per_shard: int | None, shuffle: int | None) -> Manifest:
     with watching() as reads:
-        origin = origin_of(pipe)
-        work = work_of(pipe, rows_per_shard if shuffle is None else None)
         recipe = recipe_of(pipe)
+        origin = origin_of(recipe)
+        work = work_of(pipe, rows_per_shard if shuffle is None else None)
         outline = outline_of(pipe, "append", level, rows_per_shard, shuffle)
         key, job = shared(folder, outline, [digest(work.key, checks_of(sources_of(pipe))), uuid.uuid4().hex])
         job = job_without_group(digest(work.key, level, rows_per_shard)) or job
@@ -47,8 +47,9 @@ def append(pipe: Any, folder: Folder, level: int | None, rows_per_shard: int | N
         if old is not None and outcome.is_in(old, ""):
             folder.remove_leftovers(old)  # its writer may have been killed just before that
             return old
+        if old is not None and recipe and origin:
+            refuse_stored_files(recipe.inputs[0].source, origin, old.get("writes", ()), folder.shown)
         if old is not None:
-            _refuse_old_files(pipe, origin, folder, old)
             work = replace(work, tasks=[partial(_with_columns_of, folder, old, task) for task in work.tasks])
         work = replace(work, key=digest(key, shuffle) if work.nbytes is not None else job)
         writer = Writer if shuffle is None else ShufflingWriter
@@ -76,9 +77,8 @@ class _Append(Outcome):
         shards = [shard for shards in by_task.values() for shard in shards]
         contents = digest([shard["checksums"] for shard in shards]) if self.is_stream else None
         record = {**self.record, "files": known.pop("evidence")["files"], "contents": contents}
-        labels = {"job": "", "rows_key": ""}
         if (old := self.folder.manifest()) is None:
-            return known | labels | self.labels | {"writes": [record]} | without_kinds(shards)
+            return known | self.labels | {"writes": [record]} | without_kinds(shards)
         writes = old.get("writes", [])
         if not shards or (contents and any(earlier.get("contents") == contents for earlier in writes)):
             self._remove(shards)
@@ -89,17 +89,13 @@ class _Append(Outcome):
             self._remove(shards)
             raise DataError(f"These rows do not fit those in {self.folder.shown}, so none was added. {error}") from None
         source_bytes = old["source_bytes"] and known["source_bytes"] and old["source_bytes"] + known["source_bytes"]
-        return (
-            known
-            | labels
-            | {
-                "source_bytes": source_bytes,
-                "shuffled_shards": shuffled_shards(old),
-                "writes": [*writes, record],
-                "columns": added["columns"],
-                "shards": old["shards"] + added["shards"],
-            }
-        )
+        return known | {
+            "source_bytes": source_bytes,
+            "shuffled_shards": shuffled_shards(old),
+            "writes": [*writes, record],
+            "columns": added["columns"],
+            "shards": old["shards"] + added["shards"],
+        }
 
     def _remove(self, shards: list[Shard]) -> None:
         for shard in shards:
@@ -115,16 +111,3 @@ def _with_columns_of(folder: Folder, old: Manifest, task: RowTask, advance: Adva
                 "Pick or rename them with columns= or a map."
             )
         yield chunk
-
-
-def _refuse_old_files(pipe: Any, origin: list[Any] | None, folder: Folder, old: Manifest) -> None:
-    """As when a folder has grown, and is appended whole."""
-    earlier = (record["origin"] for record in old.get("writes", ()))
-    for _, *mark in (one for one in earlier if one and origin and one[0] == origin[0]):
-        source = sources_of(pipe)[0]
-        if stored := next(earlier_files(source, Mark(*mark)), None):
-            new = [file.path for file in source.growing().files() if file.location not in stored]
-            raise DataError(
-                f"{folder.shown} holds the rows of {len(stored):,} of these files already, which would now come twice. "
-                f"Append only the others: {listed(new, 3)}. For a copy that follows a folder, use cache_chunks."
-            )

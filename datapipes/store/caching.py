@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import accumulate
-from typing import Any
+from typing import Any, NamedTuple
 
 from datapipes.errors import add_note, warn
 from datapipes.files.cache import digest
@@ -33,7 +33,11 @@ from datapipes.store.writer import Work, Writer, usable_manifest
 from datapipes.stream.stage import recipe_of
 from datapipes.upgrade.releases import cache_labels, release_of_cache
 
-_Task = tuple[str, str, list[Shard]]  # a stretch's key and place, and the shards of its rows
+
+class _Task(NamedTuple):
+    key: str  # of its stretch
+    place: str  # likewise
+    shards: list[Shard]
 
 
 def cache(pipe: Any, folder: Folder, version: Any) -> Manifest:
@@ -54,10 +58,10 @@ def cache(pipe: Any, folder: Folder, version: Any) -> Manifest:
             raise FileExistsError(
                 f"{folder.shown} holds a store from write_store. Give cache_chunks a folder of its own."
             )
-        labels = {"job": "", "rows_key": wanted, **cache_labels(revision), **({"checks": checks} if checks else {})}
+        labels = {"rows_key": wanted, **cache_labels(revision), **({"checks": checks} if checks else {})}
         update = _Update(folder, old, labels, stretches)
         with _naming_old_cache(folder, old):
-            if old is not None and not (change := update.look(wanted, checks, evidence)):
+            if old is not None and not (change := update.compare(wanted, checks, evidence)):
                 folder.remove_leftovers(old)
                 return old
             _refuse_what_varies(evidence)
@@ -80,7 +84,7 @@ def earlier_cache(input: Input, folder: Folder, version: Any) -> Manifest:
         if len(spares.kept) < len(stretches):
             old = Writer(work, spares, Evidence(uuid.uuid4().hex, reads, None, in_manifest=False)).run()
     tasks = _tasks_of(old, stretches)
-    return with_columns_settled(shard for _, _, shards in tasks.values() for shard in shards)
+    return with_columns_settled(shard for task in tasks.values() for shard in task.shards)
 
 
 def _work(input: Input, version: Any) -> tuple[Work, list[Stretch]]:
@@ -101,7 +105,7 @@ class _Update(Outcome):
     kept: dict[int, _Task] = field(default_factory=dict)  # by number
     _keeps_spares: bool = False
 
-    def look(self, wanted: str, checks: Checks, evidence: Evidence) -> str:
+    def compare(self, wanted: str, checks: Checks, evidence: Evidence) -> str:
         """Why the old cache is out of date, or nothing. The tasks of it that still hold are `kept`."""
         old = self.old
         assert old is not None
@@ -125,7 +129,7 @@ class _Update(Outcome):
     def keep_tasks(self) -> None:
         assert self.old is not None
         tasks = _tasks_of(self.old, self.stretches)
-        self.kept = {number: task for number, task in tasks.items() if self._intact.issuperset(_files(task[2]))}
+        self.kept = {number: task for number, task in tasks.items() if self._intact.issuperset(_files(task.shards))}
 
     def note_source(self, input: Input) -> None:
         mark = mark_of(input.source)
@@ -143,7 +147,7 @@ class _Update(Outcome):
 
     def manifest(self, known: Manifest, by_task: Mapping[int, list[Shard]], encodings: dict[str, Any]) -> Manifest:
         tasks = self._all_tasks(by_task)
-        contents = with_columns_settled(shard for _, _, shards in tasks for shard in shards)
+        contents = with_columns_settled(shard for task in tasks for shard in task.shards)
         if self.old and not self.kept and only_bytes_differ(self.folder, self.old, contents):
             return known | self.labels | {name: self.old[name] for name in contents}  # states rest on its bytes
         spares = []
@@ -154,9 +158,9 @@ class _Update(Outcome):
 
     def _all_tasks(self, by_task: Mapping[int, list[Shard]]) -> list[_Task]:
         if not self.stretches:
-            return [("", "", by_task[0])]
+            return [_Task("", "", by_task[0])]
         numbered = enumerate(self.stretches)
-        return [self.kept.get(number) or (one.key, one.place, by_task[number]) for number, one in numbered]
+        return [self.kept.get(number) or _Task(one.key, one.place, by_task[number]) for number, one in numbered]
 
     @cached_property
     def _intact(self) -> set[str]:
@@ -183,33 +187,33 @@ class _Spares(_Update):
 def _listed(tasks: Sequence[_Task], spares: Sequence[_Task]) -> Manifest:
     return {
         "tasks": [[key, place, _files(shards)] for key, place, shards in [*tasks, *spares]],
-        "spare_shards": [shard for _, _, shards in spares for shard in shards],
+        "spare_shards": [shard for task in spares for shard in task.shards],
     }
 
 
 def _all_tasks_in(manifest: Manifest) -> list[_Task]:
     shards = {shard["file"]: shard for shard in [*manifest["shards"], *manifest.get("spare_shards", ())]}
-    return [(key, place, [shards[name] for name in names]) for key, place, names in manifest.get("tasks", ())]
+    return [_Task(key, place, [shards[name] for name in names]) for key, place, names in manifest.get("tasks", ())]
 
 
 def _tasks_of(manifest: Manifest, stretches: Sequence[Stretch]) -> dict[int, _Task]:
     """By the number of each stretch whose rows it has. They must lie where they lay, if a function used row numbers."""
     has_numbers = any(record["row_numbers"] for record in records_in(manifest))
-    known = {(task[0], has_numbers and task[1]): task for task in reversed(_all_tasks_in(manifest))}
+    known = {(task.key, has_numbers and task.place): task for task in reversed(_all_tasks_in(manifest))}
     found = (known.get((stretch.key, has_numbers and stretch.place)) for stretch in stretches)
     return {number: task for number, task in enumerate(found) if task}
 
 
 def _newest(tasks: Sequence[_Task], old_tasks: Sequence[_Task]) -> list[_Task]:
     """The old tasks that are no longer in use, up to the size of those that are."""
-    in_use = {task[:2] for task in tasks}
-    spares = [task for task in old_tasks if task[:2] not in in_use]
+    in_use = {(task.key, task.place) for task in tasks}
+    spares = [task for task in old_tasks if (task.key, task.place) not in in_use]
     room = sum(map(_bytes, tasks))
     return [task for task, total in zip(spares, accumulate(map(_bytes, spares)), strict=True) if total <= room]
 
 
 def _bytes(task: _Task) -> int:
-    return sum(shard["bytes"] for shard in task[2])
+    return sum(shard["bytes"] for shard in task.shards)
 
 
 def _files(shards: Sequence[Shard]) -> list[str]:

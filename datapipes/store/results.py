@@ -78,6 +78,11 @@ class ResultsWriter(ShufflingWriter):
     def save_sample(self, sample: Any) -> None:
         self._save_json("sample", sample)
 
+    def has_other_work(self) -> bool:
+        """Whether an earlier call left some that is of no use to this one."""
+        pending = [name for name in self._folder.names() if name.startswith("_pending-")]
+        return bool(pending) and self._pending not in pending
+
     def is_finished(self) -> bool:
         return self._committed() is not None
 

@@ -9,15 +9,14 @@ from typing import Any
 
 from datapipes.errors import listed
 from datapipes.files.cache import digest
-from datapipes.functions.fingerprint import fingerprint
 from datapipes.functions.reads import watching
 from datapipes.index.checks import checks_of
-from datapipes.index.growth import mark_of
 from datapipes.ranks.claims import first_to_come, is_marked, mark
 from datapipes.ranks.group import current_group
 from datapipes.ranks.topology import find_ranks, launch_token
 from datapipes.store.evidence import Evidence, records_in
 from datapipes.store.folder import MANIFEST, Folder
+from datapipes.store.origins import origin_of
 from datapipes.store.outcome import Outcome
 from datapipes.store.shuffling import ShufflingWriter
 from datapipes.store.tasks import sources_of, work_of
@@ -30,7 +29,7 @@ def write(
 ) -> dict[str, Any]:
     """Returns the manifest. Ranks may come at any time, so a late one must know its own job's store."""
     with watching() as reads:
-        origin = origin_of(pipe)
+        origin = origin_of(recipe_of(pipe))
         work = work_of(pipe, rows_per_shard if shuffle is None else None)
         if shuffle is not None:
             work = replace(work, key=digest(work.key, "shuffle", shuffle))
@@ -60,22 +59,12 @@ def write(
         writer = Writer if shuffle is None else ShufflingWriter
         labels = {
             "job": job,
-            "rows_key": "",
             "writes": [{"origin": origin}],
             **({} if shuffle is None else {"shuffle": shuffle}),
         }
         manifest = writer(work, Outcome(folder, old, labels), evidence, level, rows_per_shard).run()
     mark(f"stores/done/{job}")
     return manifest
-
-
-def origin_of(pipe: Any) -> list[Any] | None:
-    """A hash of the ops, and the mark of the one source. An append finds by them the files that a store has."""
-    recipe = recipe_of(pipe)
-    if recipe is None or recipe.mix:
-        return None
-    (input,) = recipe.inputs
-    return [fingerprint([op.key() for op in input.ops]), *mark_of(input.source)]
 
 
 def job_without_group(work_key: str, overwrite: bool = False) -> str:

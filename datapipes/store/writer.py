@@ -252,7 +252,12 @@ class Writer:
     def _commit(self, by_task: dict[int, list[Record]]) -> None:
         folder = self._folder
         written = {shard["file"] for shards in by_task.values() for shard in shards}
-        known: Record = {"generation": self._generation, "source_bytes": self._work.source_bytes}
+        known: Record = {
+            "generation": self._generation,
+            "source_bytes": self._work.source_bytes,
+            "job": "",
+            "rows_key": "",
+        }
         if self._evidence.in_manifest:
             known["evidence"] = joined([*self._saved_evidence(), self._evidence.take_record()])
         for name in set(folder.names(self._pending)) & written:

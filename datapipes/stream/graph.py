@@ -12,6 +12,7 @@ from torch.utils.data import IterDataPipe
 from torch.utils.data.graph import traverse_dps
 from torch.utils.data.graph_settings import get_all_graph_pipes
 
+from datapipes.chunk.numbering import Numbering
 from datapipes.stream.stage import OwnStage
 
 _walking = threading.RLock()  # torch sets a hook on its class meanwhile
@@ -52,6 +53,17 @@ def functions_of(pipe: Any) -> list[Any]:
         elif stage._op is not None:
             functions += stage._op.functions()
     return [function for function in functions if function is not None]
+
+
+def numberings_of(pipe: Any) -> list[Numbering]:
+    found = []
+    for stage in own_stages(pipe):
+        if stage._source is not None:
+            found += stage._source.numberings()
+        elif stage._op is not None:
+            recipe = stage._recipe()
+            found += stage._op.numberings([input.source for input in recipe.inputs] if recipe else [])
+    return found
 
 
 def inputs_of(stage: Any) -> list[Any]:

@@ -26,7 +26,7 @@ from datapipes.run.epoch import Epoch
 from datapipes.run.prepared import Prepared
 from datapipes.run.revision import Revision
 from datapipes.stream import checks
-from datapipes.stream.graph import all_stages, own_stages, stage_name
+from datapipes.stream.graph import all_stages, numberings_of, own_stages, stage_name
 from datapipes.stream.items import all_chunks, begin
 from datapipes.stream.stage import StreamPass
 from datapipes.timing import MAPPING
@@ -41,8 +41,7 @@ class Stream(Prepared):
         ours = own_stages(pipe)
         shuffle = next((stage._shuffle for stage in ours if stage._shuffle), Shuffle())
         self.sources = [revision.source(stage._source) for stage in ours if stage._source]
-        inputs = (input for stage in ours if (recipe := stage._recipe()) for input in recipe.inputs)
-        self.split_by_number = [input.source for input in inputs if input.splits_by_number()]
+        self.numberings = numberings_of(pipe)
         contents = [source.index().fingerprint for source in self.sources]
         if not self.sources:  # a third-party stage opens the files
             all_paths = [revision.paths(stage._paths) for stage in ours if stage._paths]

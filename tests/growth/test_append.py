@@ -96,6 +96,34 @@ def test_a_folder_that_has_grown_is_not_appended_whole(corpus, tmp_path, capsys)
     assert ids(store) == corpus.ids()
 
 
+def test_an_append_that_overlaps_any_earlier_writes_names_the_files_that_are_new(corpus, tmp_path):
+    def append(*names):
+        rows = dp.shard_files([corpus.folder / f"{name}.csv" for name in names]).batched_parse_csv()
+        dp.write_store(rows, tmp_path / "store", append=True)
+
+    dp.write_store(corpus.add_many("ab", 5).rows(), tmp_path / "store")
+    with pytest.raises(dp.DataError, match="nothing to append"):
+        append("a", "b")
+    corpus.add_many("cd", 5)
+    append("c")
+    with pytest.raises(dp.DataError, match=r"rows of 2 of these files already.*only the others: \S*/d.csv\. "):
+        append("b", "c", "d")
+    append("d")
+    assert ids(tmp_path / "store") == corpus.ids()
+
+
+def test_a_log_that_has_grown_is_refused_and_a_new_file_of_its_name_is_taken(tmp_path):
+    def append(*rows):
+        (tmp_path / "log.csv").write_text("id\n" + "".join(f"{row}\n" for row in rows))
+        dp.write_store(dp.shard_files(tmp_path / "log.csv").batched_parse_csv(), tmp_path / "store", append=True)
+
+    append(1, 2)
+    with pytest.raises(dp.DataError, match=r"first 7 bytes of .*log.csv already"):
+        append(1, 2, 3)
+    append(3, 4, 5)
+    assert ids(tmp_path / "store") == [1, 2, 3, 4, 5]
+
+
 def test_a_cache_and_an_overwrite_are_refused(store, tmp_path):
     table(0, 5).cache_chunks(tmp_path / "cache").prepare()
     with pytest.raises(FileExistsError, match="cache_chunks"):

@@ -92,7 +92,7 @@ def test_a_rerun_with_a_smaller_batch_keeps_what_was_done(rows, tmp_path):
     seen = []
     dp.write_results(rows.distribute_even(3), crashing(999, seen=seen), tmp_path / "out")
     assert seen == [*range(10), *range(10), *range(100, ROWS)]
-    assert dp.write_results(rows.distribute_even(3), squares, tmp_path / "out").rows == ROWS
+    assert dp.write_results(rows.distribute_even(3), crashing(2), tmp_path / "out").rows == ROWS
     assert_stored(tmp_path / "out")
 
 
@@ -134,7 +134,34 @@ def test_results_of_another_model_are_neither_joined_nor_taken_for_these(rows, t
     with torch.no_grad():
         model.bias += 1e-3 * (change == "weights")
     with pytest.raises(FileExistsError if finished else dp.DataError, match="Delete it"):
-        dp.write_results(rows.distribute_even(8), sign if change == "weights" else squares, tmp_path / "out")
+        dp.write_results(
+            rows.distribute_even(8), crashing(9, sign if change == "weights" else squares), tmp_path / "out"
+        )
+
+
+@pytest.mark.parametrize("finished", [False, True])
+@pytest.mark.parametrize("change", ["constant", "argument", "map"])
+def test_an_edit_that_shows_only_in_later_rows_is_refused_unless_the_user_vouches(rows, tmp_path, change, finished):
+    def write(calls, constant=100, argument=100, map=100, **options):
+        mapped = rows.vectorized_map(lambda chunk: {"id": np.minimum(chunk["id"], map)})
+        flag = partial(lambda batch, least: {"flag": batch["id"] > max(least, constant)}, least=argument)
+        return dp.write_results(mapped.distribute_even(8), crashing(calls, flag), tmp_path / "out", **options)
+
+    with suppress(CrashError):
+        write(99 if finished else 5)
+    with pytest.raises(FileExistsError if finished else dp.DataError, match=r"other code.*check_code=False"):
+        write(99, **{change: 120})
+    assert write(99, **{change: 120}, check_code=False).rows == ROWS
+
+
+def test_new_files_start_unfinished_results_again_and_do_not_replace_finished_ones(corpus, tmp_path):
+    with pytest.raises(CrashError):
+        dp.write_results(corpus.add("a", 100).rows().distribute_even(8), crashing(5), tmp_path / "out")
+    with pytest.warns(UserWarning, match="all rows are done again"):
+        dp.write_results(corpus.add("b", 50).rows().distribute_even(8), squares, tmp_path / "out")
+    assert_stored(tmp_path / "out")
+    with pytest.raises(FileExistsError, match="results of other files"):
+        dp.write_results(corpus.add("c", 1).rows().distribute_even(8), squares, tmp_path / "out")
 
 
 def test_a_function_that_samples_goes_on(rows, tmp_path):
@@ -143,7 +170,7 @@ def test_a_function_that_samples_goes_on(rows, tmp_path):
 
     with pytest.raises(CrashError):
         dp.write_results(rows.distribute_even(8), crashing(5, sample), tmp_path / "out")
-    assert dp.write_results(rows.distribute_even(8), sample, tmp_path / "out").rows == ROWS
+    assert dp.write_results(rows.distribute_even(8), crashing(99, sample), tmp_path / "out").rows == ROWS
 
 
 @pytest.mark.parametrize(
@@ -171,7 +198,7 @@ def test_results_at_a_url_go_on_after_a_crash(rows, s3_server):
     )
     with pytest.raises(CrashError):
         write(crashing(3))
-    write(squares)
+    write(crashing(99))
     assert_stored("s3://data/results", storage_options=s3_server.options)
 
 

@@ -4,11 +4,13 @@ import os
 import random
 import shutil
 from functools import partial
+from itertools import islice
 
 import pytest
+from torchdata.stateful_dataloader import StatefulDataLoader
 
 import datapipes as dp
-from tests.growth.corpus import play
+from tests.growth.corpus import Corpus, play
 from tests.support import ids_of, state_after_a_step
 
 pytestmark = [pytest.mark.usefixtures("tiny_blocks"), pytest.mark.filterwarnings("ignore:.*hides the index")]
@@ -149,3 +151,95 @@ def test_a_split_by_number_goes_on_only_while_no_trained_row_can_change_sides(co
         play(part(0), 1, state)
     (corpus.folder / "c.csv").rename(corpus.folder / "f.csv")
     assert not set(play(part(0), 1, state)[0] + trained) & set(play(part(1), 1, None)[0])
+
+
+def train(rows):
+    return rows.split_rows([0.7, 0.3], by=None)[0]
+
+
+def doubled(rows):
+    return rows.vectorized_map(lambda chunk: {"double": chunk["id"] * 2})
+
+
+EDITS = {
+    "other columns": lambda rows, other, cache: train(dp.shard_files(rows.folder).batched_parse(columns=["id"])),
+    "a cache before": lambda rows, other, cache: train(doubled(rows.rows()).cache_chunks(cache)),
+    "a cache after": lambda rows, other, cache: doubled(train(rows.rows())).cache_chunks(cache),
+    "a source before": lambda rows, other, cache: dp.mix([other.rows(), train(rows.rows())]),
+    "another split": lambda rows, other, cache: dp.mix([train(other.rows()), train(rows.rows())]),
+    "a stream": lambda rows, other, cache: train(rows.rows()).map(lambda chunk: chunk),
+}
+
+
+@pytest.mark.filterwarnings("ignore:.*is written again")
+@pytest.mark.parametrize("backwards", [False, True])
+@pytest.mark.parametrize("edit", EDITS)
+def test_a_split_by_number_is_known_in_any_pipe(corpus, tmp_path, edit, backwards):
+    other = Corpus(tmp_path / "other", 1000).add("a", 30)
+    pipes = [lambda: train(corpus.rows()), lambda: EDITS[edit](corpus, other, tmp_path / "c")]
+    first, second = pipes[::-1] if backwards else pipes
+    corpus.add_many("bd", 40)
+    trained, state = play(partial(first().distribute_even, 5), 1, None)
+    again, _ = play(partial(second().distribute_even, 5), 1, state)
+    assert {row for row in again if row < 1000} == {row for row in trained if row < 1000}
+    corpus.add("c", 13)
+    with pytest.raises(dp.DataError, match="could join the other part"):
+        play(partial(second().distribute_even, 5), 1, state)
+
+
+@pytest.mark.filterwarnings("ignore:.*is written again")
+@pytest.mark.parametrize("change", ["filter", "lines"])
+def test_a_split_by_number_is_refused_after_another_filter_or_order_of_lines(corpus, tmp_path, change):
+    def pipe_of(least):
+        cached = corpus.rows().vectorized_filter(lambda chunk: chunk["id"] >= least).cache_chunks(tmp_path / "c")
+        return partial(train(cached).distribute_even, 5)
+
+    corpus.add("a", 40)
+    _, state = play(pipe_of(0), 1, None)
+    if change == "lines":
+        header, *lines = (corpus.folder / "a.csv").read_text().splitlines(keepends=True)
+        (corpus.folder / "a.csv").write_text("".join([header, *lines[::-1]]))
+    with pytest.raises(dp.DataError, match="could join the other part"):
+        play(pipe_of(int(change == "filter")), 1, state)
+
+
+@pytest.mark.filterwarnings("ignore:.*is written again")
+@pytest.mark.parametrize("cached", [False, True])
+@pytest.mark.parametrize("steps", [2, None])
+def test_categories_must_keep_the_ids_that_the_model_has_learnt(corpus, tmp_path, steps, cached):
+    def labelled():
+        return corpus.rows().vectorized_map(lambda chunk: {"label": chunk["id"] // 30 * 7 % 5 + (chunk["id"] > 99)})
+
+    def pipe_of(categories):
+        rows = labelled().vectorized_map(dp.encode_categories("label", categories))
+        return partial((rows.cache_chunks(tmp_path / "c") if cached else rows).distribute_even, 5)
+
+    corpus.add("a", 40)
+    saved = labelled().categories("label")
+    trained, state = play(pipe_of(saved), 1, None, steps)
+    corpus.add("b", 90)
+    with pytest.raises(dp.DataError, match=r"'label' other ids.*the dict that the model was trained with"):
+        play(pipe_of(labelled().categories("label")), 1, state)
+    rest, _ = play(pipe_of(saved | {4: 3}), 1, state)
+    assert sorted(trained + rest) == list(range(40)) if steps else sorted(rest) == corpus.ids()
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_a_stateful_dataloader_ends_its_epoch_on_the_old_files_and_refuses_changed_ones(corpus, workers):
+    def loader(state=None):
+        made = StatefulDataLoader(shuffled(corpus.rows()).distribute_even(8), batch_size=None, num_workers=workers)
+        made.load_state_dict(state or {})
+        return made
+
+    corpus.add_many("bd", 50)
+    whole = ids_of(loader())
+    stopped = loader()
+    ids_of(islice(stopped, 3))
+    state = stopped.state_dict()
+    corpus.add("c", 30)
+    resumed = loader(state)
+    assert ids_of(resumed) == whole[3:]
+    assert sorted(row for batch in ids_of(resumed) for row in batch) == corpus.ids()
+    corpus.add("b", 50)
+    with pytest.raises(dp.DataError, match="other data"):
+        ids_of(loader(state))

@@ -6,6 +6,7 @@ from fractions import Fraction
 from functools import partial
 
 import pytest
+from torchdata.stateful_dataloader import StatefulDataLoader
 
 import datapipes as dp
 from tests.growth.corpus import Corpus, play
@@ -115,7 +116,10 @@ def test_packs_that_were_left_over_hold_each_token_once(corpora):
                 ]
             }
 
-        packed = [corpus.rows().vectorized_map(tokens).pack_sequences("tokens", 64) for corpus in corpora[:2]]
+        packed = [
+            corpus.rows().vectorized_map(tokens, drop=["id", "sequence"]).pack_sequences("tokens", 64)
+            for corpus in corpora[:2]
+        ]
         return dp.Loader(dp.mix(packed, weights, epoch_rows=60).chunk_shuffle().distribute_even(4))
 
     seen = Counter()
@@ -148,3 +152,27 @@ def test_the_state_stays_small_through_new_weights_in_every_epoch(corpora):
     for number in range(60):
         _, state = play(SINKS["one window"](mixed(corpora, [1 + number % 4, 1, not number], 24)), 1, state, 4)
     assert state["epoch"] == 30
+
+
+def test_a_source_that_is_added_within_an_epoch_makes_the_next_one_larger(corpora):
+    first, second, *_ = corpora
+    taken, state = play(partial(mixed([first], None).chunk_shuffle().distribute_even, 4), 1, None, 3)
+    pipe_of = partial(mixed([first, second], {0: [1, 0], 1: [1, 1]}).chunk_shuffle().distribute_even, 4)
+    rest, state = play(pipe_of, 2, state)
+    assert sorted(taken + rest) == first.ids()
+    assert len(play(pipe_of, 1, state)[0]) == len(first.ids() + second.ids())
+
+
+def test_a_stateful_dataloader_with_workers_refuses_new_weights_and_names_a_schedule_that_works(corpora):
+    def loader(weights):
+        pipe = mixed(corpora[:2], weights, 40).chunk_shuffle().distribute_even(4)
+        return StatefulDataLoader(pipe, batch_size=None, num_workers=2)
+
+    stopped = loader([1, 1])
+    states = [(batch["id"].tolist(), stopped.state_dict()) for batch in stopped]
+    refused, resumed = loader([3, 1]), loader({0: [20, 20], 1: [30, 10]})
+    refused.load_state_dict(states[2][1])
+    with pytest.raises(dp.DataError, match=r"weights=\{0: \[20, 20\], 1: \[30, 10\]\}, epoch_rows=40"):
+        list(refused)
+    resumed.load_state_dict(states[2][1])
+    assert [batch["id"].tolist() for batch in resumed] == [ids for ids, _ in states[3:]]

@@ -51,7 +51,7 @@ def before_setup(engine: Engine, position: Position) -> None:
 def _carry_on(loop: FitLoop, engine: Engine, position: Position) -> None:
     """Lightning loads no state at an epoch's end, but that has the past of a mixture, and guards a split."""
     state = loop.state_of_only_loader()
-    if state is None or position.basis is not None or position.upcoming().epoch > loop.epoch:
+    if state is None or position.basis is not None or _is_named(position, loop.epoch):
         return
     with _naming_cure(loop.epoch):
         if from_state(state)[0].epoch == loop.epoch:
@@ -71,10 +71,11 @@ def load(state: Any, load_state: Callable[[], None], engine: Engine, position: P
     is_counted = loop.has_one_loader and engine.is_indexed
     later_steps = engine.steps(position, ranks) if is_counted else 0
     saved, _ = from_state(state)
-    if position.chosen and position.upcoming().epoch > max(saved.epoch, loop.epoch):
+    next_epoch = max(saved.epoch + bool(saved.legs), loop.epoch + 1)
+    if _is_named(position, next_epoch):
         loop.skip_epoch()
         return None
-    with _naming_cure(saved.epoch):
+    with _naming_cure(next_epoch):
         load_state()
         if is_counted and saved.at_last_batch and saved.epoch > loop.epoch:
             loop.count_as_learnt(later_steps)
@@ -88,12 +89,17 @@ def load(state: Any, load_state: Callable[[], None], engine: Engine, position: P
         return later_steps if is_short else None
 
 
+def _is_named(position: Position, epoch: int) -> bool:
+    """Whether the user has asked for this epoch or a later one."""
+    return position.chosen and position.upcoming().epoch >= epoch
+
+
 @contextmanager
 def _naming_cure(epoch: int) -> Iterator[None]:
     try:
         yield
     except ValueError as error:
-        error.args = (f"{error} Under Lightning, call loader.set_epoch({epoch + 1}) before trainer.fit.",)
+        error.args = (f"{error} Under Lightning, call loader.set_epoch({epoch}) before trainer.fit.",)
         raise
 
 

@@ -19,11 +19,13 @@ from datapipes.integrations.torch_loaders.checks import checked_caller, refuse_s
 from datapipes.integrations.torch_loaders.stateful import STATE, adopt
 from datapipes.integrations.torch_loaders.tensors import send_small_tensors_by_value
 from datapipes.loader.engine import SinkSettings
-from datapipes.loader.epochs import Progress
+from datapipes.loader.epochs import Progress, SavedPosition
 from datapipes.loader.position import Position
 from datapipes.loader.processes import end_with_parent
 from datapipes.loader.read_ahead import read_ahead
 from datapipes.loader.sink import Sink
+from datapipes.loader.state import to_state
+from datapipes.mix.schedules import check_same_weights
 from datapipes.ranks.topology import Ranks
 from datapipes.stream.graph import is_shuffled
 
@@ -100,7 +102,7 @@ class TorchSink(Sink):
             steps = None
         progress = position.begin(epoch, steps, self._epochs)
         if worker is not None:
-            self._start = json.dumps(position.state())
+            self._start = json.dumps(to_state(SavedPosition(epoch.number, epoch.legs), position.basis))
             self._delivered = self._torch.delivered
             self._torch.delivered = 0
         return self._batches(progress, *(worker or (0, 0)))
@@ -138,7 +140,9 @@ class TorchSink(Sink):
                 f"The state was saved with {state['topology']}, and there are now {topology}. A StatefulDataLoader "
                 "with workers resumes only as it was. dp.Loader(pipe) saves states that resume on any ranks."
             )
-        self._position.restart()
+        if (basis := self._position.basis) and "schedule" in basis.identity:
+            check_same_weights(basis.identity["schedule"], self._engine.prepared().identity["schedule"], saved["epoch"])
+        self._position.restart(self._position.upcoming().legs)
         self._torch.delivered = state["delivered"] if self._torch.worker() else 0
         return True
 

@@ -93,7 +93,8 @@ def training_batches(
         try:
             loader.load_state_dict(_saved_state(checkpoint))
         except DataError as error:
-            raise DataError(f"{error} Under the Trainer, set ignore_data_skip=True instead.") from None
+            cure = "Under the Trainer, set ignore_data_skip=True instead, which starts that epoch again."
+            raise DataError(f"{error} {cure}") from None
     other_cure = ""
     if not engine.is_indexed:
         cause = "This pipe has no len()"
