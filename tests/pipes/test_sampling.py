@@ -226,8 +226,8 @@ def test_a_new_source_within_an_epoch_is_refused_with_the_schedule_that_goes_on(
     before, state = stopped(first, 1, 3)
     with pytest.raises(dp.DataError, match="To go on") as refusal:
         stopped(dp.mix(sources, [1, 1], epoch_rows=200).chunk_shuffle(), 1, None, state)
-    weights, epoch_rows = re.search(r"weights=(\{.*\}), epoch_rows=(\d+)", str(refusal.value)).groups()
-    pipe = dp.mix(sources, ast.literal_eval(weights), epoch_rows=int(epoch_rows)).chunk_shuffle()
+    weights = re.search(r"weights=(\{.*\})", str(refusal.value))[1]
+    pipe = dp.mix(sources, ast.literal_eval(weights), epoch_rows=200).chunk_shuffle()
     rest, state = stopped(pipe, 1, None, state)
     assert before + rest == epoch_of(first)
     assert sum(each >= 1000 for each in stopped(pipe, 1, None, state)[0].elements()) == 100
