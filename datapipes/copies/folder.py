@@ -11,6 +11,7 @@ from contextlib import suppress
 from functools import lru_cache
 from importlib import metadata
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 import pyarrow as pa
@@ -46,6 +47,10 @@ class Folder:
         disk = shutil.disk_usage(self.path())
         if disk.free - nbytes < min(_LEFT_FREE_BYTES, disk.total // 20):
             raise OSError(errno.ENOSPC, "its disk is nearly full")
+
+
+def new_private_file(path: Path) -> BinaryIO:
+    return open(path, "xb", opener=lambda name, flags: os.open(name, flags, 0o600))
 
 
 def is_private(status: os.stat_result) -> bool:

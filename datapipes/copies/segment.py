@@ -17,7 +17,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from datapipes.copies.folder import is_private
+from datapipes.copies.folder import is_private, new_private_file
 from datapipes.functions.pickling import aligned
 from datapipes.kernels import crc32
 from datapipes.kernels.buffers import allocate
@@ -62,7 +62,7 @@ class Segment:
         partial = self.path.with_suffix(".partial")
         partial.unlink(missing_ok=True)
         try:
-            with open(partial, "xb", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
+            with new_private_file(partial) as file:
                 if not is_private(os.fstat(file.fileno())):  # as on mounts that give all files one mode
                     raise OSError(0, "other users could change its files")
                 began = time.time_ns()

@@ -19,6 +19,7 @@ from datapipes.index.index import Index
 from datapipes.index.reader import BlockReader, Loaded
 from datapipes.index.source import Source
 from datapipes.kernels import gather
+from datapipes.plan.spans import change_edges
 
 _MOST_FILES = 64  # each is checked twice at each take, which for more costs what the copy would
 _LEAST_VALUE_BYTES = 256  # on average over the columns. Shorter values cost less to copy than to address
@@ -77,7 +78,7 @@ def _mapped_rows(format: Format, index: Index, row_numbers: np.ndarray) -> _Mapp
         return None
     order = np.argsort(row_numbers)
     file_numbers, rows = index.origins(row_numbers[order])
-    edges = np.flatnonzero(np.diff(file_numbers, prepend=-1, append=-1)).tolist()
+    edges = change_edges(file_numbers).tolist()
     if len(edges) - 1 > _MOST_FILES:
         return None
 

@@ -215,7 +215,7 @@ class Engine:
             yield from in_step_order(lambda _: next(kept, None), first, leg.workers)
 
     def batch_at(self, number: int, step: int, ranks: Ranks, workers: int) -> Batch:
-        """As if the epoch of this number were resumed at that step, by the one lane that has it."""
+        """As if the epoch of this number were resumed at that step."""
         self.settle(Position(), self.ranks(strict=False))
         leg = self._leg(ranks, workers)
         epoch = self.indexed().epoch(PlannedEpoch(number), leg, ranks.rank)
@@ -224,13 +224,7 @@ class Engine:
             raise IndexError(
                 f"There is no step {step:,}: epoch {number} has {steps:,} on {ranks.count} rank(s), from 0."
             )
-        rank = ranks.rank
-        if count := self.settings.virtual_ranks:
-            step, rank = divmod(step * ranks.count + ranks.rank, count)
-            leg = leg.as_planned(count)
-        epoch = replace(epoch, legs=(replace(leg, steps=step),), rank=rank, read_ahead=False)
-        with closing(self.numbered(epoch, step % leg.workers, 0)) as made:
-            return next(made).items[0]
+        return self._next_batch(replace(epoch, legs=(replace(leg, steps=step),)))
 
     def position_after(self, state: Any, steps: int, ranks: Ranks, workers: int) -> Position:
         """That of a loader which loads the state, and skips so many steps."""
@@ -243,11 +237,20 @@ class Engine:
 
     def batch_after(self, state: Any, step: int, ranks: Ranks, workers: int) -> Batch:
         position = self.position_after(state, step, ranks, workers)
-        epoch = self.next_epoch(position, ranks, 0 if self.settings.virtual_ranks else workers)
+        epoch = self.next_epoch(position, ranks, workers)
         self._checked_steps(position, epoch)
-        leg = epoch.legs[-1]
-        with closing(self.batch_lists(replace(epoch, read_ahead=False), leg.steps % leg.workers)) as lists:
-            return next(filter(None, lists))[0]
+        return self._next_batch(epoch)
+
+    def _next_batch(self, epoch: Epoch) -> Batch:
+        """From the one lane that has it."""
+        *earlier, leg = epoch.legs
+        rank = epoch.rank
+        if count := self.settings.virtual_ranks:
+            step, rank = divmod(leg.steps * leg.ranks + rank, count)
+            leg = replace(leg.as_planned(count), steps=step)
+        epoch = replace(epoch, legs=(*earlier, leg), rank=rank, read_ahead=False)
+        with closing(self.numbered(epoch, leg.steps % leg.workers, 0)) as made:
+            return next(made).items[0]
 
     def _checked_steps(self, position: Position, epoch: Epoch) -> int | None:
         """Those of the epoch's last leg. A whole epoch with none is refused."""

@@ -106,10 +106,10 @@ class Workers:
                     f"There has been no batch from {name} for {self._patience_s:.0f} s. If a map hangs only in "
                     'workers, pass multiprocessing_context="spawn". If it is slow, raise DATAPIPES_WORKER_SECONDS.'
                 )
-            ready = wait([worker.connection, *(each.process.sentinel for each in self._workers)], 0.05)
-            for other, each in enumerate(self._workers):
-                if each.process.sentinel in ready:
-                    raise self._death(other)
+            sentinels = [other.process.sentinel for other in self._workers]
+            ready = wait([worker.connection, *sentinels], 0.05)
+            if ended := [sentinel for sentinel in sentinels if sentinel in ready]:
+                raise self._death(sentinels.index(ended[0]))
             if not ready:
                 continue
             try:

@@ -20,7 +20,7 @@ def rounded_up(values: np.ndarray, bits: int) -> np.ndarray:
 
 def summed_histograms(parts: Sequence[Sequence[np.ndarray]]) -> list[np.ndarray]:
     """Each part has a histogram for each column, as [2, n]: distinct lengths, and their rows."""
-    return [_summed(own) for own in zip(*parts, strict=True)]
+    return [_summed(of_column) for of_column in zip(*parts, strict=True)]
 
 
 def _summed(histograms: Sequence[np.ndarray]) -> np.ndarray:
@@ -68,8 +68,8 @@ def _with_one_more_range(tokens: np.ndarray, lengths: np.ndarray, below: np.ndar
 def cells_of(edges: Sequence[np.ndarray], lengths: np.ndarray) -> np.ndarray:
     """Each row's cell in the grid of the columns' ranges. `lengths` is [columns, rows]."""
     cells = np.zeros(lengths.shape[1], np.int64)
-    for max_lengths, own in zip(edges, lengths, strict=True):
-        cells = cells * len(max_lengths) + np.searchsorted(max_lengths[:-1], own)
+    for max_lengths, of_column in zip(edges, lengths, strict=True):
+        cells = cells * len(max_lengths) + np.searchsorted(max_lengths[:-1], of_column)
     return cells
 
 
@@ -91,7 +91,8 @@ class Census:
     @staticmethod
     def concat(parts: Sequence[Census]) -> Census:
         """Parts that have the same n, entry by entry."""
-        fields = (np.concatenate(each, axis=-1) for each in zip(*(vars(part).values() for part in parts), strict=True))
+        by_field = zip(*(vars(part).values() for part in parts), strict=True)
+        fields = (np.concatenate(arrays, axis=-1) for arrays in by_field)
         count = len(parts[0].rows)
         return Census(*fields).grouped(np.tile(np.arange(count), len(parts)), count)
 
@@ -121,15 +122,15 @@ def bucket_of_cells(cells: Census, shape: Sequence[int], min_samples: int, merge
     places = np.array(np.unravel_index(np.arange(len(rows)), shape))
     while len(live := np.flatnonzero(rows)) > 1 and rows[live].min() < min_samples:
         sparse = live[rows[live].argmin()]
-        own = leaders == sparse
+        in_sparse = leaders == sparse
         others = np.flatnonzero((leaders != sparse) & (leaders != DROPPED))
-        distances = np.abs(places[:, own, None] - places[:, None, others]).max(axis=0).min(axis=0)
+        distances = np.abs(places[:, in_sparse, None] - places[:, None, others]).max(axis=0).min(axis=0)
         near = np.unique(leaders[others[distances == distances.min()]])
         joint = np.maximum(max_lengths[:, near], max_lengths[:, [sparse]])
         added = (joint - max_lengths[:, near]).sum(0) * rows[near]
         added += (joint - max_lengths[:, [sparse]]).sum(0) * rows[sparse]
         into = near[added.argmin()]
-        leaders[own] = into
+        leaders[in_sparse] = into
         max_lengths[:, into] = joint[:, added.argmin()]
         rows[into] = rows[into] + rows[sparse]
         rows[sparse] = 0

@@ -36,7 +36,7 @@ _FEWEST_BULK_ROUNDS = 8
 def batch_sizes(lengths: np.ndarray, budget: np.ndarray, in_bulk: bool = True) -> np.ndarray:
     """[batches] the rows of each, for [columns, rows] lengths of which none exceeds its column's budget."""
     rows = _LongestFirst.of(lengths, budget)
-    return np.bincount(np.concatenate([each.batches for each in _deal_to_fewest(rows, in_bulk).rounds]))
+    return np.bincount(np.concatenate([round_.batches for round_ in _deal_to_fewest(rows, in_bulk).rounds]))
 
 
 def arrange(
@@ -46,11 +46,11 @@ def arrange(
     rows = _LongestFirst.of(lengths, budget)
     deal = _deal(rows, batches, in_bulk)
     assert deal is not None
-    dealt = np.concatenate([each.rows for each in deal.rounds])
+    dealt = np.concatenate([round_.rows for round_ in deal.rounds])
     if seed is not None:
         dealt = _swapped(rows, deal, dealt, seed)
     batch_of = np.empty(len(rows), np.int64)
-    batch_of[rows.places[dealt]] = np.concatenate([each.batches for each in deal.rounds])
+    batch_of[rows.places[dealt]] = np.concatenate([round_.batches for round_ in deal.rounds])
     rank_by_size = np.argsort(stable_order(np.bincount(batch_of)))
     return stable_order(rank_by_size[batch_of])
 
@@ -71,8 +71,8 @@ class _LongestFirst:
         units = np.minimum(np.ceil(np.ldexp(lengths, shift)).astype(np.int64), most)
         places = np.arange(units.shape[1])
         sizes = _shares(units, most).sum(axis=0) // len(units)
-        for each in (*units, sizes) if len(units) > 1 else units:  # so that only equal rows tie
-            places = places[stable_order((1 << _UNIT_BITS) - each[places])]
+        for sort_key in (*units, sizes) if len(units) > 1 else units:  # so that only equal rows tie
+            places = places[stable_order((1 << _UNIT_BITS) - sort_key[places])]
         return _LongestFirst(units.take(places, axis=1), sizes[places], most, places)
 
     def __len__(self) -> int:
@@ -162,7 +162,7 @@ def _deal_to_fewest(rows: _LongestFirst, in_bulk: bool) -> _Deal:
 
 def _swapped(rows: _LongestFirst, deal: _Deal, dealt: np.ndarray, seed: int) -> np.ndarray:
     """`dealt` holds the rows of all rounds. Returns them after the swaps."""
-    edges = edges_of([len(each.rows) for each in deal.rounds])
+    edges = edges_of([len(round_.rows) for round_ in deal.rounds])
     loads = deal.loads.copy()
     room = _shares(rows.budget - loads, rows.budget).min(axis=0)
     partners = _partners(rows.sizes[dealt] // max(np.sort(room)[len(room) // 2], 1), edges, seed)

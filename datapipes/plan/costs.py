@@ -41,13 +41,13 @@ def typical_stretch(sizes: Sizes, window_bytes: float, share_bytes: float, limit
     starts, runs = _runs(sizes)
     stretches = np.minimum(runs, window_bytes)
     if sizes.cursor_bytes is not None and (interleaved := sizes.cursor_bytes[starts] > 0).any():
-        own = runs[interleaved]
+        woven = runs[interleaved]
         memory = sizes.cursor_bytes[starts][interleaved]
-        in_share = max(share_bytes * len(own) / runs.sum(), 1)
-        open_runs = max(min(in_share, limits.runs, limits.memory / memory.mean(), limits.text / own.mean()), 1)
-        cycle_bytes = max(min(open_runs * runs.sum() / len(own), share_bytes), window_bytes, 1)  # a share may be 0
-        blocks = own / np.diff(starts, append=len(sizes.nbytes))[interleaved]
-        taken = np.maximum(np.minimum(own, cycle_bytes) * window_bytes / cycle_bytes, blocks)
+        in_share = max(share_bytes * len(woven) / runs.sum(), 1)
+        open_runs = max(min(in_share, limits.runs, limits.memory / memory.mean(), limits.text / woven.mean()), 1)
+        cycle_bytes = max(min(open_runs * runs.sum() / len(woven), share_bytes), window_bytes, 1)  # a share may be 0
+        blocks = woven / np.diff(starts, append=len(sizes.nbytes))[interleaved]
+        taken = np.maximum(np.minimum(woven, cycle_bytes) * window_bytes / cycle_bytes, blocks)
         stretches[interleaved] = taken / (_WORTH_OF_AN_EVEN_DRAW if 1 < in_share <= open_runs else 1)
     rows = stretches * np.add.reduceat(sizes.rows, starts) / runs
     return TypicalStretch(_typical(stretches, runs), _typical(rows, runs))

@@ -13,7 +13,7 @@ from itertools import pairwise
 import numpy as np
 
 from datapipes.plan.order import Order, Sizes
-from datapipes.plan.spans import edges_of
+from datapipes.plan.spans import change_edges, edges_of
 from datapipes.plan.windows import Shuffle
 
 MOST_TEXT_BYTES = 8 * 10**9  # of a cycle's runs. A resume goes through them again, up to where it stopped.
@@ -68,7 +68,7 @@ def interleave(
     memory = sizes.cursor_bytes[blocks[firsts]]
     text = np.add.reduceat(sizes.nbytes, np.flatnonzero(~sizes.joined))[runs]
     loads = np.array([np.ones_like(text), memory, text]) * (memory > 0)
-    cycle_edges = _cut_into_cycles(loads, np.flatnonzero(np.diff(share[firsts], prepend=-1, append=-1)), limits)
+    cycle_edges = _cut_into_cycles(loads, change_edges(share[firsts]), limits)
     cycle_rows = edges_of(counts)[block_edges[cycle_edges]]
     for start in range(0, len(cycle_edges) - 1, _CYCLES_AT_ONCE):
         cycles = cycle_edges[start : start + _CYCLES_AT_ONCE + 1]
@@ -114,7 +114,7 @@ def _cut_into_cycles(loads: np.ndarray, edges: np.ndarray, limits: Limits) -> np
     The cycles between two edges are about equally long: 300 runs make two of 150, and not 256 and 44.
     """
     most = np.array([limits.runs, limits.memory, limits.text])
-    before = np.array([edges_of(own) for own in np.minimum(loads, most[:, None])])
+    before = np.array([edges_of(load) for load in np.minimum(loads, most[:, None])])
     # [segments] where a cycle that starts at each must end, at the latest
     fitting = np.min(
         [sums.searchsorted(sums[:-1] + limit, "right") - 1 for sums, limit in zip(before, most, strict=True)], axis=0

@@ -50,7 +50,7 @@ class Share:
         """With no rotation yet."""
         firsts = [min(first, epoch) for first, _ in schedule]
         epochs = np.diff([*firsts, epoch]).tolist()
-        shares = [own[source] for _, own in schedule]
+        shares = [by_source[source] for _, by_source in schedule]
         copies_before = sum(count * (share // rows) for count, share in zip(epochs, shares, strict=True))
         rest_before = sum(count * (share % rows) for count, share in zip(epochs, shares, strict=True))
         return Share(*divmod(shares_in(schedule, epoch)[source], rows), copies_before, rest_before)

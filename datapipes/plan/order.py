@@ -9,7 +9,7 @@ from itertools import pairwise
 import numpy as np
 
 from datapipes.plan.hashing import permutation
-from datapipes.plan.spans import edges_of, ranges
+from datapipes.plan.spans import change_edges, edges_of, ranges
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,7 @@ def run_bytes(joined: np.ndarray, nbytes: np.ndarray) -> np.ndarray:
 def cut_by_bytes(blocks: np.ndarray, nbytes: np.ndarray, size: int) -> list[np.ndarray]:
     """The blocks in groups of about `size` bytes, given the bytes of each."""
     group = edges_of(nbytes)[:-1] // size
-    return [blocks[start:stop] for start, stop in pairwise(np.flatnonzero(np.diff(group, prepend=-1, append=-1)))]
+    return [blocks[start:stop] for start, stop in pairwise(change_edges(group))]
 
 
 def cut_at_runs(sizes: Sizes, size: int) -> list[range]:

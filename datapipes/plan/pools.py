@@ -19,7 +19,7 @@ import numpy as np
 from datapipes.plan.dealing import Deal, Leg
 from datapipes.plan.hashing import Use, key, keys, permutation
 from datapipes.plan.order import Order, Sizes, shuffle_runs
-from datapipes.plan.spans import Spans, edges_of, gapless, ranges
+from datapipes.plan.spans import Spans, change_edges, edges_of, gapless, places_in, ranges
 from datapipes.plan.strands import Contents, Strand, StrandRows, interleaved
 from datapipes.plan.windows import Picks, Shuffle, Visit
 from datapipes.plan.work import Work, step_weights
@@ -47,8 +47,8 @@ class PoolBatches:
         """For each pool, [2, n]: the distinct sizes of its batches, and how many have each."""
         batch_sizes = np.unique(np.concatenate([sizes for sizes, _ in pools]))
         counts = np.zeros((len(pools), len(batch_sizes)), np.int64)
-        for own, (sizes, batches) in zip(counts, pools, strict=True):
-            own[np.searchsorted(batch_sizes, sizes)] = sizes * batches
+        for of_pool, (sizes, batches) in zip(counts, pools, strict=True):
+            of_pool[np.searchsorted(batch_sizes, sizes)] = sizes * batches
         return PoolBatches(counts, batch_sizes)
 
     def batches(self) -> np.ndarray:
@@ -78,13 +78,13 @@ class Pools:
 
     def rows_by_bucket(self, by_block: Sequence[np.ndarray]) -> np.ndarray:
         """[pools, buckets] from each strand's rows as [blocks of its order, buckets]."""
-        before = sum(_rows_before(*each) for each in zip(self.strands, self.cuts, by_block, strict=True))
+        before = sum(map(_rows_before, self.strands, self.cuts, by_block))
         return np.diff(before, axis=0)
 
     def joined(self) -> np.ndarray:
         """[pools] true where a pool must follow the one before it. The strand with the longest cycles decides."""
-        in_runs = [(each, cuts) for each, cuts in zip(self.strands, self.cuts, strict=True) if each.cycles is not None]
-        begun = [_cycles_begun(strand, cuts[:-1]) for strand, cuts in in_runs]
+        by_strand = zip(self.strands, self.cuts, strict=True)
+        begun = [_cycles_begun(strand, cuts[:-1]) for strand, cuts in by_strand if strand.cycles is not None]
         fewest = min(begun, key=lambda counts: counts[-1], default=np.arange(len(self)))
         return np.diff(fewest, prepend=-1) == 0
 
@@ -207,7 +207,7 @@ class PoolLayout:
         counts = self._counts[self._order[window]]
         batches = -(-counts // self._batch_sizes)
         buckets = np.repeat(np.arange(len(counts)), batches)
-        firsts = ranges(np.zeros_like(batches), batches) * self._batch_sizes[buckets]
+        firsts = places_in(batches) * self._batch_sizes[buckets]
         rows = np.minimum(counts[buckets] - firsts, self._batch_sizes[buckets])
         order = permutation(len(rows), key(self._shuffle.seed, Use.BATCHES, self._epoch, window))
         return np.array([np.full(len(rows), window), buckets, firsts, rows])[:, order]
@@ -239,7 +239,7 @@ class PoolLayout:
         for window, spans in units.by_window(np.append(self._cuts, self.units + self._parts.shape[1])):
             wanted = spans.positions() + self._cuts[window]
             windows = np.full(len(wanted), window) if window < len(self._order) else self._parts[0, wanted - self.units]
-            for start, stop in pairwise(np.flatnonzero(np.diff(windows, prepend=-1, append=-1)).tolist()):
+            for start, stop in pairwise(change_edges(windows).tolist()):
                 of_window, batches = self._placed(int(windows[start]))
                 yield batches[:, of_window.searchsorted(wanted[start:stop])]
 
@@ -271,7 +271,7 @@ class PoolLayout:
             pieces[(last[3] // (pieces + 1)).argmax()] += 1
         parts = np.repeat(last, pieces, axis=1)
         _, _, firsts, rows = parts  # of the batch that each part comes from
-        piece = ranges(np.zeros_like(pieces), pieces)
+        piece = places_in(pieces)
         out_of = np.repeat(pieces, pieces)
         low = rows * piece // out_of
         high = rows * (piece + 1) // out_of

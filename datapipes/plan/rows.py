@@ -9,7 +9,7 @@ import numpy as np
 
 from datapipes.plan.dealing import Deal, Leg
 from datapipes.plan.hashing import Use
-from datapipes.plan.spans import Spans, edges_of, gapless, ranges
+from datapipes.plan.spans import Spans, edges_of, gapless, places_in
 from datapipes.plan.strands import Contents, Strand, StrandRows, interleaved
 from datapipes.plan.windows import Picks, Shuffle, Visit, shared_edges
 
@@ -81,7 +81,7 @@ class RowLayout:
         widths = np.diff(places)
         counts = np.clip(-(-widths // window), 1, np.maximum(np.diff(edges), 1))
         group = np.repeat(np.arange(len(counts)), counts)
-        inner = places[group] + ranges(np.zeros_like(counts), counts) * widths[group] // counts[group]
+        inner = places[group] + places_in(counts) * widths[group] // counts[group]
         rows = np.clip(order.rows_before(inner) if by_bytes else inner, edges[group], edges[group + 1])
         rows -= (rows - edges[group]) % deal.leg.batch_size  # so that no batch needs two windows
         return np.unique(np.concatenate([rows, edges]))

@@ -23,9 +23,19 @@ def ranges(starts: np.ndarray, counts: np.ndarray) -> np.ndarray:
     return np.repeat(starts - edges[:-1], counts) + np.arange(edges[-1])
 
 
+def places_in(counts: np.ndarray) -> np.ndarray:
+    """`arange(count)` for each, joined: the counts 2 3 give 0 1 0 1 2."""
+    return ranges(np.zeros_like(counts), counts)
+
+
+def change_edges(numbers: np.ndarray) -> np.ndarray:
+    """The edges between stretches of equal numbers, none of them negative: 7 7 4 4 4 give 0 2 5."""
+    return np.flatnonzero(np.diff(numbers, prepend=-1, append=-1))
+
+
 def split_evenly(counts: np.ndarray, splits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Cut each count into so many nearly equal parts. Gives each part's start within its count, and its size."""
-    part = ranges(np.zeros_like(splits), splits)
+    part = places_in(splits)
     whole = counts.repeat(splits)
     parts = splits.repeat(splits)
     starts = whole * part // parts
@@ -82,8 +92,7 @@ class Spans:
     def by_window(self, cuts: np.ndarray) -> Iterator[tuple[int, Spans]]:
         """Each stretch in one window between `cuts`, with its positions counted from the window's start."""
         window, low, high = self._split(cuts)
-        starts = np.flatnonzero(np.diff(window, prepend=-1, append=-1))
-        for first, last in pairwise(starts):
+        for first, last in pairwise(change_edges(window)):
             start = cuts[window[first]]
             yield int(window[first]), Spans(low[first:last] - start, high[first:last] - start)
 

@@ -52,7 +52,7 @@ def interleaved(strands: Sequence[Strand], edges: Sequence[np.ndarray], shuffle:
         if strand.sizes.cursor_bytes is None:
             return strand
         limits = Limits.of(strand.sizes, shuffle).shared_by(sharing)
-        own_window = shuffle.window_bytes * strand.nbytes // sum(each.nbytes for each in strands)
+        own_window = shuffle.window_bytes * strand.nbytes // sum(other.nbytes for other in strands)
         order, cycles = interleave(strand.sizes, strand.order, np.unique(edges % strand.order.rows), limits, own_window)
         return replace(strand, order=order, cycles=cycles)
 
@@ -87,7 +87,9 @@ class Contents:
             return Picks(permutation(counts[0], seed)[positions] + first)  # as below, with fewer passes
         pairs = zip(self._ranges, self._stretches, strict=True)
         rows = [before + strand.rows_in(*stretches) for (strand, _, _), (before, *stretches) in pairs]
-        rows = [own if len(own) == count else np.resize(own, count) for own, count in zip(rows, counts, strict=True)]
+        rows = [
+            part if len(part) == count else np.resize(part, count) for part, count in zip(rows, counts, strict=True)
+        ]
         picks = Picks(np.concatenate(rows), self._copies())
         if seed is not None:
             return picks.take(permutation(sum(counts), seed)[positions])

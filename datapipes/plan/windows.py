@@ -19,7 +19,7 @@ _POOLS_TOGETHER = 8  # of a packed source: about a window
 
 
 @dataclass(frozen=True)
-class Budget:
+class SharedBytes:
     """Bytes that virtual ranks divide among them, since one process may read them all."""
 
     total: int
@@ -40,8 +40,8 @@ class Shuffle:
     virtual_ranks: int | None = None
 
     # The memory of a process: for the rows that wait for their batch, and for its places in files.
-    for_windows: ClassVar[Budget] = Budget(256 << 20, 2 << 20)
-    for_cursors: ClassVar[Budget] = Budget(128 << 20, 1 << 20)
+    for_windows: ClassVar[SharedBytes] = SharedBytes(256 << 20, 2 << 20)
+    for_cursors: ClassVar[SharedBytes] = SharedBytes(128 << 20, 1 << 20)
     deals_in_bulk: ClassVar[bool] = True  # as in `plan/budget.py`
     repeats_plans: ClassVar[bool] = True  # as in `plan/repeated.py`
     balances_work: ClassVar[bool] = True  # as in `plan/work.py`

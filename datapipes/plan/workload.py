@@ -51,14 +51,14 @@ class Workload:
             return Portion(visit, slice(None), steps)
         turns = batches // self.turn
         sharers = self._sharers(lane)
-        own = turns % len(sharers) == sharers.index(worker)
+        is_mine = turns % len(sharers) == sharers.index(worker)
         sizes = np.diff(visit.ends, prepend=0, append=count)
-        own_ends = np.cumsum(sizes * own)
+        own_ends = np.cumsum(sizes * is_mine)
         turn_edges = np.unique([0, *own_ends[:-1][np.diff(turns) > 0], own_ends[-1]])
         if len(sharers) == 1:
             return Portion(visit, slice(None), steps, turn_edges)
-        rows = np.flatnonzero(own.repeat(sizes))
-        whole = np.flatnonzero(own[:-1])
+        rows = np.flatnonzero(is_mine.repeat(sizes))
+        whole = np.flatnonzero(is_mine[:-1])
         narrowed = replace(
             visit,
             ends=own_ends[whole],

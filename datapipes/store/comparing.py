@@ -13,11 +13,10 @@ from datapipes.files.listing import Paths
 from datapipes.ops.input import Input
 from datapipes.run.recipe import Recipe
 from datapipes.store.folder import Folder
+from datapipes.store.outcome import Manifest
 from datapipes.store.reader import StoreFormat, StoreSource
 from datapipes.stream.chunks import read_chunks
 from datapipes.stream.stage import StreamPass
-
-Manifest = dict[str, Any]
 
 
 def only_bytes_differ(folder: Folder, old: Manifest, new: Manifest) -> bool:

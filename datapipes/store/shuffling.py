@@ -118,7 +118,7 @@ class ShufflingWriter(Writer):
             shard_numbers = edges // max(loads.SHARD_BYTES // row_bytes, 1)
             cuts = edges[np.flatnonzero(np.diff(shard_numbers, prepend=-1))]
             cuts = np.unique([*(cuts - cuts % (self._rows_per_shard or 1)), edges[-1]])
-            encodings = {name: asdict(each) for name, each in self._cutter.encodings(sample).items()}
+            encodings = {name: asdict(chosen) for name, chosen in self._cutter.encodings(sample).items()}
             plan = {"cuts": cuts.tolist(), "row_bytes": row_bytes, "encodings": encodings}
         yield plan
 

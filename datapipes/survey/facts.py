@@ -12,7 +12,7 @@ from itertools import pairwise
 import numpy as np
 
 from datapipes.files import cache
-from datapipes.plan.spans import edges_of, ranges
+from datapipes.plan.spans import change_edges, edges_of, ranges
 from datapipes.rows.stretches import Stretch
 
 
@@ -112,7 +112,7 @@ class FactFiles:
         numbers = self._first_blocks.searchsorted(blocks, "right") - 1
         starts = self._offsets[blocks] - self._offsets[self._first_blocks[numbers]]
         places = np.column_stack([blocks, starts, self._offsets[blocks + 1] - self._offsets[blocks]]).tolist()
-        for start, stop in pairwise(np.flatnonzero(np.diff(numbers, prepend=-1, append=-1)).tolist()):
+        for start, stop in pairwise(change_edges(numbers).tolist()):
             yield self.name(self._stretches[numbers[start]]), places[start:stop]
 
 

@@ -18,8 +18,9 @@ from typing import Any
 
 import numpy as np
 
-from datapipes.errors import DataError, listed
+from datapipes.errors import DataError
 from datapipes.files import cache
+from datapipes.files.file import listed_paths
 from datapipes.functions.fingerprint import fingerprint
 from datapipes.functions.reads import watching
 from datapipes.plan.buckets import rounded_up
@@ -165,7 +166,7 @@ class Survey:
     def no_rows(self, message: str) -> DataError:
         """Discard the survey, and fill in the `{rows}` of the message."""
         self.discard()
-        paths = listed((file.path for file in self._origin.source.files()), 3)
+        paths = listed_paths(self._origin.source.files())
         return DataError(message.replace("{rows}", f"{self._sizes.rows.sum():,} rows in {paths}"))
 
     def outdated(self, row_number: int) -> DataError:

@@ -13,7 +13,7 @@ import numpy as np
 from datapipes.mix.mixture import Mixture
 from datapipes.ops.input import Input
 from datapipes.plan.order import Sizes, joined_within, shuffle_runs
-from datapipes.plan.windows import Budget, Shuffle
+from datapipes.plan.windows import SharedBytes, Shuffle
 from datapipes.run.recipe import Recipe
 
 
@@ -28,7 +28,7 @@ class ScannedMixture(Mixture):
 
 
 class RandomShuffle(Shuffle):
-    for_windows = for_cursors = Budget(512 << 20, 8 << 20)
+    for_windows = for_cursors = SharedBytes(512 << 20, 8 << 20)
     deals_in_bulk = repeats_plans = balances_work = False
 
     def pool_bytes(self) -> int:

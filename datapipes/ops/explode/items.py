@@ -23,7 +23,7 @@ from datapipes.chunk.chunk import (
 from datapipes.chunk.convert import Column
 from datapipes.chunk.memory import row_weights
 from datapipes.chunk.widening import Widener
-from datapipes.plan.spans import edges_of, ranges
+from datapipes.plan.spans import edges_of, places_in
 from datapipes.rows.transform import Fact, Measured
 
 
@@ -113,7 +113,7 @@ class ItemCounts(Fact):
             chunk_of(others, len(chunk), ids_or_places(chunk)),
             chunk_of(items, int(counts.sum())),
             np.repeat(np.arange(len(chunk)), counts),
-            ranges(np.zeros_like(counts), counts),
+            places_in(counts),
         )
 
 

@@ -16,11 +16,11 @@ import pyarrow as pa
 from datapipes.chunk.chunk import Chunk, chunk_of, column_of, concat_chunks, slice_chunk, take_chunk, views_of
 from datapipes.chunk.groups import text_hashes
 from datapipes.chunk.objects import with_own_objects
-from datapipes.copies.folder import Folder, is_private
+from datapipes.copies.folder import Folder, is_private, new_private_file
 from datapipes.files.pruning import make_room
 from datapipes.files.usage import Usage
 from datapipes.functions.pickling import packed, unpacked
-from datapipes.plan.spans import edges_of
+from datapipes.plan.spans import change_edges, edges_of
 
 KEY = "\0key"
 NUMBER = "\0number"  # of a row in its source, for messages
@@ -90,7 +90,7 @@ class TableFiles:
         addresses = self._addresses.take(places)
         order = np.argsort(addresses)
         parts, rows = np.divmod(addresses[order], 1 << _ROW_BITS)
-        edges = np.flatnonzero(np.diff(parts, prepend=-1, append=-1)).tolist()
+        edges = change_edges(parts).tolist()
         taken = [take_chunk(self._part(int(parts[start])), rows[start:stop]) for start, stop in pairwise(edges)]
         back = np.empty_like(order)
         back[order] = np.arange(len(order))
@@ -117,7 +117,7 @@ def _write(folder: Path, parts: Iterable[Chunk]) -> None:
     """Each part's hashes are sorted on their own at first, and then merged a range at a time."""
     sizes = []
     counts = []
-    with _created(folder / "rows") as rows, _created(folder / "unmerged") as unmerged:
+    with new_private_file(folder / "rows") as rows, new_private_file(folder / "unmerged") as unmerged:
         for number, part in enumerate(parts):
             sizes.append(rows.write(packed({name: view.sendable() for name, view in views_of(part).items()})))
             counts.append(len(part))
@@ -128,7 +128,7 @@ def _write(folder: Path, parts: Iterable[Chunk]) -> None:
     pairs = _mapped(folder / "unmerged").view(np.uint64)
     _merge(folder, [pairs[2 * start : 2 * stop].reshape(2, -1) for start, stop in pairwise(edges_of(counts))])
     (folder / "unmerged").unlink()
-    with _created(folder / "sizes") as file:
+    with new_private_file(folder / "sizes") as file:
         file.write(np.array(sizes, np.int64).data)
         _flush(file)
 
@@ -138,7 +138,7 @@ def _merge(folder: Path, parts: Sequence[np.ndarray]) -> None:
     ranges = sum(part.shape[1] for part in parts) // _SORTED_AT_ONCE + 1
     bounds = np.arange(1, ranges, dtype=np.uint64) * np.uint64((2**64 - 1) // ranges)
     edges = [[0, *part[0].searchsorted(bounds).tolist(), part.shape[1]] for part in parts]
-    with _created(folder / "hashes") as hashes, _created(folder / "addresses") as addresses:
+    with new_private_file(folder / "hashes") as hashes, new_private_file(folder / "addresses") as addresses:
         for number in range(ranges):
             cuts = zip(parts, edges, strict=True)
             pairs = np.concatenate([part[:, cut[number] : cut[number + 1]] for part, cut in cuts], axis=1)
@@ -147,10 +147,6 @@ def _merge(folder: Path, parts: Sequence[np.ndarray]) -> None:
             addresses.write(pairs[1].take(order).data)
         _flush(hashes)
         _flush(addresses)
-
-
-def _created(path: Path) -> BinaryIO:
-    return open(path, "xb", opener=lambda name, flags: os.open(name, flags, 0o600))
 
 
 def _flush(file: BinaryIO) -> None:

@@ -16,8 +16,9 @@ import numpy as np
 
 from datapipes.chunk.chunk import chunk_of
 from datapipes.chunk.segments import POSITION_IDS, SEGMENT_IDS, positions_in
-from datapipes.errors import DataError, listed
+from datapipes.errors import DataError
 from datapipes.files import cache
+from datapipes.files.file import listed_paths
 from datapipes.formats import base
 from datapipes.ops.op import BATCHING_STAGES, Op, OpRows
 from datapipes.ops.pack.mapped import MappedSequences
@@ -93,7 +94,7 @@ class PackedRows(OpRows):
             self._count, nbytes.tolist(), self.source.usage, key=key, pools_a_task=_POOLS_A_TASK, title="Counting packs"
         )
         if not any(packs):
-            files = listed((file.path for file in self.source.files()), 3)
+            files = listed_paths(self.source.files())
             raise DataError(f"pack_sequences finds no item in {files}. Check its columns, and the maps before it.")
         rows_read = self._pools.sums(self._inner_sizes.rows_read)
         return Sizes(np.array(packs), nbytes, self._pools.joined, rows_read, pooled=True)

@@ -19,7 +19,7 @@ from datapipes.kernels import first_fit
 from datapipes.plan.buckets import rounded_up
 from datapipes.plan.hashing import key, permutation
 from datapipes.plan.order import stable_order
-from datapipes.plan.spans import edges_of, ranges
+from datapipes.plan.spans import edges_of, places_in, ranges
 
 MODES = ("fit", "concat")
 _KEPT_BITS = 8
@@ -72,7 +72,7 @@ def _concatenated(lengths: np.ndarray, length: int) -> Packs:
 def _fit(lengths: np.ndarray, length: int) -> Packs:
     counts = -(-lengths // length)
     rows = np.arange(len(lengths)).repeat(counts)
-    starts = ranges(np.zeros_like(counts), counts) * length
+    starts = places_in(counts) * length
     sizes = np.minimum(lengths[rows] - starts, length)
     short = sizes < length
     pack_of = np.empty(len(sizes), np.int64)

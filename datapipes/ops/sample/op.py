@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from datapipes.errors import listed
 from datapipes.files.cache import digest
+from datapipes.files.file import listed_paths
 from datapipes.ops.op import BATCHING_STAGES, Op, OpRows
 from datapipes.ops.sample.draws import Draws
 from datapipes.ops.sample.groups import GroupDraws, Groups
@@ -17,7 +17,7 @@ from datapipes.ops.sample.servings import Servings
 from datapipes.ops.sample.weights import WeightedDraws, Weights
 from datapipes.plan.hashing import Use, key
 from datapipes.plan.order import Sizes
-from datapipes.plan.spans import edges_of, ranges
+from datapipes.plan.spans import edges_of, places_in
 from datapipes.rows.rows import Reader, Rows, Selection, Take
 from datapipes.rows.transform import Fact, Transform
 from datapipes.survey.rows import surveyed, with_transform
@@ -70,7 +70,7 @@ class SampledRows(OpRows):
         epoch_rows = self._op.epoch_rows or int(survey.rows.sum())
         if self._op.rule != "weights":
             return GroupDraws(survey, epoch_rows if self._op.rule == "balance" else None, self._seed)
-        where = f"{listed((file.path for file in self.source.files()), 3)}, column {self._op.column!r}"
+        where = f"{listed_paths(self.source.files())}, column {self._op.column!r}"
         return WeightedDraws(survey, epoch_rows, self._seed, where)
 
     @cached_property
@@ -122,7 +122,7 @@ class SampledRows(OpRows):
         starts = first_copies[first_rows] + self._servings.turns[servings]
         strides = self._servings.counts[servings]
         sizes = self.sizes(reader.context.epoch).rows[servings]
-        in_serving = ranges(np.zeros_like(sizes), sizes)
+        in_serving = places_in(sizes)
         copies = starts.repeat(sizes) + in_serving * strides.repeat(sizes)
         rows = np.searchsorted(first_copies, copies, "right") - 1
         return Selection(blocks, rows[places], (copies - first_copies[rows])[places])

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from datapipes.plan.order import Sizes
-from datapipes.plan.spans import ranges
+from datapipes.plan.spans import places_in, ranges
 
 # Times the bytes that one serving of each block takes, or the bytes of the drawn rows if those are more.
 _MOST_READS = 3
@@ -31,15 +31,17 @@ class Servings:
         Each copy of a row gets a serving of its own, as far as the limit on reading allows. A run is served whole.
         """
         runs = np.flatnonzero(~sizes.joined)
-        rows, nbytes, drawn = (np.add.reduceat(each, runs) for each in (sizes.rows, sizes.nbytes, drawn))
+        rows, nbytes, drawn = (np.add.reduceat(by_block, runs) for by_block in (sizes.rows, sizes.nbytes, drawn))
         least = np.maximum(drawn // np.maximum(rows, sizes.rows.sum() // len(sizes.rows) + 1), 1)
         wanted = np.maximum(np.maximum.reduceat(most_copies, runs), least)
         costs = nbytes * (drawn > 0)
         counts = _within_limit(least, wanted, costs.astype(float))
         run = np.arange(len(runs)).repeat(counts)
-        turns = ranges(np.zeros_like(counts), counts)
+        turns = places_in(counts)
         spread = np.argsort((2 * turns + 1) / counts[run], kind="stable")  # for an epoch that is not shuffled
-        run, turns, lengths = run[spread], turns[spread], np.diff(runs, append=len(sizes.rows))[run[spread]]
+        run = run[spread]
+        turns = turns[spread]
+        lengths = np.diff(runs, append=len(sizes.rows))[run]
         return Servings(ranges(runs[run], lengths), turns.repeat(lengths), counts[run].repeat(lengths))
 
     def sizes(self, source: Sizes, drawn: np.ndarray) -> Sizes:
@@ -56,5 +58,5 @@ def _within_limit(least: np.ndarray, wanted: np.ndarray, costs: np.ndarray) -> n
     """[runs] the servings that they want, up to the highest cap that the limit on reading allows."""
     caps = range(1, int(wanted.max()) + 1)
     limit = _MOST_READS * (least * costs).sum()
-    cap = bisect_right(caps, limit, key=lambda each: (np.clip(each, least, wanted) * costs).sum())
+    cap = bisect_right(caps, limit, key=lambda tried: (np.clip(tried, least, wanted) * costs).sum())
     return np.clip(cap, least, wanted)

@@ -18,11 +18,12 @@ from datapipes.chunk.columns import Column, View, view_of
 from datapipes.chunk.convert import as_column, objects
 from datapipes.chunk.flat import stretches_of
 from datapipes.chunk.widening import Widener
-from datapipes.errors import DataError, listed
+from datapipes.errors import DataError
+from datapipes.files.file import listed_paths
 from datapipes.ops.op import Op, OpRows
 from datapipes.ops.sliding_windows.series import Series, SeriesKeys
 from datapipes.plan.order import Sizes
-from datapipes.plan.spans import edges_of, ranges
+from datapipes.plan.spans import change_edges, edges_of, ranges
 from datapipes.rows.chunking import in_chunks
 from datapipes.rows.rows import Reader, Rows, Selection, Take
 from datapipes.rows.transform import Taken
@@ -65,7 +66,7 @@ class WindowRows(OpRows):
             unit = "file" if self._op.by is None else f"value of {self._op.by!r}"
             raise DataError(
                 f"{self._op} gives no window: no {unit} has more than {rows.max():,} row(s) in "
-                f"{listed((file.path for file in self.source.files()), 3)}. Pass a smaller length, or another by=."
+                f"{listed_paths(self.source.files())}. Pass a smaller length, or another by=."
             )
         return Series(rows, self._op.length, self._op.stride)
 
@@ -129,7 +130,7 @@ class WindowRows(OpRows):
             )
         first_rows = np.array(list(map(self.inner.first_row_number, range(len(self._row_edges) - 1))))
         files, _ = self.source.index().origins(first_rows)
-        return np.diff(self._row_edges[np.flatnonzero(np.diff(files, prepend=-1, append=-1))])
+        return np.diff(self._row_edges[change_edges(files)])
 
     def _rows_by_value(self) -> np.ndarray:
         inner = surveyed(self.inner)
