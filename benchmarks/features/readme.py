@@ -1,4 +1,4 @@
-"""The README's first program, as it is written there, on the protein job's files.
+"""The README's program for CSV files, as it is written there, on the protein job's files.
 
 The clock covers all of it, from an empty cache: indexing, starting four workers, and ten epochs with `int32` ids. The
 hand loop of the protein job runs one epoch in each round, with `uint8` ids. DataLoader2 must be installed.
@@ -18,7 +18,7 @@ README = Path(__file__).parents[2] / "README.md"
 
 
 def measure(bench: Bench) -> list[Figure]:
-    program = re.findall(r"```python\n(.*?)```", README.read_text(), re.DOTALL)[0]
+    program = re.findall(r"```python\n(.*?)```", README.read_text(), re.DOTALL)[1]
 
     def rate() -> float:
         names = {}

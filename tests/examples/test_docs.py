@@ -1,11 +1,12 @@
 """The Python blocks of each page run as they stand, in order, and its links lead somewhere."""
 
+import gzip
 import re
 
 from tests.examples.recipe_files import write_recipe_files
 from tests.examples.science_files import write_science_files
 from tests.loader.loaders import available
-from tests.support import ROOT, run, torchrun, write_shards
+from tests.support import ROOT, run, sequence_of, torchrun, write_shards
 
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").rglob("*.md"))]
 BETWEEN_BLOCKS = "\n# The next block\n"
@@ -23,6 +24,9 @@ def test_the_code_in_the_docs_runs(tmp_path):
     folders = {tmp_path / page.relative_to(ROOT): code_of(page) for page in PAGES if code_of(page)}
     write_recipe_files(tmp_path / "docs/recipes.md")
     write_science_files(tmp_path / "docs/science.md")
+    (tmp_path / "README.md").mkdir()
+    records = "".join(f">UniRef50_{row} n=1\n{sequence_of(row)}\n" for row in range(2000))
+    (tmp_path / "README.md/uniref50.fasta.gz").write_bytes(gzip.compress(records.encode()))
     if not available("DataLoader2"):
         folders = {folder: without_dataloader2(code) for folder, code in folders.items()}
     for folder, code in folders.items():
