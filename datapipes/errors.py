@@ -79,7 +79,7 @@ def plain_number(value: float) -> Any:
 def column_names(name: str, value: str | Iterable[str]) -> tuple[str, ...]:
     """Check an argument that names one column or several."""
     names = tuple(value) if isinstance(value, Iterable) and not isinstance(value, str) else (value,)
-    if not all(isinstance(each, str) for each in names):
+    if not all(isinstance(column, str) for column in names):
         raise TypeError(f"{name} must be a column name or a list of them, got {value!r}.")
     if len(set(names)) < len(names):
         raise ValueError(f"{name} names a column twice: {listed(names)}.")

@@ -20,6 +20,8 @@ from datapipes.chunk.ragged import Ragged
 from datapipes.chunk.views.arrow import null_mask
 from datapipes.plan.spans import edges_of
 
+_KINDS = (str, bytes, (Number, np.bool_))  # a value of one equals none of another
+
 
 def category_values(name: str, column: Column) -> tuple[pa.Array, np.ndarray | None]:
     """Each row's value, with NaN as null. For a column of lists, all their items, and [rows] how many each has."""
@@ -54,14 +56,13 @@ class EncodeCategories(BuiltInMap):
         ids = np.zeros(len(values), np.int64)
         if values.null_count < len(values):
             encoded = values.dictionary_encode()
-            distinct = view_of(encoded.dictionary).to_python()
-            self._check_kind(distinct[0])
+            distinct = self._as_keys(encoded.dictionary)
             by_value = np.array([*map(self.categories.get, distinct, repeat(0)), 0], np.int64)
             ids = by_value.take(encoded.indices.fill_null(len(distinct)).to_numpy())
         if lengths is None:
             return {self.into: ids}
-        if view_of(column).dense_shape:
-            return {self.into: ids.reshape(len(chunk), -1)}
+        if shape := view_of(column).dense_shape:
+            return {self.into: ids.reshape(shape)}
         missing = column.missing if isinstance(column, Ragged) else None
         missing = null_mask(column) if isinstance(column, pa.Array) else missing
         return {self.into: Ragged(ids, edges_of(lengths), ids.dtype, None, missing)}
@@ -69,14 +70,18 @@ class EncodeCategories(BuiltInMap):
     def numberings(self) -> list[Numbering]:
         return [Vocabulary(self.column, self.categories)]
 
-    def _check_kind(self, value: Any) -> None:
-        """Otherwise all rows would get 0."""
-        known = next(iter(self.categories), value)
-        if any(isinstance(value, kind) != isinstance(known, kind) for kind in (str, bytes, Number)):
+    def _as_keys(self, distinct: pa.Array) -> list[Any]:
+        """The values in the form of the dict's keys. Those of another kind are refused, or all rows would get 0."""
+        values = view_of(distinct).to_python()
+        known = next(iter(self.categories), values[0])
+        if isinstance(known, np.datetime64 | np.timedelta64):  # which need not hash as Python's times do
+            values = list(view_of(distinct).to_numpy())
+        if any(isinstance(values[0], kind) != isinstance(known, kind) for kind in _KINDS):
             raise TypeError(
-                f"Column {self.column!r} holds values such as {value!r:.40}, but the categories are such as "
+                f"Column {self.column!r} holds values such as {values[0]!r:.40}, but the categories are such as "
                 f"{known!r:.40}. Read it with one type in all files, as with types={{{self.column!r}: str}}."
             )
+        return values
 
 
 def encode_categories(column: str, categories: Mapping[Any, int], *, into: str | None = None) -> EncodeCategories:
@@ -95,11 +100,15 @@ def encode_categories(column: str, categories: Mapping[Any, int], *, into: str |
     for role, name in ("column", column), ("into", into or column):
         if not isinstance(name, str):
             raise TypeError(f"{role} must be the name of a column, got {name!r:.80}.")
-    if not isinstance(categories, Mapping) or not all(
-        issubclass(k, Integral) for k in set(map(type, categories.values()))
-    ):
+    if not _maps_to_ids(categories):
         raise TypeError(
             f"categories must be a dict from value to whole number, got {categories!r:.80}. For a list, pass "
             "{value: id for id, value in enumerate(values, 1)}."
         )
     return EncodeCategories(column, dict(categories), into or column)
+
+
+def _maps_to_ids(categories: Any) -> bool:
+    if not isinstance(categories, Mapping):
+        return False
+    return all(issubclass(kind, Integral) for kind in set(map(type, categories.values())))

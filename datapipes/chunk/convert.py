@@ -141,14 +141,14 @@ def _from_sequence(values: Sequence[Any]) -> Column:
     if kinds and all(issubclass(kind, array_kinds) for kind in kinds):
         return _from_arrays(values if kinds == {np.ndarray} else _as_arrays(values, kinds))
     if any(issubclass(kind, array_kinds) for kind in kinds) and kinds & {list, tuple}:  # such as [] for an empty row
-        rows = [np.asarray(v) if type(v) in (list, tuple) and _all_numbers(v) else v for v in values]
+        rows = [np.asarray(row) if type(row) in (list, tuple) and _all_numbers(row) else row for row in values]
         if not {list, tuple} & set(map(type, rows)):
             return _from_sequence(rows)
     families = ((str,), (bytes,), (numbers.Real, np.bool_), (list, tuple, np.ndarray))
     if not any(all(issubclass(kind, family) for kind in kinds) for family in families):
         return objects(values)
     if np.timedelta64 in kinds:
-        values = [_in_plain_unit(v) if isinstance(v, np.timedelta64) else v for v in values]
+        values = [_in_plain_unit(value) if isinstance(value, np.timedelta64) else value for value in values]
     try:
         array = pa.array(values)
     except (pa.ArrowException, OverflowError):

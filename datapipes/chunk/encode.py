@@ -139,8 +139,8 @@ def encode_chars(
     for needed in sorted((*ids, bos or 0, eos or 0, padding or 0), reverse=True):
         if kind.kind not in "iu" or not np.iinfo(kind).min <= needed <= np.iinfo(kind).max:
             raise ValueError(f"dtype must be an integer type that holds the id {needed}, got {kind}.")
-    own_ids = None if ids == _default_ids(letters) else ids
-    return EncodeChars(column, letters, into or column, kind, ids=own_ids, bos=bos, eos=eos, padding=padding)
+    chosen_ids = None if ids == _default_ids(letters) else ids
+    return EncodeChars(column, letters, into or column, kind, ids=chosen_ids, bos=bos, eos=eos, padding=padding)
 
 
 def _as_mapping(alphabet: Any) -> Mapping[Any, Any] | None:

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
+from datapipes.chunk.flat import stretches_of
 from datapipes.chunk.view import Stretches, View, concat_arrays
-from datapipes.kernels import gather
 from datapipes.kernels.arrays import as_text
 from datapipes.plan.spans import edges_of
 
@@ -45,7 +45,8 @@ class Excerpts(View):
     def concat(self, parts: Sequence[Excerpts]) -> Excerpts:
         firsts = edges_of([len(part.text) for part in parts])
         starts = np.concatenate([part.starts + first for part, first in zip(parts, firsts, strict=False)])
-        return Excerpts(concat_arrays([part.text for part in parts]), starts, np.concatenate([p.sizes for p in parts]))
+        sizes = np.concatenate([part.sizes for part in parts])
+        return Excerpts(concat_arrays([part.text for part in parts]), starts, sizes)
 
     def layout(self) -> object:
         return Excerpts
@@ -58,11 +59,9 @@ class Excerpts(View):
 
     def gather(self, rows: np.ndarray) -> pa.Array:
         sizes = self.sizes[rows]
-        stretches = np.column_stack([np.zeros_like(sizes), self.starts[rows], sizes])
-        return self.from_stretches(gather((self.text,), stretches), edges_of(sizes), None)
+        return self.from_stretches(stretches_of(self.text, self.starts[rows], sizes), edges_of(sizes), None)
 
     def detached(self) -> Excerpts:
         first = self.starts.min()
-        return Excerpts(
-            self.text[first : (self.starts + self.sizes).max()].copy(), self.starts - first, self.sizes.copy()
-        )
+        stop = (self.starts + self.sizes).max()
+        return Excerpts(self.text[first:stop].copy(), self.starts - first, self.sizes.copy())

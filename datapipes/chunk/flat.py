@@ -113,7 +113,7 @@ def lines_by_batch(edges: np.ndarray, lines: int) -> tuple[np.ndarray, np.ndarra
 
 
 def values_and_offsets(name: str, column: Column, axis: int) -> tuple[np.ndarray, np.ndarray]:
-    """For `Chunk.flat`."""
+    """A copy of all rows' arrays, joined along this axis, and the rows' offsets in it."""
     if view_of(column).all_null:
         return np.zeros(0, np.int64), np.zeros(len(column) + 1, np.int64)
     if (rows := as_ragged(column)) is None:

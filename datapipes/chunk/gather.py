@@ -19,9 +19,10 @@ _MANY_ROWS = 1 << 15  # fewer lie in the processor's cache, a column at a time
 
 
 class Gather:
-    """With an `order`, row `i` is row `order[i]` of the chunks, and rows that follow each other are quick to take.
+    """Many chunks, from which rows are taken by their place in the whole.
 
-    For that, whatever is small is put in order at once. Later it would no longer be in the processor's cache.
+    With an `order`, row `i` is row `order[i]` of the chunks, and rows that follow each other are quick to take. For
+    that, whatever is small is put in order at once. Later it would no longer be in the processor's cache.
     """
 
     def __init__(self, chunks: Sequence[Chunk], order: np.ndarray | None = None) -> None:

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from datapipes.chunk.columns import Column, concat, view_of
-from datapipes.chunk.flat import Flat, checked_ids
+from datapipes.chunk.columns import Column, concat, describe
+from datapipes.chunk.flat import Flat, as_ragged, checked_ids
 from datapipes.chunk.mask import IGNORED
 from datapipes.chunk.ragged import Ragged
 from datapipes.chunk.segments import SEGMENT_IDS, TOKENS, positions_in, segments_of
@@ -28,7 +28,8 @@ class CausalLmCollator(Collator):
     labels: str | None
 
     def __repr__(self) -> str:
-        return f"collate_causal_lm({self.column!r}{f', labels={self.labels!r}' if self.labels else ''})"
+        labels = f", labels={self.labels!r}" if self.labels else ""
+        return f"collate_causal_lm({self.column!r}{labels})"
 
     def gather(self, parts: Parts, edges: np.ndarray, widths: Widths, axes: Axes) -> Entries:
         if lacking := [name for name in (self.column, self.labels) if name and name not in parts]:
@@ -65,23 +66,37 @@ class CausalLmCollator(Collator):
         return entries
 
     def _labels(self, ids: Ragged, columns: Mapping[str, Column]) -> np.ndarray:
-        given = ids if self.labels is None else checked_ids("collate_causal_lm", self.labels, columns[self.labels])
-        if len(bad := np.flatnonzero(given.lengths() != ids.lengths())):
-            raise BadRowError(
-                bad[0],
-                f"{self.column!r} has {ids.lengths()[bad[0]]:,} ids, but {self.labels!r} has "
-                f"{given.lengths()[bad[0]]:,}. Give each id a label, not shifted, and {IGNORED} where it has none.",
-            )
-        labels = allocate(given.values.shape, _INT64)
-        labels[:] = given.values
-        for name in filter(columns.__contains__, () if self.labels else LOSS_MASKS):
-            mask = view_of(columns[name]).list_items()
-            if len(mask) != len(labels):
-                raise ValueError(
-                    f"collate_causal_lm needs a value of {name!r} for each id. Mend that column, or drop it."
-                )
-            labels[np.asarray(mask) == 0] = IGNORED
+        """[ids] the column of labels, or else the ids that no loss mask leaves out."""
+        labels = allocate(ids.values.shape, _INT64)
+        if self.labels is not None:
+            given = checked_ids("collate_causal_lm", self.labels, columns[self.labels])
+            cure = f"Give each id a label, not shifted, and {IGNORED} where it has none"
+            self._check_lengths(ids, self.labels, given, cure)
+            labels[:] = given.values
+            return labels
+        labels[:] = ids.values
+        for name in LOSS_MASKS:
+            if name in columns:
+                mask = _checked_mask(name, columns[name])
+                self._check_lengths(ids, name, mask, "Give each id a 0 or a 1, or drop that column")
+                labels[mask.values == 0] = IGNORED
         return labels
+
+    def _check_lengths(self, ids: Ragged, name: str, other: Ragged, cure: str) -> None:
+        if (differs := other.lengths() != ids.lengths()).any():
+            row = int(differs.argmax())
+            found = f"{self.column!r} has {ids.lengths()[row]:,} ids, but {name!r} has {other.lengths()[row]:,}"
+            raise BadRowError(row, f"{found}. {cure}.")
+
+
+def _checked_mask(name: str, column: Column) -> Ragged:
+    mask = as_ragged(column)
+    if mask is None or mask.axes != 1:
+        raise TypeError(
+            f"collate_causal_lm needs a 0 or a 1 for each id in column {name!r}, which holds {describe(column)}. "
+            "Mend that column in a map, or drop it."
+        )
+    return mask
 
 
 def _sequence_starts(ids: Ragged, segments: np.ndarray | None) -> np.ndarray:

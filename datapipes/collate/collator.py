@@ -83,10 +83,13 @@ def name_taken(name: str, cause: str) -> ValueError:
 
 
 def collated_bytes(chunk: Chunk) -> int:
-    """Ragged values are widened to their dtype, and padding about doubles them. Text becomes Python objects."""
-    return sum(
-        2 * view.value_bytes()
-        if isinstance(view, Ragged)
-        else view.nbytes + view.holds_text * _OBJECT_BYTES * len(chunk)
-        for view in views_of(chunk).values()
-    )
+    """About the memory that the rows take as batches."""
+    nbytes = 0
+    for view in views_of(chunk).values():
+        if isinstance(view, Ragged):  # its values are widened to their dtype, and padding about doubles them
+            nbytes += 2 * view.value_bytes()
+        elif view.holds_text:  # it becomes Python objects
+            nbytes += view.nbytes + _OBJECT_BYTES * len(chunk)
+        else:
+            nbytes += view.nbytes
+    return nbytes

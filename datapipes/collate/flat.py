@@ -23,12 +23,12 @@ _CURES = {
 
 @dataclass(frozen=True, repr=False)
 class FlatCollator(Collator):
-    """The rows at hand never decide an axis, since they may all have one shape by chance."""
+    """Joins ragged rows. Those at hand never decide the axis, since they may all have one shape by chance."""
 
     last_axis: tuple[str, ...]
 
     def __repr__(self) -> str:
-        return f"collate_flat({f'last_axis={list(self.last_axis)}' if self.last_axis else ''})"
+        return f"collate_flat(last_axis={list(self.last_axis)})" if self.last_axis else "collate_flat()"
 
     def gather(self, parts: Parts, edges: np.ndarray, widths: Widths, axes: Axes) -> Entries:
         if unknown := [name for name in self.last_axis if name not in parts]:

@@ -22,6 +22,9 @@ class NodeSets:
     usual: str | None = None  # the set that other indexes count
     is_hetero: bool = False
 
+    def counted_by(self, index: str) -> Counted:
+        return self.counted.get(index, (str(self.usual),))
+
     def store_of(self, name: str) -> Store:
         return store_and_attribute(name)[0] if self.is_hetero else GLOBAL_STORE
 

@@ -53,7 +53,7 @@ class GraphCollator(Collator):
         nodes = {name: _node_counts(name, columns[name], sets.is_hetero) for name in sets.prefixes}
         stated = {prefix + _NUM_NODES: name for name, prefix in sets.prefixes.items() if prefix + _NUM_NODES in columns}
         for name, node_column in stated.items():
-            _check_num_nodes(columns[name], node_column, nodes[node_column])
+            _check_num_nodes(name, columns[name], node_column, nodes[node_column])
         joined, steps = _joined(columns, ways, sets, nodes, bounds, axes)
         entries: Entries = {
             name: Joined(joined[name], bounds) if name in joined else _by_row(columns[name], way)
@@ -84,11 +84,12 @@ def _joined(
 ) -> tuple[dict[str, Flat], dict[str, np.ndarray]]:
     """The columns of arrays, and for those that are shifted, [1 or 2, graphs] how far each shifts the later ones."""
     indexes = [name for name, way in ways.items() if way is Way.INDEX]
-    steps = {name: np.stack([nodes[str(own)] for own in sets.counted.get(name, [sets.usual])]) for name in indexes}
+    steps = {name: np.stack([nodes[column] for column in sets.counted_by(name)]) for name in indexes}
     joined = {name: _shifted_index(name, columns[name], steps[name], bounds) for name in indexes}
     for name, flat in joined.items():
         _check_measured_axis(name, flat, axes)
-    edges = {name: joined[name].lengths for name in [name for name in indexes if "edge" in name] or indexes}
+    edge_lists = [name for name in indexes if "edge" in name] or indexes
+    edges = {name: joined[name].lengths for name in edge_lists}
     for name, way in ways.items():
         if way is Way.GROUPS:
             joined[name], steps[name] = _shifted_groups(name, columns[name], bounds)
@@ -113,12 +114,12 @@ def _by_row(column: Column, way: Way) -> ByRow:
     return ByRow(column)
 
 
-def _check_num_nodes(stated: Any, name: str, counts: np.ndarray) -> None:
+def _check_num_nodes(name: str, stated: Any, node_column: str, counts: np.ndarray) -> None:
     if not view_of(stated).is_one_number():
-        raise DataError(f"Column 'num_nodes' holds {describe(stated)}. Make it one number for each graph, in a map.")
+        raise DataError(f"Column {name!r} holds {describe(stated)}. Make it one number for each graph, in a map.")
     if (differs := (stated != counts) & (stated == stated)).any():  # a graph that lacks it has NaN
         row = int(differs.argmax())
-        found = f"num_nodes is {stated[row]}, but column {name!r} has {counts[row]:,} nodes"
+        found = f"{name} is {stated[row]}, but column {node_column!r} has {counts[row]:,} nodes"
         raise BadRowError(row, f"{found}. Pass nodes= the column that is right, and mend or drop the other.")
 
 
@@ -256,21 +257,24 @@ def collate_graphs(
     """
     if not isinstance(nodes, str):
         raise TypeError(f"nodes must be the name of a column, got {nodes!r:.80}.")
-    counted = None if index is None else _counted(index)
-    if both := [
-        name for name in counted or () if name == nodes or any(name in own for own in (counted or {}).values())
-    ]:
+    counted = {} if index is None else _counted(index)
+    node_columns = {nodes}.union(*counted.values())
+    if both := [name for name in counted if name in node_columns]:
         raise ValueError(f"{both[0]!r} cannot be both nodes= and an index. For nodes=, name a column by node.")
     if pyg:
         require_pyg()
-    return GraphCollator(nodes, None if counted is None else tuple(counted.items()), bool(pyg))
+    return GraphCollator(nodes, None if index is None else tuple(counted.items()), bool(pyg))
 
 
 def _counted(index: Any) -> dict[str, Counted]:
     if not isinstance(index, Mapping):
         return dict.fromkeys(column_names("index", index), ())
-    counted = {name: tuple(own) if isinstance(own, tuple | list) else (own,) for name, own in index.items()}
-    for name, own in counted.items():
-        if len(own) not in (1, 2) or not all(isinstance(column, str) for column in (name, *own)):
-            raise TypeError(f"index must give each column the name of its nodes, or a pair, got {name!r}: {own!r:.80}.")
+    counted = {}
+    for name, given in index.items():
+        nodes = tuple(given) if isinstance(given, tuple | list) else (given,)
+        if len(nodes) not in (1, 2) or not all(isinstance(column, str) for column in (name, *nodes)):
+            raise TypeError(
+                f"index must give each column the name of its nodes, or a pair, got {name!r}: {nodes!r:.80}."
+            )
+        counted[name] = nodes
     return counted

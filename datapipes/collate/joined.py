@@ -15,7 +15,7 @@ from datapipes.plan.spans import edges_of, ranges
 
 
 class Joined(GroupColumn):
-    """Narrow values are widened only when the group is split, so that a worker sends less."""
+    """One tensor a batch. Narrow values are widened only when the group is split, so that a worker sends less."""
 
     def __init__(self, flat: Flat, edges: np.ndarray) -> None:
         """`edges` are those of the batches, in rows."""

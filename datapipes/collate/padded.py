@@ -34,11 +34,13 @@ class PadCollator(Collator):
         columns: Entries = {}
         for name, column_parts in parts.items():
             is_padded = by_name.get(name, 0) is not None
-            if not (is_padded and _paddable(column_parts)):
-                column_parts = [concat(name, column_parts)]
-            if not (is_padded and (ragged := _paddable(column_parts))):
-                columns[name] = ByRow(column_parts[0])
-                continue
+            ragged = _paddable(column_parts) if is_padded else []
+            if not ragged:
+                joined = concat(name, column_parts)  # parts of mixed kinds may join as ragged rows
+                ragged = _paddable([joined]) if is_padded else []
+                if not ragged:
+                    columns[name] = ByRow(joined)
+                    continue
             if f"{name}_length" in parts:
                 raise name_taken(f"{name}_length", f"Padding {name!r}")
             lengths = np.concatenate([part.lengths() for part in ragged])

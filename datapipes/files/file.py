@@ -188,7 +188,7 @@ class File:
 
 @dataclass(frozen=True)
 class NamedOnly(File):
-    """It only gives messages a name for rows that lie in no file."""
+    """A stand-in that gives messages a name for rows that lie in no file."""
 
     def check(self) -> None:
         """There is nothing to look at."""

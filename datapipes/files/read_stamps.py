@@ -22,8 +22,8 @@ def take_stamps(reads: Reads) -> list[Stamp]:
     reads.paths = set()
     if not paths:
         return []
-    own_folder = str(cache.folder())
-    return [_stamp(path) for path in sorted(paths) if not path.startswith(own_folder)]
+    cache_folder = str(cache.folder())
+    return [_stamp(path) for path in sorted(paths) if not path.startswith(cache_folder)]
 
 
 def first_changed(stamps: Iterable[Stamp]) -> str | None:

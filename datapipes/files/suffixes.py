@@ -79,8 +79,8 @@ def fitting(folder: str, files: list[File], suffixes: tuple[str, ...]) -> list[F
     fits = [file for file in data if has_suffix(file.name, suffixes)]
     if len(fits) == len(data):
         return data or files
-    own_kinds = set().union(*(kind for kind in _KINDS if not kind.isdisjoint(suffixes)))
-    foreign = tuple(set().union(*_KINDS) - own_kinds)
+    of_its_kinds = set().union(*(kind for kind in _KINDS if not kind.isdisjoint(suffixes)))
+    foreign = tuple(set().union(*_KINDS) - of_its_kinds)
     others = [file for file in data if not has_suffix(file.name, suffixes + foreign)]
     if fits and others:
         endings = sorted({_ending(file.name) for file in fits})

@@ -18,7 +18,7 @@ _WORD = re.compile(r"\d+|[^\W\d_]+")
 
 @dataclass(frozen=True)
 class ZippedFile(File):
-    """It has the first side's path, and changes when any side does. Its bytes are read through `sides`."""
+    """Several files as one, whose bytes are read through `sides`. It has the first's path, and changes with any."""
 
     sides: tuple[File, ...]
 

@@ -130,8 +130,12 @@ class _Walk:
 
 
 def _behaviour(kind: type) -> dict[str, Any]:
-    members = vars(kind).items()
-    return {n: m for n, m in sorted(members) if n not in _NOT_BEHAVIOUR and (callable(m) or not n.startswith("__"))}
+    """The methods of a class, and the attributes that its author set."""
+    return {
+        name: member
+        for name, member in sorted(vars(kind).items())
+        if name not in _NOT_BEHAVIOUR and (callable(member) or not name.startswith("__"))
+    }
 
 
 def _function_parts(function: FunctionType) -> Iterator[Any]:
@@ -206,7 +210,7 @@ def _object_parts(value: Any) -> Iterator[Any]:
 def _fields_in_use(value: Any) -> dict[str, Any]:
     """An option that we add later is a keyword-only field. At its default it is left out, and so changes no key."""
     unused = {field.name for field in dataclasses.fields(value) if field.kw_only and _at_default(value, field)}
-    return {name: each for name, each in vars(value).items() if name not in unused}
+    return {name: member for name, member in vars(value).items() if name not in unused}
 
 
 def _at_default(value: Any, field: dataclasses.Field[Any]) -> bool:

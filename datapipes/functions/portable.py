@@ -15,7 +15,7 @@ from datapipes.threads import user_code
 
 
 class Portable:
-    """`role` is the name of the argument that it came in."""
+    """A user's function, as workers receive and call it. `role` is the name of the argument that it came in."""
 
     def __init__(self, function: Callable[..., Any], role: str = "fn") -> None:
         if not callable(function):

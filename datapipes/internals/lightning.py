@@ -21,7 +21,7 @@ def planned_ranks() -> set[tuple[int, int]]:
     kinds = [module.ParallelStrategy for module in modules if hasattr(module, "ParallelStrategy")]  # type: ignore[union-attr]
     for kind in kinds:
         kinds += kind.__subclasses__()
-    strategies = [each for each in gc.get_referrers(*kinds) if type(each) in kinds] if kinds else []
+    strategies = [referrer for referrer in gc.get_referrers(*kinds) if type(referrer) in kinds] if kinds else []
     return {
         (strategy.global_rank, strategy.world_size)
         for strategy in strategies

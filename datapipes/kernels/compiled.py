@@ -15,13 +15,14 @@ from datapipes.kernels.buffers import allocate
 _BYTE = np.dtype(np.uint8)
 _INT32 = np.dtype(np.int32)
 _INT64 = np.dtype(np.int64)
-_NUMBER_TYPES = (_INT64, np.dtype(np.float64), np.dtype(np.float32))  # as in c/kernels.h
-# So are these.
+_BYTES_PER_MATCH = 16  # a guess. Where matches are closer, the text is searched twice.
+
+# As in c/kernels.h
+_NUMBER_TYPES = (_INT64, np.dtype(np.float64), np.dtype(np.float32))
 _NO_BYTE = -1
 _UNEVEN_ROWS = -2
 _MUST_WRITE = -3
 _FOLD_BYTES = 64
-_BYTES_PER_MATCH = 16  # a guess. Where matches are closer, the text is searched twice.
 
 
 def describe() -> str:
@@ -32,13 +33,14 @@ def find_bytes(text: np.ndarray, members: bytes) -> np.ndarray:
     found = np.empty(len(text) // _BYTES_PER_MATCH, _INT64)
     count = _native.find_bytes(text, members, found)
     if count > len(found):
-        _native.find_bytes(text, members, found := np.empty(count, _INT64))
+        found = np.empty(count, _INT64)
+        _native.find_bytes(text, members, found)
     return found[:count]
 
 
 def split_cells(text: np.ndarray, dialect: Dialect, rows: int, width: int) -> Cells | None:
     characters = dialect.delimiter, dialect.quote, dialect.escape
-    delimiter, quote, escape = (_NO_BYTE if each is None else ord(each) for each in characters)
+    delimiter, quote, escape = (_NO_BYTE if character is None else ord(character) for character in characters)
     spans = allocate((rows, width, 2), _INT32)
     outcome = _native.split_cells(text, delimiter, quote, escape, width, spans)
     if outcome == _MUST_WRITE:

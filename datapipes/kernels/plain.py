@@ -140,7 +140,8 @@ def mask_ids(
     while len(places):
         draws = keys(seeds, np.full(len(seeds), number))
         places = places + masking.gaps[draws % np.uint64(GAPS)]
-        seeds, places, stops, draws = (each[places < stops] for each in (seeds, places, stops, draws))
+        in_row = places < stops
+        seeds, places, stops, draws = (array[in_row] for array in (seeds, places, stops, draws))
         free = ~np.isin(ids[places], masking.keep) & (True if eligible is None else eligible[places])
         chosen = places[free]
         chosen_draws = draws[free]
@@ -152,7 +153,7 @@ def mask_ids(
             [actions < _MASKED, actions < _MASKED_OR_RANDOM], [masking.mask, random_ids], ids[chosen]
         )
         places = places + 1
-        number = number + 1
+        number += 1
 
 
 def crc32(data: bytes | memoryview, checksum: int = 0) -> int:

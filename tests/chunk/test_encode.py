@@ -151,3 +151,21 @@ def test_a_cache_is_written_again_for_other_ids_and_not_for_another_order(tmp_pa
 def test_a_vocabulary_that_the_type_cannot_hold_is_refused(ids):
     with pytest.raises(ValueError, match=r"holds the id (256|-1), got uint8"):
         dp.encode_chars("text", ids, dtype="uint8")
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        np.array([True, False, True]),
+        *(np.array([9, 2, 9], kind) for kind in ("M8[D]", "M8[s]", "M8[ns]", "m8[s]", "m8[ns]")),
+    ],
+    ids=lambda values: str(values.dtype),
+)
+def test_categories_may_be_the_values_that_numpy_finds_in_the_column(values):
+    chunk = dp.Chunk({"a": values})
+    categories = {value: id for id, value in enumerate(np.unique(chunk["a"]), 1)}
+    assert dp.encode_categories("a", categories)(chunk)["a"].tolist() == [2, 1, 2]
+
+
+def test_categories_of_no_rows_keep_their_shape():
+    assert dp.encode_categories("a", {7: 1})(dp.Chunk({"a": np.zeros((0, 2), int)}))["a"].shape == (0, 2)

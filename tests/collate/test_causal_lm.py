@@ -80,12 +80,25 @@ def test_repeats_add_nothing_to_a_models_loss_even_in_a_batch_of_their_own():
     assert losses[1][-1] == 0 and not any(weight.grad.any() for weight in model.parameters())
 
 
+def test_ids_that_a_loss_mask_leaves_out_have_no_labels():
+    masks = {"completion_mask": [[0, 0, 1], [1, 1, 1]], "assistant_masks": [[True] * 3, [True, True, False]]}
+    (batch,) = batches_of(dp.from_table({"ids": [[1, 2, 3], [4, 5, 6]], **masks}), 2)
+    assert batch["labels"].tolist() == [[-100, -100, 3, -100, 5, -100]]
+
+
 @pytest.mark.parametrize(
     ("columns", "labels", "message"),
     [
         ({"other": [[1]]}, None, "names 'ids', but the columns are other"),
         ({"ids": ["text"]}, None, "holds text"),
         ({"ids": [[1], [1, 2]], "y": [[1], [1]]}, "y", "row 1: 'ids' has 2 ids, but 'y' has 1"),
+        (
+            {"ids": [[1, 2], [3]], "completion_mask": [[0], [1, 1]]},
+            None,
+            "row 0: .* 2 ids, but 'completion_mask' has 1",
+        ),
+        ({"ids": [[1, 2]], "completion_mask": [1]}, None, "'completion_mask', which holds int64 numbers"),
+        ({"ids": [[1, 2]], "assistant_masks": [["0", "0"]]}, None, "'assistant_masks', which holds list"),
     ],
 )
 def test_mistakes_are_named(columns, labels, message):

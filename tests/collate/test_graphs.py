@@ -185,3 +185,9 @@ def test_a_graph_alone_in_its_file_may_lack_its_edges(tmp_path):
     graphs = as_data([{"x": torch.ones(1)}, {"x": torch.ones(2), "edge_index": torch.tensor([[0], [1]])}])
     (batch,) = unpacked(tmp_path, graphs, files=2).distribute_even(2, collate=dp.collate_graphs())
     assert batch["edge_index"].tolist() == [[1], [2]]
+
+
+def test_a_wrong_number_of_nodes_of_one_type_is_named_by_its_column():
+    graphs = dp.from_table({"user.x": [[1.0, 2.0]], "user.num_nodes": [5]})
+    with pytest.raises(dp.DataError, match=r"user\.num_nodes is 5, but column 'user\.x' has 2 nodes"):
+        list(graphs.distribute_even(1, collate=dp.collate_graphs()))

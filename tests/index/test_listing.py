@@ -94,3 +94,10 @@ def test_a_pipe_of_the_operating_system_is_refused_without_waiting(make):
     os.mkfifo("a.csv")
     with pytest.raises(dp.DataError, match=r"a\.csv is not a regular file"):
         list(dp.shard_files("a.csv"))
+
+
+def test_a_retry_limit_that_is_no_number_is_refused_before_a_request_fails(tmp_path, monkeypatch):
+    (tmp_path / "a.csv").write_text("id\n1\n")
+    monkeypatch.setenv("DATAPIPES_RETRY_SECONDS", "2m")
+    with pytest.raises(ValueError, match="DATAPIPES_RETRY_SECONDS must be a number such as 600, got '2m'"):
+        list(dp.shard_files(f"local://{tmp_path}/a.csv").batched_parse_csv())

@@ -20,8 +20,9 @@ _TABLE = -1  # the number of the cache entry that has no histories, but the plac
 
 
 class Points:
-    """Each is the last boundary before a multiple of `grid` in the text, some `spacing` multiples after the one before.
+    """The places at which a gzip file can be entered.
 
+    Each is the last boundary before a multiple of `grid` in the text, some `spacing` multiples after the one before.
     The order of an epoch rests on them, so they follow from the file's contents alone, and must never change.
     """
 

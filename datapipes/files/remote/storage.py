@@ -41,6 +41,14 @@ def concurrently(request: Callable[[Any], T], items: Collection[Any]) -> list[T]
     return list(ordered_map(request, items, threads))
 
 
+def _retry_seconds() -> float:
+    chosen = os.environ.get("DATAPIPES_RETRY_SECONDS") or _RETRY_SECONDS
+    try:
+        return float(chosen)
+    except ValueError:
+        raise ValueError(f"DATAPIPES_RETRY_SECONDS must be a number such as 600, got {chosen!r}.") from None
+
+
 def _back_off(tries: int) -> None:
     """Sleep twice as long after each try, and not in step with other ranks."""
     longest_s = min(0.05 * 2 ** min(tries, 10), _LONGEST_PAUSE_S)
@@ -67,6 +75,7 @@ class Storage:
 
         Without `fresh`, an archive that was opened before is not looked at again.
         """
+        limit_s = _retry_seconds()
         began = time.monotonic()
         for tries in count(1):
             try:
@@ -75,7 +84,6 @@ class Storage:
             except Exception as raised:
                 error = true_cause(raised)
             waited = time.monotonic() - began
-            limit_s = float(os.environ.get("DATAPIPES_RETRY_SECONDS") or _RETRY_SECONDS)
             if is_lasting(error) or waited > limit_s:
                 break
             _back_off(tries)
