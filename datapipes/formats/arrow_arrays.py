@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -18,7 +18,10 @@ _INDIRECT = pa.DictionaryType | pa.RunEndEncodedType | _LIST_VIEWS
 
 
 def is_plain(kind: pa.DataType) -> bool:
-    """Whether an extension type is known depends on what has been imported, so only tensors stay."""
+    """Whether a type holds no dictionary, view, run-end encoding or extension type.
+
+    Tensors count as plain. Other extension types do not, since it depends on imports whether Arrow knows them.
+    """
     if type(kind) is pa.DataType:  # one with no parameters
         return kind.id not in _VIEWS
     if isinstance(kind, pa.BaseExtensionType):
@@ -44,6 +47,15 @@ def plain(array: pa.Array) -> pa.Array:
 def as_lists(array: pa.Array) -> pa.Array:
     """A map as lists of pairs, since Arrow's functions for lists do not take it."""
     return array.cast(pa.list_(array.type.field(0))) if pa.types.is_map(array.type) else array
+
+
+def with_leaves(kind: pa.DataType, leaf: Callable[[pa.DataType], pa.DataType]) -> pa.DataType:
+    """A type with the same lists and structs, around what `leaf` makes of each other type in it."""
+    if is_list(kind):
+        return pa.list_(with_leaves(kind.value_type, leaf))
+    if pa.types.is_struct(kind):
+        return pa.struct([(field.name, with_leaves(field.type, leaf)) for field in kind])
+    return leaf(kind)
 
 
 def joined(arrays: Sequence[pa.Array]) -> pa.Array:

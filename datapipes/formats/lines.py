@@ -115,16 +115,20 @@ class LineFormat(Format):
         return [self.scan_rows(joint)] * len(joint.members)
 
     def scan_many(self, files: Sequence[File], strict: bool, advance: Advance) -> list[Scan]:
-        by_header: dict[Hashable, list[Scanner]] = {}
         tiny = [file for file in files if file.size < _TINY_BYTES]
-        for file in tiny if self.scans_together and len(tiny) > 1 else ():
+        scans = self._scans_of_tiny(tiny, strict, advance) if self.scans_together and len(tiny) > 1 else {}
+        return [scans.get(file) or self.scan(file, strict, advance) for file in files]
+
+    def _scans_of_tiny(self, files: Sequence[File], strict: bool, advance: Advance) -> dict[File, Scan]:
+        """The scans of those files that can be scanned together with others."""
+        by_header: dict[Hashable, list[Scanner]] = {}
+        for file in files:
             # A faulty one is left for `scan`, so that the first fault is the one raised.
             with suppress(DataError), self.scanning(file, strict, advance) as scanner:
                 header = self.skip_header(scanner)
                 if scanner.is_one_block():
                     by_header.setdefault(header, []).append(scanner)
-        scans = {file: scan for header, alike in by_header.items() for file, scan in self._by_halves(alike, header)}
-        return [scans.get(file) or self.scan(file, strict, advance) for file in files]
+        return {file: scan for header, alike in by_header.items() for file, scan in self._by_halves(alike, header)}
 
     def _by_halves(self, members: Sequence[Scanner], header: Any) -> list[tuple[File, Scan]]:
         """Scan the files together, or failing that each half of them. Those that are left need a scan of their own."""
@@ -213,7 +217,8 @@ class LineFormat(Format):
             stop = max(part.stop, part.start + part.run_bytes)
             start, slices = enter(part.file, self._points(part.file), part.start, stop, _SLICE_BYTES)
         else:
-            start, slices = 0, self._from_start(part.file)
+            start = 0
+            slices = self._from_start(part.file)
         return Cursor(slices, lambda data, start, stop: memoryview(data)[start:stop], start)
 
     def _from_start(self, file: File) -> Generator[bytes, None, None]:

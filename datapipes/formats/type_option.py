@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,17 @@ from datapipes.errors import DataError, listed
 from datapipes.files.file import File
 from datapipes.formats.base import find_columns
 
+_ALIASES = {
+    "str": "string",
+    "text": "string",
+    "int": "int64",
+    "float": "float64",
+    "bytes": "binary",
+    "date": "date32",
+    "datetime": "timestamp[us]",
+    "timestamp": "timestamp[us]",
+}
+
 
 def arrow_type(declared: Any) -> pa.DataType:
     """A type as users give it: `str`, `float`, a NumPy or torch dtype or its name, or an Arrow type."""
@@ -19,19 +31,28 @@ def arrow_type(declared: Any) -> pa.DataType:
         return declared
     if type(declared).__module__ == "torch":
         declared = str(declared).removeprefix("torch.")
-    names = {"str": "string", "text": "string", "int": "int64", "float": "float64", "bytes": "binary"}
-    names |= {"date": "date32", "datetime": "timestamp[us]", "timestamp": "timestamp[us]"}
     name = str(getattr(declared, "__name__", declared))
-    try:
-        return pa.type_for_alias(names.get(name, name))
-    except ValueError:
-        try:
+    with suppress(ValueError):
+        return pa.type_for_alias(_ALIASES.get(name, name))
+    if declared is not None:  # which NumPy takes for float64
+        with suppress(TypeError, pa.ArrowException):
             return pa.from_numpy_dtype(np.dtype(declared))
-        except (TypeError, pa.ArrowException):
-            raise ValueError(
-                f'types= takes str, int, float, bool, "date", "datetime", a dtype such as "float32", '
-                f"or an Arrow type, got {declared!r}."
-            ) from None
+    raise ValueError(
+        f'types= takes str, int, float, bool, "date", "datetime", a dtype such as "float32", '
+        f"or an Arrow type, got {declared!r}."
+    )
+
+
+def type_of_text(declared: Any) -> pa.DataType:
+    """A type as users give it, for values that a file spells out. Arrow cannot parse text into every type."""
+    kind = arrow_type(declared)
+    try:
+        pa.nulls(1, pa.string()).cast(kind)
+    except pa.ArrowNotImplementedError:
+        raise ValueError(
+            f"types= asks for {kind}, which cannot be parsed from text. Pass str, and convert the column in a map."
+        ) from None
+    return kind
 
 
 class TypeOption:
@@ -41,6 +62,9 @@ class TypeOption:
         is_by_name = isinstance(types, Mapping)
         self.by_name = {name: parse(kind) for name, kind in types.items()} if is_by_name else {}
         self.for_all = None if is_by_name or types is None else parse(types)
+        for name in self.by_name:
+            if not isinstance(name, str):
+                raise TypeError(f"types= goes by the names of columns, got the key {name!r}.")
 
     def __bool__(self) -> bool:
         return bool(self.by_name) or self.for_all is not None

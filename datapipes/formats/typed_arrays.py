@@ -84,7 +84,7 @@ def kind_of_array(array: pa.Array) -> Kind:
 
 
 def unwrapped(array: pa.Array) -> pa.Array:
-    """As `plain`, but only at the top level."""
+    """The values of a dictionary, or the storage of an extension type other than tensors. Only at the top level."""
     if pa.types.is_dictionary(array.type):
         return without_views(array).dictionary_decode()
     return array.storage if isinstance(array, pa.ExtensionArray) and not is_plain(array.type) else array

@@ -96,9 +96,8 @@ class ZipFormat(Format):
         table[1:, JOINED] = any(map(self.text.is_sequential, files))
         # By name, so that swapping the files counts as a change, and the order of the keywords does not.
         contents = zip(self.names, [side.size for side in files], [side.checksum for side in sides], strict=True)
-        scan = Scan(
-            table, zlib.crc32(ascii(sorted(contents)).encode()), facts, skipped=np.concatenate(gathered.skipped)
-        )
+        checksum = zlib.crc32(ascii(sorted(contents)).encode())
+        scan = Scan(table, checksum, facts, skipped=np.concatenate(gathered.skipped))
         if first_bad_rows := [(side.skipped[0], number) for number, side in enumerate(sides) if side.fault]:
             row, number = min(first_bad_rows)
             scan.fault = f"line {row + 1:,} of {self.names[number]} ({files[number].name}): {NOT_UTF8}{_ENCODING_NOTE}"

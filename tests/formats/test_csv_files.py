@@ -401,3 +401,9 @@ def test_commas_in_one_column_of_sentences_are_text(tmp_path, either_kernels, li
 def test_a_second_cell_among_short_or_quoted_ones_is_refused_with_the_cure(tmp_path, rows):
     message = refusal(write(tmp_path / "a.csv", f"text\n{rows}"))
     assert "line 4: expected 1 cell (text), found 2" in message and "pass a delimiter= that it does not" in message
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "latin-1"])
+def test_a_sep_line_with_a_separator_beyond_ascii_is_refused(tmp_path, encoding):
+    path = write(tmp_path / "a.csv", "sep=§\nx§y\n1§2\n".encode(encoding))
+    assert "line 1: the sep= line names a separator that is not ASCII" in refusal(path)

@@ -249,3 +249,25 @@ def test_a_header_that_lacks_a_name_is_no_title(tmp_path, text):
     (tmp_path / "a.csv").write_text(text)
     with pytest.raises(dp.DataError, match=r"line [12]"):
         read_csv(tmp_path / "a.csv")
+
+
+def test_a_whole_number_has_one_sign_at_most(column):
+    path = column("+4", "+-5", "++6", "-7")
+    assert "line 3: column 'x' holds '+-5'" in refusal(path, types={"x": int})
+    with pytest.warns(UserWarning, match="line 3"):
+        assert read_csv(path, types={"x": int}, on_error="skip")["x"] == [4, -7]
+
+
+@pytest.mark.parametrize("format", ["csv", "jsonl"])
+@pytest.mark.parametrize(
+    ("types", "error", "message"),
+    [
+        ({"x": pa.duration("s")}, ValueError, "cannot be parsed from text. Pass str"),
+        ({"x": None}, ValueError, "got None"),
+        ({0: str}, TypeError, "names of columns, got the key 0"),
+    ],
+)
+def test_types_that_no_file_could_fit_are_blamed_on_the_option(tmp_path, format, types, error, message):
+    files = dp.shard_files(write(tmp_path / f"a.{format}", ""))
+    with pytest.raises(error, match=message):
+        getattr(files, f"batched_parse_{format}")(types=types)

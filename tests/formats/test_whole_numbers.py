@@ -121,3 +121,26 @@ def test_a_type_that_does_not_fit_is_refused_before_the_first_step(tmp_path, suf
     files = saved(tmp_path, suffix_with_types, {"id": [1], "x": [1.0]}, {"id": [BIG], "x": [0.5]})
     with pytest.raises(dp.DataError, match=message):
         files.batched_parse(types=types).count_rows()
+
+
+@pytest.mark.parametrize("suffix", ["parquet", "arrow"])
+@pytest.mark.parametrize(
+    ("values", "kind"),
+    [
+        ([np.inf, 1e300], "float32"),
+        ([None, 70_000], "float16"),
+        (["1e300"], "float32"),
+        ([[1.0], [1e300]], "float32"),
+        ([{"a": 1e300}], pa.struct({"a": pa.float32()})),
+    ],
+)
+def test_a_narrow_float_type_makes_no_infinity_of_a_number(tmp_path, suffix, values, kind):
+    files = saved(tmp_path, suffix, pa.table({"x": values}))
+    with pytest.raises(dp.DataError, match=rf"0\.{suffix}: column 'x' .* too large .* another type"):
+        files.batched_parse(types={"x": kind}).count_rows()
+
+
+@pytest.mark.parametrize("values", [[-np.inf, 0.5], ["-inf", "0.5"]])
+def test_a_narrow_float_type_keeps_the_infinities_that_were_saved(tmp_path, values):
+    files = saved(tmp_path, "parquet", pa.table({"x": values}))
+    assert columns_of(files.batched_parse(types="float32")) == {"x": [-np.inf, 0.5]}

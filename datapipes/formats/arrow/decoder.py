@@ -57,9 +57,11 @@ class Decoder:
         if self.weigh:
             batch.validate()
             self.weigh(batch)
-        checked_before = 0 < dictionaries == self._reader.stats.num_dictionary_batches
-        batch.validate(full=not checked_before)
-        for column in batch.columns if checked_before else ():
+        if not dictionaries or dictionaries != self._reader.stats.num_dictionary_batches:
+            batch.validate(full=True)
+            return batch
+        batch.validate()  # the dictionaries were checked in full with an earlier batch
+        for column in batch.columns:
             if isinstance(column, pa.DictionaryArray):  # whose values may be far larger than the batch
                 column.indices.validate(full=True)
                 pa.DictionaryArray.from_arrays(column.indices, column.dictionary, safe=True)

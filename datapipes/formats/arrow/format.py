@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -14,7 +14,7 @@ from datapipes.formats.arrow.decoder import Decoder
 from datapipes.formats.arrow.scan import Scanner
 from datapipes.formats.arrow.walk import walking
 from datapipes.formats.arrow_arrays import joined
-from datapipes.formats.base import Scan, Schema
+from datapipes.formats.base import Advance, Scan, Schema
 from datapipes.formats.columnar import ColumnarFormat, Fetched, FileColumns, range_columns
 from datapipes.formats.cursors import Cursors
 from datapipes.formats.pandas_index import range_indexes, with_unnamed_index
@@ -48,7 +48,7 @@ class ArrowFormat(ColumnarFormat):
     name = "arrow"
     suffixes = (".arrow", ".arrows", ".feather", ".ipc")
 
-    def scan(self, file: File, strict: bool, advance: Callable[[int], None]) -> Scan:
+    def scan(self, file: File, strict: bool, advance: Advance) -> Scan:
         with walking(file) as walk:
             messages = walk.messages()
             schema = next(messages)
@@ -97,6 +97,5 @@ class ArrowFormat(ColumnarFormat):
         stored = [name for name in part.detail["names"] if name not in ranges]
         copies = []
         for batches in filter(None, batches_of(part, cursors)):
-            copy = {name: joined([batch.column(name) for batch in batches]) for name in stored}
-            copies.append(copy)
+            copies.append({name: joined([batch.column(name) for batch in batches]) for name in stored})
         return Fetched(range_columns(part, ranges), lambda: copies)

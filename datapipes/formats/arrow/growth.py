@@ -21,7 +21,10 @@ _LENGTH = struct.Struct("<q")
 
 
 class Growth:
-    """Three things grow: compressed buffers, values that take no bytes, and values that many rows point to."""
+    """Adds up what a file's batches grow to, and refuses too much.
+
+    Three things grow: compressed buffers, values that take no bytes, and values that many rows point to.
+    """
 
     def __init__(self, file: File, schema: pa.Schema, places: Sequence[int]) -> None:
         """`places` are those of the columns that are decoded."""

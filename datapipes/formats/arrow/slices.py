@@ -21,7 +21,7 @@ from datapipes.formats.arrow.message import BODY_LENGTH, BUFFERS, COMPRESSION, N
 
 
 class Slicer:
-    """For the batches of one file. `places` are those of the wanted columns."""
+    """Cuts slices out of the batches of one file. `places` are those of the wanted columns."""
 
     def __init__(self, types: Sequence[pa.DataType], places: list[int], is_big_endian: bool) -> None:
         self._types = types

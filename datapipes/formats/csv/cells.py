@@ -15,6 +15,8 @@ from datapipes.kernels.arrays import Cells, Spelling, bytes_of
 
 
 class Cell(IntEnum):
+    """What the text of one cell may stand for."""
+
     WORD = 0
     MISSING = 1
     BOOL = 2
@@ -48,8 +50,9 @@ _WORDS = {Cell.MISSING: MISSING, Cell.BOOL: BOOLS, Cell.INFINITE: _INFINITE, Cel
 _KNOWN = [word for words in _WORDS.values() for word in words]
 _KNOWN_CELLS = np.repeat([*_WORDS, Cell.WORD], [*map(len, _WORDS.values()), 1]).astype(np.uint8)
 _LONGEST_KNOWN = max(map(len, _KNOWN))
-# By 256 times a cell's size, plus its first byte.
-_MAY_BE_KNOWN = np.bincount([256 * len(word) + word[0] for word in map(str.encode, _KNOWN) if word], None, 1 << 12) > 0
+# True at 256 times a known word's size, plus its first byte.
+_MAY_BE_KNOWN = np.zeros(1 << 12, bool)
+_MAY_BE_KNOWN[[256 * len(word) + word[0] for word in map(str.encode, _KNOWN) if word]] = True
 OTHER_MARK = {".": ",", ",": "."}
 PLAIN_NUMBER = re.compile(r"^[+-]?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d+)?$")
 # In these patterns, @ is the decimal mark and ~ is the other one. The first that fits a cell counts.
@@ -179,7 +182,9 @@ def with_decimal_points(cells: pa.Array, kind: pa.DataType) -> pa.Array:
     """Respell the cells that fit a type of numbers only if the decimal mark is a comma."""
     if not is_int_or_float(kind):
         return cells
-    others = [Cell.OTHER_DECIMAL, Cell.OTHER_THOUSANDS] + [Cell.FLOAT_OR_THOUSANDS] * pa.types.is_integer(kind)
+    others = [Cell.OTHER_DECIMAL, Cell.OTHER_THOUSANDS]
+    if pa.types.is_integer(kind):
+        others.append(Cell.FLOAT_OR_THOUSANDS)
     needs_comma = np.isin(_any_cells(_tidied(cells), "."), others)
     return pc.if_else(needs_comma, as_plain_numbers(cells, ","), cells)
 
@@ -199,8 +204,7 @@ def convert(cells: pa.Array, kind: pa.DataType, decimal: str) -> pa.Array:
         return cells.cast(kind)
     cells = as_plain_numbers(cells, decimal) if is_int_or_float(kind) else pc.utf8_trim_whitespace(cells)
     if pa.types.is_integer(kind):
-        if not pc.all(pc.ascii_is_decimal(pc.ascii_ltrim(cells, "+-")), min_count=0).as_py():  # Arrow reads 0x1F too
-            raise pa.ArrowInvalid("not a whole number")
+        _check_whole(cells)
         return pc.ascii_ltrim(cells, "+").cast(kind)
     if pa.types.is_boolean(kind):
         return cells.cast(kind)
@@ -210,6 +214,15 @@ def convert(cells: pa.Array, kind: pa.DataType, decimal: str) -> pa.Array:
     wide = cells.cast(pa.float64())
     narrow = (cells if kind == pa.float32() else wide).cast(kind)  # rounding twice can be off by one step
     return narrow if kind == wide.type else checked_floats(narrow, wide)
+
+
+def _check_whole(cells: pa.Array) -> None:
+    """Raise `ArrowInvalid` unless each cell is digits, after one sign at most. Arrow alone would read 0x1F too."""
+    digits = pc.ascii_ltrim(cells, "+-")
+    signs = pc.subtract(pc.binary_length(cells), pc.binary_length(digits))
+    is_whole = pc.and_(pc.ascii_is_decimal(digits), pc.less_equal(signs, 1))
+    if is_whole.false_count:
+        raise pa.ArrowInvalid("not a whole number")
 
 
 def checked_floats(narrow: pa.Array, wide: pa.Array) -> pa.Array:

@@ -22,7 +22,7 @@ class Wanted(NamedTuple):
 
 
 def wanted_column(place: int, settled: Sequence[Any], declared: pa.DataType | None, decimal: str) -> Wanted:
-    """From what `Inference.settled` gave. `decimal` is the mark of the columns that set none."""
+    """How to read a column, from what `Inference.settled` gave. `decimal` is the mark of those that set none."""
     label = settled[0]
     options = settled[2] if len(settled) > 2 else {}
     kind = declared if label == "declared" else pa.type_for_alias(label.rstrip("?"))
@@ -30,7 +30,7 @@ def wanted_column(place: int, settled: Sequence[Any], declared: pa.DataType | No
 
 
 def typed_columns(cells: Cells, wanted: dict[str, Wanted]) -> dict[str, Column]:
-    """Raises `ArrowInvalid` if a cell does not fit."""
+    """The wanted columns of some rows. Raises `ArrowInvalid` if a cell does not fit its type."""
     alike: dict[tuple[pa.DataType, str], list[str]] = {}
     for name, column in wanted.items():
         alike.setdefault((column.kind, column.decimal), []).append(name)

@@ -60,7 +60,10 @@ def last_rows(backwards: Iterable[Row], delimiter: str) -> list[Row]:
 
 
 def find_footer(rows: Sequence[Row], tallies: Sequence[Tally]) -> Footer:
-    """`rows` come from `last_rows`. Totals start with a word such as "Total", or with the first column's only gap."""
+    """Where totals or notes may stand among a table's `last_rows`.
+
+    Totals start with a word such as "Total", or with the first column's only gap.
+    """
     if not rows or len(tallies) == 1:
         return Footer()
     last, *below = reversed(rows)

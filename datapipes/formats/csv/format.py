@@ -39,7 +39,7 @@ from datapipes.formats.lines import LineFormat, by_detail, join_lines
 from datapipes.formats.part import Part
 from datapipes.formats.scanner import Scanner
 from datapipes.formats.together import JointScanner, NotTogetherError
-from datapipes.formats.type_option import TypeOption
+from datapipes.formats.type_option import TypeOption, type_of_text
 from datapipes.kernels.arrays import Cells, Dialect
 
 _TAIL_BYTES = 64 << 10
@@ -95,9 +95,11 @@ class CsvFormat(LineFormat):
         encoding: str = "utf-8",
     ) -> None:
         super().__init__(encoding=encoding)
-        self._types = TypeOption(types)
+        self._types = TypeOption(types, type_of_text)
         self._writer = escape if isinstance(escape, str) and escape in WRITERS else None
-        self._dialect = _checked_dialect(delimiter, '"' if quote == "auto" else quote, "\\" if self._writer else escape)
+        quote_mark = '"' if quote == "auto" else quote
+        escape_mark = "\\" if self._writer else escape
+        self._dialect = _checked_dialect(delimiter, quote_mark, escape_mark)
         self._names = None if names is None else column_names("names", names)
         self._skip_rows = whole_number("skip_rows", skip_rows, 0)
         self._decimal = None if decimal is None else one_of("decimal", decimal, (".", ","))
@@ -120,7 +122,7 @@ class CsvFormat(LineFormat):
         return read_header(scanner, self._dialect, self._names, self._skip_rows)
 
     def scan(self, file: File, strict: bool, advance: Advance) -> Scan:
-        """Only a file that gives cause for doubt is scanned again."""
+        """Scan a file once, and again only if it may have a footer or another way of quoting."""
         try:
             return super().scan(file, strict, advance)
         except MayHaveFooterError as doubt:
@@ -278,7 +280,7 @@ def _facts(scanner: Scanner, header: Header, line: int, found: dict[str, Any]) -
     if header.text and is_row(names, found["tallies"]):
         cure = "If the file has no header, pass names=. If this is its header, pass names= with skip_rows="
         raise scanner.error(line, f"the header ({listed(names, 6)}) looks like a row. {cure}{line}")
-    for place, tally in enumerate(found["tallies"]) if "" in names else ():
+    for place, tally in enumerate(found["tallies"]):
         if not names[place] and _holds_values(tally):
             if place or not any(names):
                 fault = f"column {place + 1} holds values but has no name. {TITLE_HINT}"

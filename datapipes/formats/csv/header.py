@@ -29,7 +29,7 @@ TITLE_HINT = "If a title stands above the header, pass skip_rows= with the numbe
 TITLE_OR_ROW_HINT = f"{TITLE_HINT}. If no header follows it, pass names= too"
 _LINE = re.compile(rb"[^\r\n]*(?:\r\n|\r|\n|\Z)")
 _EMPTY_LINES = re.compile(rb"(?:[ ,;\t|]*(?:\r\n|\r|\n|\Z))*")
-_EXCEL_SEPARATOR = re.compile(rb'"?sep=(.)"?(?:\r\n|\r|\n)', re.IGNORECASE)
+_EXCEL_SEPARATOR = re.compile(rb'"?sep=([^\r\n][\x80-\xbf]*)"?(?:\r\n|\r|\n)', re.IGNORECASE)
 _SAMPLE_BYTES = 1 << 16
 _SAMPLE_ROWS = 50
 
@@ -63,6 +63,8 @@ def read_header(scanner: Scanner, asked: Dialect, names: Sequence[str] | None, s
     """
     delimiter = asked.delimiter
     if declared := _EXCEL_SEPARATOR.match(scanner.head):
+        if not (delimiter or declared[1].isascii()):
+            raise scanner.error(1, "the sep= line names a separator that is not ASCII. Save the file with another one")
         delimiter = delimiter or declared[1].decode()
         scanner.skip(declared.end())
     _skip_lines(scanner, skip_rows)
@@ -110,16 +112,18 @@ def _first_row(sample: bytes, dialect: Dialect) -> bytes:
 # The files of a data set mostly have one header, which is then looked into once.
 @lru_cache(8)
 def _is_whole_row(line: bytes, dialect: Dialect) -> bool:
-    return bool(Quotes(line, dialect).outside(np.array([len(line.removesuffix(b"\n").removesuffix(b"\r"))]))[0])
+    end = len(line.removesuffix(b"\n").removesuffix(b"\r"))
+    return bool(Quotes(line, dialect).outside(np.array([end]))[0])
 
 
 @lru_cache(8)
 def _names_in(text: bytes, dialect: Dialect, spaced: bool) -> tuple[str, ...]:
-    """Raises `ValueError` with what is wrong."""
+    """The column names in a header. Raises `ValueError` with what is wrong."""
     if Quotes(text, dialect).unclosed(line_ends(text, True), True) is not None:
         raise ValueError(f"a quote opens in the header and never closes. Close it. {cure_for(text, dialect)}")
+    escaped = strictly_escaped(np.frombuffer(text, np.uint8), dialect)
     rows = csv.reader(
-        io.StringIO(strictly_escaped(np.frombuffer(text, np.uint8), dialect).tobytes().decode(), newline=""),
+        io.StringIO(escaped.tobytes().decode(), newline=""),
         delimiter=dialect.delimiter,
         quotechar=dialect.quote,
         escapechar=dialect.escape,
@@ -141,9 +145,8 @@ def _only_delimiter(line: bytes, asked: Dialect) -> str | None:
     dialects = {mark: replace(asked, delimiter=mark) for mark in DELIMITERS}
     if not all(_is_whole_row(line, dialect) for dialect in dialects.values()):
         return None
-    splitting = [
-        mark for mark in DELIMITERS if Quotes(line, dialects[mark]).cells_per_row(np.array([0, len(line)])) > 1
-    ]
+    edges = np.array([0, len(line)])
+    splitting = [mark for mark, dialect in dialects.items() if Quotes(line, dialect).cells_per_row(edges) > 1]
     return splitting[0] if len(splitting) == 1 else None
 
 

@@ -61,7 +61,9 @@ def check_same_quoting(files: Sequence[File], facts: Sequence[Any]) -> None:
     """Refuse a file that fits both the usual quoting and the other one that its neighbour has shown."""
     for option, mark, cure in (("quote", "quotes", "quote=None"), ("escape", "backslashes", 'escape="\\\\"')):
         shown = [file for file, found in zip(files, facts, strict=True) if option in found["dialect"]]
-        for file, found in zip(files, facts, strict=True) if shown else ():
+        if not shown:
+            continue
+        for file, found in zip(files, facts, strict=True):
             if option not in found["dialect"] and mark in found.get("marks", ()):
                 raise DataError(
                     f"{file.path} has {mark} that read otherwise with {cure}, which {shown[0].path} needs. "

@@ -59,7 +59,7 @@ class Reading(NamedTuple):
 
 
 class CsvScan:
-    """`declared` holds the types that the user gave, by the column's place."""
+    """A pass over one file's rows. `declared` holds the types that the user gave, by the column's place."""
 
     def __init__(self, scanner: Scanner, header: Header, declared: dict[int, pa.DataType], reading: Reading) -> None:
         self._scanner = scanner
@@ -136,7 +136,7 @@ class CsvScan:
             self._last_rows = last_rows(chain(backwards, self._last_rows), self._dialect.delimiter)
 
     def _cells(self, piece: Piece) -> Cells:
-        """Those of the good rows. The bad ones are looked for only if the piece does not split as a whole."""
+        """The cells of the good rows. The bad ones are looked for only if the piece does not split as a whole."""
         sentences = self._width == 1 and holds_sentences(piece.array, self._dialect)
         if piece.is_utf8() and (cells := self._split(piece, sentences)) is not None:
             return cells
@@ -188,7 +188,8 @@ class CsvScan:
             text = cells.take(unsure, place)
             if self._decimal_in_doubt:
                 text = with_decimal_points(text, kind)
-            unfit = unsure[list(islice(misfits(text, kind, self._decimal), 1 if self._scanner.strict else None))]
+            most = 1 if self._scanner.strict else None
+            unfit = unsure[list(islice(misfits(text, kind, self._decimal), most))]
             if len(unfit):
                 value = cells.at(unfit[0], place)[:_SHOWN_CHARACTERS]
                 found = f"column {self._header.names[place]!r} holds {value!r}, but types= asks for {kind}"

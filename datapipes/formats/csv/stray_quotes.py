@@ -62,10 +62,10 @@ class StrayQuotes:
 
     def see(self, piece: Piece, quotes: Quotes) -> None:
         stop = int(piece.edges[-1])
-        for position in quotes.text_after_close()[:1]:
-            if position < stop:
-                found = f"line {piece.line_at(position):,}: text follows a closing quote"
-                raise StrayQuotesError(Sign.INVALID, found, self._dialect.delimiter, piece.data)
+        invalid = quotes.text_after_close()
+        if len(invalid) and invalid[0] < stop:
+            found = f"line {piece.line_at(invalid[0]):,}: text follows a closing quote"
+            raise StrayQuotesError(Sign.INVALID, found, self._dialect.delimiter, piece.data)
         if self._needed - self._needless_spans < _ENOUGH:
             self._see_signs(piece, quotes, stop)
 
@@ -101,7 +101,8 @@ class StrayQuotes:
         self._needed += int(needed.sum())
         self._needless_spans += len(needless_spans)
         if self._spanning is None and len(needless_spans):
-            first, last = (piece.first_line + int(lines[needless_spans[0]]) for lines in (firsts, lasts))
+            first = piece.first_line + int(firsts[needless_spans[0]])
+            last = piece.first_line + int(lasts[needless_spans[0]])
             found = f"a quote opens here and closes on line {last:,}"
             self._spanning = f"line {first:,}: {found}, though each line has the cells of a whole row"
 

@@ -91,11 +91,14 @@ class FastaFormat(LineFormat):
 
 def _check_start(scanner: Scanner, piece: Piece, lines: Lines) -> None:
     """The first line that is neither blank nor a comment must be a header."""
-    for number in np.flatnonzero(lines.header | lines.body)[:1].tolist():
-        if lines.first[number] == ord("@"):  # no row can be saved: a line of qualities may start with ">"
-            raise scanner.error(piece.first_line + number, FASTQ)
-        if lines.body[number]:
-            scanner.reject(piece.first_line + number, NO_HEADER)
+    filled = np.flatnonzero(lines.header | lines.body)
+    if not len(filled):
+        return
+    number = int(filled[0])
+    if lines.first[number] == ord("@"):  # no row can be saved: a line of qualities may start with ">"
+        raise scanner.error(piece.first_line + number, FASTQ)
+    if lines.body[number]:
+        scanner.reject(piece.first_line + number, NO_HEADER)
 
 
 def _mark_rows(piece: Piece, lines: Lines) -> None:

@@ -54,7 +54,7 @@ class Lines:
         return pc.list_element(halves, 0), pc.utf8_rtrim_whitespace(pc.list_element(halves, 1))
 
     def last_id(self) -> str:
-        """The other headers need not be UTF-8."""
+        """The id in the last header. The other headers need not be UTF-8."""
         title = self.text[int(np.flatnonzero(self.header)[-1])].as_py()
         return str([*title[1:].split(maxsplit=1), ""][0])
 

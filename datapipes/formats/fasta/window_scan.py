@@ -29,7 +29,7 @@ class Windows(NamedTuple):
         return -(-position // self.stride)
 
     def count(self, letters: Any) -> Any:
-        """Those of a record: up to the first that reaches its end."""
+        """The number of windows in a record: up to the first that reaches its end."""
         return np.minimum(1 + self.starting_before(np.maximum(letters - self.length, 0)), self.starting_before(letters))
 
 
@@ -40,7 +40,7 @@ def resumed(id: str, is_in_line: bool) -> bytes:
 
 @dataclass
 class _Record:
-    """One that may go on in the next stretch."""
+    """A record that may go on in the next stretch."""
 
     id: str | None  # None before the first header
     first_byte: int
@@ -85,7 +85,8 @@ class WindowScan:
             "positions": np.array([position for _, position, _ in leads], np.int64),
             "in_line": np.array([is_in_line for _, _, is_in_line in leads], bool),
         }
-        holes, skipped = (np.array(found, np.int64) for found in (self._holes, self._skipped))
+        holes = np.array(self._holes, np.int64)
+        skipped = np.array(self._skipped, np.int64)
         return replace(self._scanner.finish(facts), blocks=blocks, holes=holes, skipped=skipped)
 
     def _stretches(self) -> Iterator[tuple[bytes, bool]]:
@@ -129,7 +130,8 @@ class WindowScan:
         block = len(self._blocks)
         lead = self._open
         self._blocks.append([start, start + len(data), 0, 0, 0])
-        self._leads.append((lead.id or "" if letters[0] else "", lead.letters, is_in_line))
+        lead_id = lead.id if lead.id and letters[0] else ""
+        self._leads.append((lead_id, lead.letters, is_in_line))
         lead.add(block, int(letters[0]), int(edges[1] - start))
         lead.is_bad |= bool(is_bad[0])
         if len(letters) == 1:
@@ -183,7 +185,7 @@ class WindowScan:
                 self._blocks[block][STOP] = self._blocks[last_block][START] + int(needed)
 
     def _count(self, windows: int, is_bad: bool, start: int, stop: int) -> None:
-        """Those of a record. A bad one is cut out, and counts as one bad row at least."""
+        """Count the windows of a record. A bad one is cut out, and counts as one bad row at least."""
         if is_bad:
             windows = max(windows, 1)
             self._skipped += range(self._rows, self._rows + windows)

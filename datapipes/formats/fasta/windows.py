@@ -26,7 +26,7 @@ _COLUMNS = ("id", "start", "sequence")
 
 
 class WindowsFormat(LineFormat):
-    """A block's bytes go on as far as its last window does, and so overlap those of the next."""
+    """FASTA with `length`. A block's bytes go on as far as its last window does, and so overlap those of the next."""
 
     name = "fasta"
 
@@ -57,11 +57,14 @@ class WindowsFormat(LineFormat):
         resumed_at = []  # for each part: its first letter's place in the record, less any filler
         positions = []
         for part, data in zip(parts, fetched, strict=True):
-            block = part.detail["starts"].searchsorted(part.start)
-            is_in_line = bool(part.detail["in_line"][block])
-            pieces.append(resumed(part.detail["ids"][part.detail["id_of"][block]], is_in_line) + data)
-            resumed_at.append(int(part.detail["positions"][block]) - is_in_line)
-            positions.append(int(part.detail["positions"][block]))
+            facts = part.detail
+            block = facts["starts"].searchsorted(part.start)
+            record_id = facts["ids"][facts["id_of"][block]]
+            position = int(facts["positions"][block])
+            is_in_line = bool(facts["in_line"][block])
+            pieces.append(resumed(record_id, is_in_line) + data)
+            resumed_at.append(position - is_in_line)
+            positions.append(position)
         text = join_lines(pieces).tobytes()
         lines = Lines(text, line_ends(text, True))
         letters, offsets = bytes_of(lines.sequences())

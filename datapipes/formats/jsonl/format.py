@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 from dataclasses import replace
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import Any
 
 import pyarrow as pa
@@ -12,12 +12,13 @@ import pyarrow as pa
 from datapipes.chunk.chunk import Chunk, chunk_of, concat_chunks, convert_columns
 from datapipes.errors import DataError
 from datapipes.files.file import File
+from datapipes.formats.arrow_arrays import with_leaves
 from datapipes.formats.base import NBYTES, ColumnFormat, Scan, Schema, by_loose_name, loose_name, match_columns
 from datapipes.formats.jsonl.array import ARRAY
 from datapipes.formats.jsonl.key_limit import check_not_sparse
 from datapipes.formats.jsonl.layout import LINES, Layout, with_blank_rows_marked
 from datapipes.formats.jsonl.pretty import PRETTY
-from datapipes.formats.jsonl.read import JSON, ColumnType, read_columns, read_objects, with_leaves
+from datapipes.formats.jsonl.read import JSON, ColumnType, read_columns, read_objects
 from datapipes.formats.jsonl.scan import SMALL_BYTES, JsonScan, twins_in_options
 from datapipes.formats.jsonl.tally import upgraded_tally
 from datapipes.formats.jsonl.types import inferred_type
@@ -27,7 +28,7 @@ from datapipes.formats.part import Part
 from datapipes.formats.scanner import Scanner
 from datapipes.formats.spellings import alike_keys
 from datapipes.formats.together import JointScanner, NotTogetherError
-from datapipes.formats.type_option import TypeOption, arrow_type
+from datapipes.formats.type_option import TypeOption, arrow_type, type_of_text
 
 LAYOUTS = {layout.name: layout for layout in (ARRAY, PRETTY, LINES)}
 
@@ -85,7 +86,7 @@ class JsonlFormat(LineFormat, ColumnFormat):
         distinct = dict.fromkeys(key_lists)
         twins = self._twins(scans)
         union: dict[str, str] = {}
-        for key in (key for keys in distinct for key in keys):
+        for key in chain.from_iterable(distinct):
             union.setdefault(key if loose_name(key) in twins else loose_name(key), key)
         names = list(union.values())
         if not names:
@@ -114,7 +115,7 @@ class JsonlFormat(LineFormat, ColumnFormat):
 
     def upgraded(self, file: File, scan: Scan) -> Scan | None:
         tallies = {key: upgraded_tally(tally) for key, tally in scan.facts["tallies"].items()}
-        # A deeply nested row used to be a bad one.
+        # A skipped row may be a deeply nested one, which only an older scan takes for bad.
         if None in tallies.values() or len(scan.skipped) or alike_keys(scan.facts["keys"]):
             return None
         return replace(scan, facts=scan.facts | {"tallies": tallies})
@@ -158,7 +159,7 @@ def _readable(declared: Any) -> ColumnType:
     def checked(leaf: pa.DataType) -> pa.DataType:
         if pa.types.is_nested(leaf) or pa.types.is_null(leaf):
             raise ValueError(f"types= takes plain types, and lists and structs of them, got {declared}.")
-        return leaf
+        return type_of_text(leaf)
 
     kind = arrow_type(declared)
     with_leaves(kind, checked)

@@ -23,7 +23,7 @@ _MOST_CELLS = 16 << 20
 
 
 class GuardedParser:
-    """For the pieces of one file. Rows that fit the types of earlier ones need no check."""
+    """Parses the pieces of one file with Arrow. Rows that fit the types of earlier ones need no check."""
 
     def __init__(self) -> None:
         self._schema: pa.Schema | None = None

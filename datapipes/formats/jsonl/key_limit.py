@@ -51,4 +51,5 @@ def too_many_keys(keys: Collection[Path]) -> str:
     as_objects = f"types={types}, which gives Python objects with any keys"
     if others <= MAX_KEYS // 2:
         return f"{found}, most of them nested. Pass {as_objects}"
-    return f"{found}. Pass columns= with just those that you need" + f", and {as_objects}" * bool(wide)
+    cure = "Pass columns= with just those that you need"
+    return f"{found}. {cure}, and {as_objects}" if wide else f"{found}. {cure}"

@@ -87,7 +87,7 @@ def _as_table(row: dict[str, Any]) -> str | None:
 
 
 def _as_column(row: dict[str, Any]) -> str | None:
-    """As `_as_table`, for the only file of a data set, where any list may hold the rows."""
+    """If any list may hold the rows, as in the only file of a data set: what was found, and the cure."""
     for key, value in row.items():
         if isinstance(value, list) and len(value) > 1:
             return f"{_FOUND}. The {len(value):,} values under {key!r} may be its rows. {_AS_RECORDS}. {_IF_A_ROW}"

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Final, TypeAlias
 
 import numpy as np
@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 import pyarrow.json
 
 from datapipes.chunk.convert import is_list, is_number, objects
+from datapipes.formats.arrow_arrays import with_leaves
 from datapipes.formats.csv.cells import checked_floats, convert
 from datapipes.formats.jsonl.layout import Layout
 from datapipes.formats.jsonl.values import as_json, exact_value, spelt_value
@@ -34,21 +35,14 @@ def whole(column: pa.ChunkedArray) -> pa.Array:
     return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
 
 
-def with_leaves(kind: pa.DataType, leaf: Callable[[pa.DataType], pa.DataType]) -> pa.DataType:
-    """The same lists and objects, around other types."""
-    if is_list(kind):
-        return pa.list_(with_leaves(kind.value_type, leaf))
-    if pa.types.is_struct(kind):
-        return pa.struct([(field.name, with_leaves(field.type, leaf)) for field in kind])
-    return leaf(kind)
-
-
 def read_objects(
     layout: Layout, stretches: Sequence[bytes], keys: Sequence[str], renames: Mapping[str, str]
 ) -> dict[str, np.ndarray]:
     """The columns whose type is `JSON`."""
+    if not keys:
+        return {}
     values: dict[str, list[Any]] = {key: [] for key in keys}
-    for stretch in stretches if keys else ():
+    for stretch in stretches:
         rows = respelt(exact_value(layout.as_array(stretch)), renames)
         for key, column in values.items():
             column += [row.get(key) for row in rows]
@@ -58,7 +52,10 @@ def read_objects(
 def read_columns(
     layout: Layout, stretches: Sequence[bytes], types: Mapping[str, pa.DataType], renames: Mapping[str, str]
 ) -> dict[str, pa.Array]:
-    """Raises `ArrowInvalid` for a value that does not fit its type. `renames` is for keys with several spellings."""
+    """The columns that have Arrow types. Raises `ArrowInvalid` for a value that does not fit.
+
+    `renames` is for keys with several spellings.
+    """
     if not types:
         return {}
     if not renames and (table := _with_arrow(layout, stretches, types)) is not None:

@@ -20,7 +20,7 @@ from datapipes.formats.jsonl.layout import LINES, SPACE, Fault, Layout
 from datapipes.formats.jsonl.read import JSON, ColumnType, read_columns, whole
 from datapipes.formats.jsonl.second_look import Path, SecondLook
 from datapipes.formats.jsonl.tally import count_array, count_value, field_of, is_exact, new_tally
-from datapipes.formats.jsonl.values import TOO_DEEP, Number, exact_value, flaw_in, shown, spelt_value
+from datapipes.formats.jsonl.values import TOO_DEEP, Number, Repeating, exact_value, flaw_in, shown, spelt_value
 from datapipes.formats.piece import Piece
 from datapipes.formats.scanner import NOT_UTF8, Scanner
 from datapipes.formats.spellings import alike_keys, has_several
@@ -38,7 +38,7 @@ def twins_in_options(columns: Sequence[str] | None, types: TypeOption) -> set[st
 
 
 class JsonScan:
-    """Looks into the keys that stand for `columns`, or else into all."""
+    """A pass over one file's rows. It looks into the keys that stand for `columns`, or else into all."""
 
     def __init__(self, scanner: Scanner, layout: Layout, columns: Sequence[str] | None, types: TypeOption) -> None:
         self._scanner = scanner
@@ -97,7 +97,9 @@ class JsonScan:
         }
         self._reject(piece, faults, np.array(list(objects), np.int64), doubtful)
         for row, values in objects.items():
-            for key, value in () if piece.bad[row] else values.items():
+            if piece.bad[row]:
+                continue
+            for key, value in values.items():
                 if self._keys.get(key) and key not in declared:
                     count_value(field_of(self._tally, key), value)
 
@@ -171,7 +173,7 @@ class JsonScan:
         return {key for key, kind in self._declared({**self._keys, **dict.fromkeys(keys)}).items() if kind == JSON}
 
     def _with_arrow(self, piece: Piece, rows: np.ndarray) -> pa.Table | None:
-        """None where the rows need a closer look."""
+        """The rows as Arrow parses them, or None where they need a closer look."""
         array = self._layout.piece_for_arrow(piece)
         if not len(rows) or not _in_braces(array, piece.edges, rows) or not piece.is_utf8():
             return None
@@ -218,8 +220,8 @@ class JsonScan:
         return Fault(f"the {self._layout.noun} holds {shown(value)}, and not a JSON object with a key for each column")
 
     def _flaw(self, row: Row, json_keys: set[str]) -> str | None:
-        for key in filter(self._is_asked_for, getattr(row, "repeated", ())):
-            return f"the key {key!r} stands more than once"
+        if isinstance(row, Repeating) and (repeated := list(filter(self._is_asked_for, row.repeated))):
+            return f"the key {repeated[0]!r} stands more than once"
         for key, value in row.items():
             if self._wants(key) and (found := flaw_in(key) or (key not in json_keys and flaw_in(value))):
                 return f"column {key!r} {found}"
@@ -230,9 +232,10 @@ class JsonScan:
         types = {key: kind for key, kind in declared.items() if kind not in (JSON, pa.string())}  # they fit all
         if not types or not len(rows):
             return
-        together = rows[-1] - rows[0] < len(rows)
-        data = piece.data[piece.edges[rows[0]] : piece.edges[rows[-1] + 1]]
-        data = data if together else b"".join(map(piece.row, rows.tolist()))
+        if rows[-1] - rows[0] < len(rows):  # they are neighbours
+            data = piece.data[piece.edges[rows[0]] : piece.edges[rows[-1] + 1]]
+        else:
+            data = b"".join(map(piece.row, rows.tolist()))
         if self._fits(data, types):
             return
         if len(rows) > 1:
@@ -273,7 +276,10 @@ def _lacks_values(array: pa.Array) -> bool:
 
 
 def _in_braces(array: np.ndarray, edges: np.ndarray, rows: np.ndarray) -> bool:
-    """Then each row has an object, and none spans rows, since "}" and "{" are neighbours only between objects."""
+    """Whether each row starts with "{" and ends with "}".
+
+    Then each row has an object, and none spans rows, since "}" and "{" are neighbours only between objects.
+    """
     firsts = edges[rows]
     lasts = edges[rows + 1] - 1
     for ends, step, brace in ((firsts, 1, "{"), (lasts, -1, "}")):

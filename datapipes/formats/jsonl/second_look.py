@@ -21,7 +21,10 @@ _ITEM = r"[\[,]\s*-?\d+"  # the start of a number in a list
 
 
 class SecondLook:
-    """For one piece. Counting in its bytes clears clean data, and only otherwise are the doubtful rows parsed."""
+    """Tells how the rows of one piece were written.
+
+    Counting in its bytes clears clean data, and only otherwise are the doubtful rows parsed.
+    """
 
     def __init__(self, data: np.ndarray, table: pa.Table, text_of: Callable[[int], bytes]) -> None:
         self._text = as_text(data, np.array([0, len(data)]))

@@ -99,7 +99,7 @@ def is_exact(array: pa.Array, levels: int = _ARROW_LEVELS) -> bool:
 
 
 def count_array(tally: Tally, array: pa.Array, rows: np.ndarray, path: Path, second_look: SecondLook) -> None:
-    """As `count_value`, for values that Arrow has parsed. `rows` has the row of each value."""
+    """Add values that Arrow has parsed to the tally of their place. `rows` has the row of each value."""
     kind = array.type
     count = len(array) - array.null_count
     if not count:

@@ -20,7 +20,10 @@ from datapipes.formats.typed_arrays import is_untyped, kind_of_type, unwrapped
 
 
 def column_kinds(footer: Footer, columns: FileColumns) -> Kinds:
-    """The columns that the footer leaves open are read together, since opening a reader costs time for every column."""
+    """The kinds of a file's columns.
+
+    Those that the footer leaves open are read together, since opening a reader costs time for every column.
+    """
     types = columns.types
     stored = [name for name in columns.wanted if name in footer.types]
     times = _int96_findings(columns.file, footer, footer.int96_names.intersection(stored))
@@ -66,8 +69,10 @@ def _footer_kind(footer: Footer, name: str) -> Kind | None:
 
 def _int96_findings(file: File, footer: Footer, int96: Collection[str]) -> dict[str, set[str]]:
     """INT96 has no statistics, so the values are read."""
+    if not int96:
+        return {}
     found: dict[str, set[str]] = {name: set() for name in int96}
-    for group in footer.filled_groups if int96 else ():
+    for group in footer.filled_groups:
         for fine, coarse in stream_twice(file, footer, group, footer.leaves(int96), int96):
             for name in int96:
                 found[name] |= findings(fine[name], coarse[name], footer.by_arrow)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable, Sequence
 from math import inf
 from typing import Any
@@ -10,14 +9,10 @@ from typing import Any
 import pyarrow as pa
 
 from datapipes.formats.parquet.footer import Footer
+from datapipes.formats.parquet.headers import dictionary_size
 
 _LEAST_GROWTH = 1.5  # below that it saves little, and Arrow takes twice as long to read a column encoded
 _LARGE_TYPES = (pa.large_string(), pa.large_binary())
-_HEADER_BYTES = 32
-# Arrow does not show a dictionary page's header, which is in Thrift's compact form: the page's type, its decompressed
-# size, its stored size, perhaps a checksum, and then a struct that starts with its number of values.
-_NUMBER = rb"[\x80-\xff]*[\x00-\x7f]"
-_HEADER = re.compile(rb"\x15\x04\x15(%b)\x15%b(?:\x15%b\x3c|\x4c)\x15(%b)" % ((_NUMBER,) * 4))
 
 
 def repetitive_leaves(
@@ -28,7 +23,7 @@ def repetitive_leaves(
     most_bytes: float = inf,
     rows: float = inf,
 ) -> list[int]:
-    """Those of whole text or binary columns that grow much when decoded, and have at most `most_bytes` before.
+    """The leaves of whole text or binary columns that grow much when decoded, and have at most `most_bytes` before.
 
     `read` takes a start and a stop. `rows` are how many share a copy of the dictionary, which they must outweigh.
     """
@@ -37,20 +32,13 @@ def repetitive_leaves(
         size = stored.total_uncompressed_size
         if size > most_bytes or not stored.has_dictionary_page:
             return False
-        start = stored.dictionary_page_offset
-        header = _HEADER.match(read(start, start + _HEADER_BYTES))
-        nbytes, entries = map(_number, header.groups()) if header else (0, 0)
+        nbytes, entries = dictionary_size(read, stored.dictionary_page_offset)
         if rows < _LEAST_GROWTH * entries:
             return False
         return bool(stored.num_values * nbytes > _LEAST_GROWTH * size * max(entries, 1))
 
     texts = footer.text_leaves.intersection(leaves)
     return [leaf for leaf in texts if any(map(grows, footer.stored(groups, [leaf])))]
-
-
-def _number(varint: bytes) -> int:
-    """Thrift keeps seven bits a byte, and the sign in the lowest."""
-    return sum((byte & 0x7F) << 7 * place for place, byte in enumerate(varint)) >> 1
 
 
 def with_stored_types(table: Any, footer: Footer) -> Any:

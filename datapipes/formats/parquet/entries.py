@@ -23,7 +23,7 @@ from datapipes.formats.parquet.finding import find_pages
 from datapipes.formats.parquet.footer import Footer, recent_footer
 from datapipes.formats.parquet.groups import stream_groups
 from datapipes.formats.parquet.pages import packed, unpacked
-from datapipes.formats.parquet.runs import Run, blocks_of, is_short, runs_of
+from datapipes.formats.parquet.runs import Run, blocks_of, runs_of
 from datapipes.formats.part import Part
 
 
@@ -99,7 +99,7 @@ def _batches(
             last_run = min(stops.searchsorted(part.stop - first), len(stops) - 1)
             wanted = range(max(part.start - first, 0), stops[last_run])
             pages = dict(zip(leaves, unpacked(entry), strict=True))
-            yield from read_pages(file, footer, group, pages, wanted, is_short(part.run_bytes))
+            yield from read_pages(file, footer, group, pages, wanted, at_once=base.is_short_run(part.run_bytes))
         elif part.run_bytes <= WHOLE_BLOCKS * base.BLOCK_BYTES:
             yield from list(stream_groups(file, footer, [group], leaves, []))  # its rows take less than its stream
         else:

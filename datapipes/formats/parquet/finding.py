@@ -137,7 +137,7 @@ def _headers(file: File, footer: Footer, chunk: Chunk) -> list[Header]:
 def _first_rows(
     file: File, footer: Footer, chunk: Chunk, kind: pa.DataType, headers: Sequence[Header]
 ) -> tuple[np.ndarray, np.ndarray]:
-    """`rows` and `splits` as in `Pages`. A page at which reading cannot start has the row -1."""
+    """For each page: its first row, and whether it begins within a row. The row is -1 where reading cannot start."""
     group, leaf = chunk
     count = footer.counts[group]
     values = edges_of(np.array([header.values for header in headers]))

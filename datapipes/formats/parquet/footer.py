@@ -23,7 +23,7 @@ _WIDTHS = {"BOOLEAN": 1, "INT32": 4, "FLOAT": 4, "INT64": 8, "DOUBLE": 8, "INT96
 
 
 class Footer:
-    """Parquet stores a column as one or more leaves: a struct has one for each field."""
+    """A parsed footer. Parquet stores a column as one or more leaves: a struct has one for each field."""
 
     def __init__(self, data: bytes) -> None:
         reader = pq.ParquetReader()

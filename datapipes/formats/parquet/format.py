@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 from bisect import bisect_left, bisect_right
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -85,7 +85,7 @@ class ParquetFormat(ColumnarFormat):
         identity = {"columns": self._columns, "partitions": True} if self._weighs_keys else self._columns
         return self._types.added_to(identity)
 
-    def scan(self, file: File, strict: bool, advance: Callable[[int], None]) -> Scan:
+    def scan(self, file: File, strict: bool, advance: Advance) -> Scan:
         footer = read_footer(file) if file.size else None
         advance(file.size)
         if footer is None or not footer.edges[-1]:

@@ -11,8 +11,10 @@ from datapipes.threads import check_cancelled
 DATA_PAGE = 0
 DATA_PAGE_V2 = 3
 DICTIONARY_ENCODINGS = (2, 8)
-_TYPE, _STORED_SIZE, _DATA_HEADER, _DATA_HEADER_V2 = 1, 3, 5, 8  # in a PageHeader
-_VALUES, _ENCODING, _ROWS_V2, _ENCODING_V2 = 1, 2, 3, 4  # in those two
+_TYPE, _SIZE, _STORED_SIZE = 1, 2, 3  # in a PageHeader
+_DATA_HEADER, _DICTIONARY_HEADER, _DATA_HEADER_V2 = 5, 7, 8  # likewise
+_VALUES, _ENCODING, _ROWS_V2, _ENCODING_V2 = 1, 2, 3, 4  # in those three
+_DICTIONARY_HEADER_BYTES = 32  # at most, since it has no statistics
 _USUAL_BYTES = 16 << 10  # of a header, with statistics
 _MOST_BYTES = 16 << 20  # as in Arrow
 _GAPS_AHEAD = 4
@@ -29,7 +31,7 @@ class Header(NamedTuple):
 
 
 def data_headers(read: Callable[[int, int], Any], start: int, stop: int, gap: int = 0) -> Iterator[Header]:
-    """Those of the pages from `start` to `stop`. After a page of at most `gap` bytes, one read takes in several."""
+    """The data pages from `start` to `stop`. After a page of at most `gap` bytes, one read takes in several."""
     ahead = memoryview(b"")
     size = 0
     while start < stop:
@@ -46,6 +48,16 @@ def data_headers(read: Callable[[int, int], Any], start: int, stop: int, gap: in
             yield header
         ahead = ahead[size:]
         start += size
+
+
+def dictionary_size(read: Callable[[int, int], Any], start: int) -> tuple[int, int]:
+    """The decompressed bytes and the number of values of the dictionary page at `start`. Zeros if there is none."""
+    data = read(start, start + _DICTIONARY_HEADER_BYTES)
+    try:
+        fields = Thrift(data).struct()
+        return _count(fields, _SIZE, start), _count(fields.get(_DICTIONARY_HEADER), _VALUES, start)
+    except (IndexError, ValueError):  # Arrow names any damage when it reads the page
+        return 0, 0
 
 
 def _parsed(data: memoryview) -> tuple[Struct, int] | None:

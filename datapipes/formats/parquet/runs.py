@@ -28,11 +28,6 @@ class Run(NamedTuple):
     cursor_bytes: int
 
 
-def is_short(nbytes: int) -> bool:
-    """Whether a run is decoded at once. Its rows then take less memory than the pages and buffers of a stream."""
-    return base.is_short_run(nbytes)
-
-
 class _Leaf:
     """About how many decoded bytes the pages of a leaf hold."""
 
@@ -86,7 +81,8 @@ def runs_of(footer: Footer, group: int, leaves: Sequence[int], pages: Sequence[P
     # Text that stays encoded keeps its dictionary. A stream keeps each one twice: as a page, and decoded.
     held = _total([leaf.decoded(starts, stops) + leaf.dictionary(starts) * (not leaf.is_numbers) for leaf in weighed])
     streamed = stream_bytes(len(leaves)) + page_bytes + 2 * _total([leaf.dictionary(starts) for leaf in weighed])
-    cursor_bytes = np.where(list(map(is_short, run_bytes)), held, streamed) * 3 // 2  # with the allocator's slack
+    # A short run is decoded at once. Its rows then take less memory than the pages and buffers of a stream.
+    cursor_bytes = np.where(base.is_short_run(run_bytes), held, streamed) * 3 // 2  # with the allocator's slack
     return list(map(Run, starts.tolist(), stops.tolist(), run_bytes.tolist(), cursor_bytes.tolist()))
 
 
@@ -113,7 +109,7 @@ def _cuts(before: Sequence[int], costs: Sequence[int]) -> list[int]:
 
 
 def blocks_of(run: Run, first_row: int) -> list[list[int]]:
-    """As in a scan, with the run's `cursor_bytes` in a last column. A single block needs no cursor."""
+    """A run's blocks as a scan lists them, with `cursor_bytes` in a last column. A single block needs no cursor."""
     rows = run.stop - run.start
     cuts = base.even_cuts(0, rows, round(run.nbytes / base.BLOCK_BYTES))
     weights = pairwise([0, *(run.nbytes * stop // rows for _, stop in cuts)])
