@@ -33,5 +33,6 @@ def ase_fields(row: Any) -> dict[str, Any]:
     if _descends_from(type(row), "Atoms"):
         results = getattr(row.calc, "results", {})
         return {**row.info, **row.arrays, "cell": row.cell.array, "pbc": row.pbc, **results}
-    stored = {name: value for name in (*_OF_STRUCTURE, "momenta", *_CALCULATED) if (value := row.get(name)) is not None}
+    fields = {name: row.get(name) for name in (*_OF_STRUCTURE, "momenta", *_CALCULATED)}
+    stored = {name: value for name, value in fields.items() if value is not None}
     return {**row.data, **row.key_value_pairs, **stored}

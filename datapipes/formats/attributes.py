@@ -13,7 +13,7 @@ import torch
 from datapipes.chunk.chunk import Chunk, chunk_from_rows, chunk_of, values_by_key
 from datapipes.chunk.columns import Column, view_of
 from datapipes.chunk.convert import as_column, objects
-from datapipes.errors import DataError, listed
+from datapipes.errors import BadRowError
 from datapipes.formats.pyg_names import GLOBAL_STORE, column_name
 from datapipes.formats.pyg_rules import rule_columns
 
@@ -22,14 +22,7 @@ _EXACT_IN_FLOAT32 = 2**24
 
 def chunk_of_attributes(rows: Sequence[Any]) -> Chunk:
     """A column for each attribute, null where an object lacks it. Dicts are records already."""
-    kinds = list(map(type, rows))
-    forms = {_form(rows[place], place) for place in sorted(map(kinds.index, set(kinds)))}
-    if len(forms) > 1:
-        raise DataError(
-            f"unpack=True needs objects of one kind, but found {listed(sorted({k.__name__ for k in kinds}))}. "
-            "Save the file without those that are no rows."
-        )
-    form = forms.pop()
+    form = _shared_form(rows)
     if form == "dict":
         return chunk_from_rows(rows)
     if isinstance(form, tuple):
@@ -69,6 +62,21 @@ def _as_in_pyg(name: str, values: list[Any], column: Any) -> Column:
     return column
 
 
+def _shared_form(rows: Sequence[Any]) -> str | tuple[str, ...]:
+    """The first row of each class speaks for that class."""
+    classes = list(map(type, rows))
+    first, *others = sorted(map(classes.index, set(classes)))
+    form = _form(rows[first], first)
+    for place in others:
+        if _form(rows[place], place) != form:
+            raise BadRowError(
+                place,
+                f"its class is {classes[place].__name__}, whose attributes do not make the same columns as those of "
+                f"{classes[first].__name__}. Give all rows one class, or make them dicts.",
+            )
+    return form
+
+
 def _form(example: Any, place: int) -> str | tuple[str, ...]:
     """Where objects of this one's type keep their attributes, or else the attributes' names."""
     kind = type(example)
@@ -82,10 +90,7 @@ def _form(example: Any, place: int) -> str | tuple[str, ...]:
     if names := getattr(kind, "_fields", None) or _slots(kind):
         return (*names, *attributes)
     if not attributes:
-        raise DataError(
-            f"unpack=True needs objects with attributes, but row {place:,} is {example!r:.40}. Save the file without "
-            "such rows, or leave out unpack= to get the rows in the column 'item'."
-        )
+        raise BadRowError(place, f"it is {example!r:.40}, which has no attributes. Leave such rows out.")
     return "vars"
 
 

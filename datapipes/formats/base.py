@@ -221,11 +221,11 @@ class Format(ABC):
         return None
 
     def rows_at(self, numbers: np.ndarray) -> Chunk:
-        """Only asked if `fetches_rows`."""
+        """The rows with these numbers. Only asked if `fetches_rows`."""
         raise NotImplementedError
 
     def functions(self) -> list[Any]:
-        """The user's, which it calls."""
+        """The user's functions that this format calls."""
         return []
 
     def finished(self, chunk: Chunk) -> Chunk:
@@ -297,8 +297,11 @@ def find_columns(wanted: Sequence[str], names: Sequence[str]) -> list[int | None
     """Where each wanted column stands among `names`, if it does."""
     first_place = {name: place for place, name in reversed(list(enumerate(names)))}
     alike = by_loose_name(names)
-    fitting = ([name] if name in first_place else alike.get(loose_name(name), []) for name in wanted)
-    return [first_place[fits[0]] if len(fits) == 1 else None for fits in fitting]
+    places = []
+    for name in wanted:
+        fits = [name] if name in first_place else alike.get(loose_name(name), [])
+        places.append(first_place[fits[0]] if len(fits) == 1 else None)
+    return places
 
 
 def by_loose_name(names: Iterable[str]) -> dict[str, list[str]]:
@@ -314,7 +317,7 @@ def loose_name(name: str) -> str:
 
 
 def match_columns(wanted: Sequence[str], names: Sequence[str], where: str, hint: str = "") -> list[int]:
-    """`find_columns`, where each must be found."""
+    """Where each wanted column stands among `names`. One that is missing is an error, which starts with `where`."""
     places = find_columns(wanted, names)
     if None in places:
         raise no_column(wanted[places.index(None)], names, where, hint)

@@ -24,7 +24,7 @@ _VERY_MANY = 200  # arrays of any names
 
 
 def ids_among(kinds: Kinds, rows: int) -> list[str]:
-    """`members_by_id`, for arrays that were scanned as columns."""
+    """The names of the columns that look like rows by their ids, if any do. Each has `rows` rows."""
     arrays = {name: (kind.get("dtype", object), [rows, *kind.get("shape", ())]) for name, kind in kinds.items()}
     return members_by_id(arrays)
 

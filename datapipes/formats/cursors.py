@@ -133,7 +133,7 @@ class Cursors:
         return to_close
 
     def _short_past_limit(self) -> list[Cursor]:
-        """Likewise for the cursors of short runs, of which none is exempt."""
+        """Remove the oldest cursors of short runs until those fit their limit, and return them to be closed."""
         to_close = []
         while self._short_bytes > self._for_short_runs:
             to_close.append(next(cursor for cursor, part in self._open.items() if _is_in_short_run(part)))

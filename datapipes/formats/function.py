@@ -34,7 +34,10 @@ _SAME_ROWS = "A parser must give the same rows each time. Leave chance to chunk_
 
 
 class FunctionFormat(ParsedFormat):
-    """With `split`, a block's START and STOP are bytes, and the file's one hole is its header."""
+    """Reads files with a function that the user has registered.
+
+    With `split`, a block's START and STOP are bytes, and the file's one hole is its header.
+    """
 
     thread_safe = False
     raw_bytes = True

@@ -35,7 +35,7 @@ def numbers(dtype: Any, shape: Sequence[int | None] = (), **flags: bool) -> Kind
 
 
 def kind_of(column: Column, lists: bool = True) -> Kind:
-    """Without `lists`, ragged rows that all have one shape count as arrays of that shape."""
+    """What a column holds. Without `lists`, ragged rows that all have one shape count as arrays of that shape."""
     if isinstance(column, Ragged):
         shapes = column.all_shapes() if column.missing is None else column.all_shapes()[~column.missing]
         shape = [int(axis[0]) if len(axis) and (axis == axis[0]).all() else None for axis in shapes.T]
@@ -44,13 +44,13 @@ def kind_of(column: Column, lists: bool = True) -> Kind:
     view = view_of(column)
     if view.dense_shape:
         return numbers(view.dtype, view.dense_shape[1:], huge=is_huge(view.column))
-    return {"form": "objects"} if view.holds_objects else arrow_kind(view.column.type)
+    return OBJECTS if view.holds_objects else arrow_kind(view.column.type)
 
 
 def arrow_kind(data_type: pa.DataType) -> Kind:
     """For a type that stays in Arrow."""
     if pa.types.is_null(data_type):
-        return {"form": "null"}
+        return NULL
     if is_text(data_type) or is_bytes(data_type):
         return {"form": "text" if is_text(data_type) else "bytes"}
     return {"form": "arrow", "type": type_to_hex(data_type)}
@@ -104,7 +104,9 @@ def merge(first: Kind, second: Kind) -> Kind | None:
         if one == other or (one["form"] == "null" and other["form"] != "numbers"):
             return other
         if one["form"] == "null":  # an array can be marked as missing, but a single number must become NaN
-            return {**other, "nulls": True} if other["shape"] else merge(other, numbers(_with_nan(other["dtype"])))
+            if other["shape"]:
+                return {**other, "nulls": True}
+            return merge(other, numbers(_with_nan(other["dtype"])))
         if one.get("empty") and _item_type(other) is not None:  # [] fits any of Arrow's lists
             return other
         axes = len(one.get("shape", ()))
@@ -182,7 +184,7 @@ def settle_kinds(
     may_mix: bool = False,
     has_types: bool = False,
 ) -> Schema:
-    """Each file's detail is its own spelling of the columns.
+    """Give each column one kind over all files. A file's detail is its spelling of the columns.
 
     With `may_lack`, a column is null in a file that lacks it. With `may_mix`, kinds that do not fit become objects.
     `has_types` says that the parser takes `types=`, which a refusal then names.
@@ -270,6 +272,7 @@ def conformed(chunk: Chunk, spelt: Sequence[str | None], columns: Mapping[str, K
 
 
 def conform(column: Column, kind: Kind) -> Column:
+    """The column in the type and layout of `kind`, which must be able to hold it."""
     view = view_of(column)
     if kind["form"] == "objects":
         return column if view.holds_objects else objects(view.to_python())

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, BinaryIO
 
@@ -13,7 +13,7 @@ from datapipes.chunk.chunk import Chunk, concat_chunks, slice_chunk, views_of
 from datapipes.files.compression import open_stream
 from datapipes.files.file import File
 from datapipes.formats import base
-from datapipes.formats.base import NBYTES, ROWS, STOP, Format, Scan, Schema, block_table, even_cuts
+from datapipes.formats.base import NBYTES, ROWS, STOP, Advance, Format, Scan, Schema, block_table, even_cuts
 from datapipes.formats.cursors import Cursor, Cursors
 from datapipes.formats.kinds import FileKinds, conformed, settle_kinds
 from datapipes.formats.part import Part
@@ -31,7 +31,7 @@ class ParsedFormat(Format):
     def parse(self, stream: BinaryIO, file: File) -> Iterator[Chunk]:
         """The rows of a file, whose bytes come decompressed."""
 
-    def scan(self, file: File, strict: bool, advance: Callable[[int], None]) -> Scan:
+    def scan(self, file: File, strict: bool, advance: Advance) -> Scan:
         kinds = FileKinds(self.lists)
         blocks = run_of_blocks(self._weighed(self._chunks(file), kinds, advance))
         if 0 < (nbytes := int(blocks[:, NBYTES].sum())) < file.size:  # Python objects weigh more than they show
@@ -66,9 +66,7 @@ class ParsedFormat(Format):
             yield from filter(len, self.parse(stream, file) if file.size else ())
 
     @staticmethod
-    def _weighed(
-        chunks: Iterable[Chunk], kinds: FileKinds, advance: Callable[[int], None]
-    ) -> Iterator[tuple[int, int]]:
+    def _weighed(chunks: Iterable[Chunk], kinds: FileKinds, advance: Advance) -> Iterator[tuple[int, int]]:
         for chunk in chunks:
             kinds.add(chunk)
             advance(nbytes := weight(chunk))

@@ -7,7 +7,7 @@ import io
 import pickle
 import pickletools
 import statistics
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, BinaryIO, NamedTuple
 
@@ -15,14 +15,21 @@ from datapipes.chunk.chunk import Chunk
 from datapipes.errors import DataError, listed, one_of
 from datapipes.files.compression import MAGIC, compression_of, open_stream
 from datapipes.files.file import File
-from datapipes.files.splits import split_of
-from datapipes.formats.base import Scan, Schema, asks_for
+from datapipes.formats.base import Advance, Scan, Schema, asks_for
 from datapipes.formats.by_id import ids_among, rows_or_columns
 from datapipes.formats.cursors import Cursors
 from datapipes.formats.kinds import OBJECTS, Kinds
 from datapipes.formats.parsed import ParsedFormat
 from datapipes.formats.part import Part
-from datapipes.formats.python_tables import ROW_HINT, chunk_of_table, is_frame, not_columns, row_count
+from datapipes.formats.python_tables import chunk_of_table, row_count
+from datapipes.formats.row_or_table import (
+    are_splits,
+    check_is_table,
+    is_list_or_frame,
+    is_row,
+    row_hint,
+    why_not_columns,
+)
 from datapipes.formats.spellings import spelt_as_at_first
 
 _GROUP_ROWS = 1024
@@ -31,7 +38,7 @@ _SMALL_FILE_BYTES = 1 << 20
 _TABLE_ROWS = 10_000  # arrays this long are not the fields of one record
 _BY_ID_CURES = (
     'If each is one row, save a list of dicts, such as [{"key": id, "value": array}, ...]. '
-    f'If they are columns, pass each="table". {ROW_HINT}'
+    'If they are columns, pass each="table".'
 )
 
 
@@ -77,6 +84,7 @@ class PickleFormat(ParsedFormat):
     suffixes = (".pkl", ".pickle")
     lists = False
     holds_gil = True
+    _unit = "pickle"  # what messages call the thing that holds one loaded value
 
     def __init__(self, *, trust: bool = False, each: str = "auto", unpack: bool = False) -> None:
         if trust is not True:
@@ -96,7 +104,7 @@ class PickleFormat(ParsedFormat):
         """Python objects would be unpickled from a copy too."""
         return OBJECTS not in columns.values()
 
-    def scan(self, file: File, strict: bool, advance: Callable[[int], None]) -> Scan:
+    def scan(self, file: File, strict: bool, advance: Advance) -> Scan:
         scanner = self._with_own_notes()
         scan = ParsedFormat.scan(scanner, file, strict, advance)
         return _with_notes(scan, scan.facts, scanner._guesses, scanner._left_out)
@@ -110,14 +118,14 @@ class PickleFormat(ParsedFormat):
             return None
         if self._each != "auto" or (not scan.facts["doubt"] and _starts_with_a_list(file)):
             return _with_notes(scan, kinds, [], {})
-        if scan.facts["doubt"] or scan.rows < _TABLE_ROWS or _are_splits(list(kinds)) or ids_among(kinds, scan.rows):
+        if scan.facts["doubt"] or scan.rows < _TABLE_ROWS or are_splits(kinds) or ids_among(kinds, scan.rows):
             return None
         return _with_notes(scan, kinds, [scan.rows], {})
 
     def settle(self, files: Sequence[File], scans: Sequence[Scan], columns: Sequence[str] | None) -> Schema:
         for file, scan in zip(files, scans, strict=True):
-            _check_dicts(file, scan, columns)
-        _check_are_tables(files, scans)
+            _check_dicts(file, scan, columns, self._unit)
+        _check_are_tables(files, scans, self._unit)
         return super().settle(files, [replace(scan, facts=scan.facts["kinds"]) for scan in scans], columns)
 
     def fetch(self, part: Part, columns: dict[str, Any], cursors: Cursors) -> list[Chunk]:
@@ -139,10 +147,14 @@ class PickleFormat(ParsedFormat):
         if rows is None or len(table) == len(value):
             return value
         names = listed((repr(str(name)) for name in table), 10)
-        where = f"pickle {number:,}"
-        fault = f"{not_columns(value, where)} To read rows, pass columns= with some of {names}."
-        self._left_out |= {str(name): fault for name in value if name not in table}
+        fault = f"{why_not_columns(value, self._unit)} To read rows, pass columns= with some of {names}."
+        left_out = [str(name) for name in value if name not in table]
+        self._left_out |= {name: f"{self._place_of(name, number)}: {fault}" for name in left_out}
         return table
+
+    def _place_of(self, key: str, number: int) -> str:
+        """For a message about an entry of the file's `number`th value."""
+        return f"pickle {number:,}"
 
     def parse(self, stream: BinaryIO, file: File) -> Iterator[Chunk]:
         return spelt_as_at_first(self._chunks_of(_pickles(stream, file), self._each))
@@ -156,12 +168,13 @@ class PickleFormat(ParsedFormat):
         for value, where, last, bytes_read in pickles:  # `enumerate` would keep the objects alive
             number += 1
             if each == "auto":  # the first pickle speaks for the file
-                each = "row" if _is_row(value, last, where) else "table"
+                each = "row" if is_row(value, last, where, self._unit) else "table"
                 guessed = isinstance(value, Mapping)
             if each == "table":
                 guessed = guessed and isinstance(value, Mapping)
                 if isinstance(value, Mapping):
                     value = self._table_of(value, number)
+                check_is_table(value, where, self._unit)
                 value = chunk_of_table(value, where, self._unpack)  # frees the objects while their columns are in use
                 if guessed and len(value):
                     self._guesses.append(len(value))
@@ -169,10 +182,10 @@ class PickleFormat(ParsedFormat):
                 continue
             if number == 1:
                 rows_are_dicts = isinstance(value, dict)
-            if rows_are_dicts != isinstance(value, dict) or (self._each == "auto" and _is_list_or_frame(value)):
+            if rows_are_dicts != isinstance(value, dict) or (self._each == "auto" and is_list_or_frame(value)):
                 raise DataError(
                     f"{where}: found a {type(value).__name__}, unlike the first pickle. If that one is a header, save "
-                    f"the file without it. Rows must be all dicts, or all other objects. {ROW_HINT}"
+                    f"the file without it. Rows must be all dicts, or all other objects. {row_hint(self._unit)}"
                 )
             rows.append(value)
             if last or len(rows) == _GROUP_ROWS or bytes_read - bytes_yielded > _GROUP_BYTES:
@@ -232,41 +245,27 @@ def _with_notes(scan: Scan, kinds: Kinds, guesses: Sequence[int], left_out: dict
     return replace(scan, facts=facts)
 
 
-def _check_dicts(file: File, scan: Scan, columns: Sequence[str] | None) -> None:
+def _check_dicts(file: File, scan: Scan, columns: Sequence[str] | None, unit: str) -> None:
     """Refuse a file whose dicts are rows by their ids, or have an entry that is asked for and is no column."""
     facts = scan.facts
     is_guessed = facts["short_dicts"] or facts["long_dicts"]
     if columns is None and is_guessed and (ids := ids_among(facts["kinds"], scan.rows)):
-        raise rows_or_columns(file, ids, _BY_ID_CURES)
+        raise rows_or_columns(file, ids, f"{_BY_ID_CURES} {row_hint(unit)}")
     for name, fault in facts["left_out"].items():
         if columns is None or asks_for(columns, name):
             raise DataError(f"{file.path}, {fault}")
 
 
-def _check_are_tables(files: Sequence[File], scans: Sequence[Scan]) -> None:
+def _check_are_tables(files: Sequence[File], scans: Sequence[Scan], unit: str) -> None:
     """Most dicts decide, since the last shard of a table may be short, and one molecule among many may be huge."""
     short = [scan.facts["short_dicts"] for scan in scans]
     long = sum(scan.facts["long_dicts"] for scan in scans)
     if sum(short) > max(long, 1):
         first = next(number for number, count in enumerate(short) if count)
         raise DataError(
-            f"{files[first].path}: {sum(short):,} pickles, from this file on, are each a dict of equally long "
+            f"{files[first].path}: {sum(short):,} {unit}s, from this file on, are each a dict of equally long "
             f"sequences ({listed(scans[first].facts['kinds'])}). Such a dict may be one record, or columns. "
-            f'{ROW_HINT} If each holds many rows, pass each="table".'
-        )
-
-
-def _are_splits(names: Sequence[Any]) -> bool:
-    return len(names) > 1 and all(split_of(str(name)) for name in names)
-
-
-def _check_not_splits(value: Mapping[Any, Any], where: str) -> None:
-    parts = value.values()
-    are_records = all(isinstance(part, list | tuple) and part and isinstance(part[0], Mapping) for part in parts)
-    if len(value) > 1 and (are_records or _are_splits(list(value))):
-        raise DataError(
-            f"{where}: {listed(value)} may be the splits of a data set, or columns. Save each split to a file of its "
-            f'own. If they are columns, to be read side by side, pass each="table". {ROW_HINT}'
+            f'{row_hint(unit)} If each holds many rows, pass each="table".'
         )
 
 
@@ -296,28 +295,3 @@ def _with_text_keys(value: Any) -> Any:
     if isinstance(value, dict) and all(isinstance(key, bytes) for key in value):
         return {key.decode(errors="backslashreplace"): item for key, item in value.items()}
     return value
-
-
-def _is_list_or_frame(value: Any) -> bool:
-    return isinstance(value, list) or is_frame(value)
-
-
-def _is_row(value: Any, alone: bool, where: str) -> bool:
-    if isinstance(value, Mapping):
-        if getattr(value.get("edge_index"), "ndim", None) == 2:  # a graph with two nodes would pass for two rows
-            return True
-        if alone:
-            _check_not_splits(value, where)
-        lengths = set(map(row_count, value.values()))
-        if len(lengths) <= 1 and None not in lengths:
-            return False
-        # Alone in its file, it may as well be columns beside metadata, or records by their ids.
-        if alone and all(isinstance(entry, Mapping) for entry in value.values()):
-            raise not_columns(value, where)
-        return not alone or lengths == {None}
-    if isinstance(value, tuple) and alone and any(row_count(item) is not None for item in value):
-        raise DataError(
-            f"{where}: a tuple of arrays or lists may be columns, rows or one row. Save columns as a dict. "
-            f'If its items are rows, pass each="table". {ROW_HINT}'
-        )
-    return not (_is_list_or_frame(value) or (alone and row_count(value) is not None))

@@ -7,11 +7,9 @@ from typing import Any
 
 from datapipes.chunk.chunk import Chunk, chunk_from_rows
 from datapipes.chunk.ragged import Ragged
-from datapipes.errors import DataError, listed
+from datapipes.errors import BadRowError, DataError, listed
 from datapipes.formats.attributes import chunk_of_attributes
 from datapipes.formats.spellings import alike_keys, has_several, respelt
-
-ROW_HINT = 'If each pickle is one row, pass each="row".'
 
 
 def is_frame(value: Any) -> bool:
@@ -30,13 +28,15 @@ def _has_labels(index: Any) -> bool:
 def _shared_labels(columns: Mapping[Any, Any], where: str) -> list[tuple[Any, Any]]:
     """The index of the Series among the columns, as columns."""
     indexes = {name: column.index for name, column in columns.items() if _is_series(column)}
-    first, index = next(iter(indexes.items()), (None, None))
+    if not indexes:
+        return []
+    first, index = next(iter(indexes.items()))
     if others := [name for name, column in indexes.items() if not column.equals(index)]:
         raise DataError(
             f"{where}: the Series {first!r} and {others[0]!r} have different indexes, so their rows may not belong "
             "together. Save pd.DataFrame(columns) to pair them by label, or their .to_numpy() to pair them by position."
         )
-    if index is None or not _has_labels(index):
+    if not _has_labels(index):
         return []
     labels = columns[first].to_frame().iloc[:, :0].reset_index().items()
     return [(name, column) for name, column in labels if name not in columns or list(columns[name]) != list(column)]
@@ -57,27 +57,35 @@ def _length_in_words(name: Any, column: Any) -> str:
     return f"{name} is one {type(column).__name__}" if rows is None else f"{name} has {rows:,} rows"
 
 
-def not_columns(value: Mapping[Any, Any], where: str) -> DataError:
-    found = lengths_in_words(value)
-    return DataError(f"{where}: a dict of columns needs columns of one length, but {found}. {ROW_HINT}")
-
-
 def check_unique(names: Sequence[str], where: str) -> None:
     if len(set(names)) < len(names):
         raise DataError(f"{where}: a column name is repeated among {listed(names)}. Give each column its own name.")
 
 
 def _chunk_of_rows(rows: list[Any], unpack: bool) -> Chunk:
-    chunk = chunk_of_attributes(rows) if unpack else chunk_from_rows(rows)
+    chunk = _unpacked(rows) if unpack else chunk_from_rows(rows)
+    if not isinstance(rows[0], dict):
+        return chunk
     renames: dict[str, str] = {}
-    for spellings in alike_keys(chunk).values() if isinstance(rows[0], dict) else ():
+    for spellings in alike_keys(chunk).values():
         if not any(has_several(row, spellings) for row in rows):
             renames |= dict.fromkeys(spellings, spellings[0])
     return chunk_from_rows(respelt(rows, renames)) if renames else chunk
 
 
+def _unpacked(rows: list[Any]) -> Chunk:
+    try:
+        return chunk_of_attributes(rows)
+    except BadRowError as error:
+        cure = "Or leave out unpack= to get the rows in the column 'item'."
+        raise DataError(f"unpack=True fails at row {error.row:,}: {error} {cure}") from None
+
+
 def chunk_of_table(value: Any, where: str, unpack: bool = False) -> Chunk:
-    """With `unpack`, rows that are objects give a column for each attribute."""
+    """The rows of a DataFrame, a sequence, an array or a dict of equally long columns.
+
+    With `unpack`, rows that are objects give a column for each attribute.
+    """
     if _is_series(value) and (value.name is not None or _has_labels(value.index)):
         value = value.to_frame("item" if value.name is None else value.name)
     if is_frame(value):
@@ -86,12 +94,7 @@ def chunk_of_table(value: Any, where: str, unpack: bool = False) -> Chunk:
             value = value.reset_index(drop=all(repeats), allow_duplicates=True)
         columns = list(value.items())
     elif isinstance(value, Mapping):
-        lengths = set(map(row_count, value.values()))
-        if len(lengths) > 1 or None in lengths:
-            raise not_columns(value, where)
         columns = [*_shared_labels(value, where), *value.items()]
-    elif row_count(value) is None:
-        raise DataError(f"{where}: expected rows, but found one {type(value).__name__}. {ROW_HINT}")
     elif fields := getattr(getattr(value, "dtype", None), "names", None):
         columns = [(name, value[name]) for name in fields]
     elif isinstance(value, Sequence) or value.dtype == object:

@@ -25,21 +25,21 @@ def chunk_of_records(records: Any, count: int, names: Sequence[str] | None) -> C
     records = list(records)
     forms = {kind: _form(kind) for kind in set(map(type, records)) - {type(None)}}
     form = next((forms[type(record)] for record in records if record is not None), "object")
-    if set(forms.values()) - {form} or (form != "object" and any(map(is_, records, repeat(None)))):
+    has_stray_none = form != "object" and any(map(is_, records, repeat(None)))
+    if has_stray_none or set(forms.values()) - {form}:
         row = next(place for place, found in enumerate(records) if forms.get(type(found)) != form)
-        raise BadRowError(
-            row,
-            f"it is {records[row]!r:.60}, unlike the other rows. Leave it out of the data set, as with "
-            "torch.utils.data.Subset.",
-        )
+        raise BadRowError(row, f"it is {records[row]!r:.60}, unlike the other rows. Leave it out of the data set.")
     if form == "tuple":
         return _of_tuples(records, names)
     if form == "object":
         return _of_tuples(list(zip(records)), names or ["item"])
     if form == "attributes":
         return _selected(chunk_of_attributes(records), names)
-    dicts: list[Any] = records if forms.keys() == {dict} else list(map(ase_fields if form == "ase" else dict, records))
-    return chunk_from_rows(dicts) if names is None else _of_dicts(dicts, names)
+    if form == "ase":
+        records = list(map(ase_fields, records))
+    elif forms.keys() != {dict}:
+        records = list(map(dict, records))
+    return chunk_from_rows(records) if names is None else _of_dicts(records, names)
 
 
 def _form(kind: type) -> str:
@@ -53,15 +53,18 @@ def _form(kind: type) -> str:
 
 
 def _of_tuples(records: Sequence[Any], names: Sequence[str] | None) -> Chunk:
+    cure = "Give columns= a name for each" if names else "Give all rows equally many"
     names = names or [f"item_{place}" for place in range(len(records[0]))]
     if set(map(len, records)) != {len(names)}:
         row = next(place for place, record in enumerate(records) if len(record) != len(names))
         raise BadRowError(
             row,
-            f"it has {len(records[row]):,} member(s), for the column(s) {listed(names)}. Give columns= a name for "
-            "each. If a row is one list of values, let the data set give it as an array or in a dict.",
+            f"it has {len(records[row]):,} member(s), for the column(s) {listed(names)}. {cure}. "
+            "If a row is one list of values, let the data set give it as an array or in a dict.",
         )
-    return chunk_of(convert_columns(dict(zip(names, zip(*records, strict=True), strict=True))), len(records))
+    members = zip(*records, strict=True)  # [columns, rows]
+    values = dict(zip(names, members, strict=True))
+    return chunk_of(convert_columns(values), len(records))
 
 
 def _of_dicts(records: Sequence[dict[str, Any]], names: Sequence[str]) -> Chunk:

@@ -21,6 +21,8 @@ from datapipes.formats.base import Format, Partitions
 
 @dataclass(frozen=True)
 class Entry:
+    """A registered format, from which `.batched_parse_<name>` is made."""
+
     name: str
     suffixes: tuple[str, ...]
     make: Callable[..., Format]  # takes the user's options
@@ -28,13 +30,20 @@ class Entry:
     is_table: bool = False  # whether `key=value` folders give it columns
 
     def format(self, options: dict[str, Any]) -> Format:
-        parameters = inspect.signature(self.make).parameters
-        known = ["columns", *parameters, *["partitions"] * self.is_table, "on_error", "origin"]
-        if not any(parameter.kind == parameter.VAR_KEYWORD for parameter in parameters.values()):
-            for name in options.keys() - known:
-                close = "".join(f" Did you mean {word}?" for word in difflib.get_close_matches(name, known, 1))
-                raise TypeError(f"batched_parse_{self.name} has no option {name!r}.{close} It takes {listed(known)}.")
+        self._check_names(options)
         return self._table_format(dict(options)) if self.is_table else self.make(**options)
+
+    def _check_names(self, options: dict[str, Any]) -> None:
+        parameters = inspect.signature(self.make).parameters
+        if any(parameter.kind == parameter.VAR_KEYWORD for parameter in parameters.values()):
+            return
+        of_tables = ["partitions"] if self.is_table else []
+        known = ["columns", *parameters, *of_tables, "on_error", "origin"]
+        for name in options:
+            if name not in known:
+                close = difflib.get_close_matches(name, known, 1)
+                hint = f" Did you mean {close[0]}?" if close else ""
+                raise TypeError(f"batched_parse_{self.name} has no option {name!r}.{hint} It takes {listed(known)}.")
 
     def _table_format(self, options: dict[str, Any]) -> Format:
         choice = options.pop("partitions", None)

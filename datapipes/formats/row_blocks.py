@@ -14,7 +14,7 @@ def blocks_between(edges: np.ndarray, nbytes: np.ndarray, joined: bool = False) 
 
 
 def even_blocks(rows: int, rows_a_block: int, row_bytes: int, joined: bool = False) -> np.ndarray:
-    """`blocks_between`, for rows of one size."""
+    """Blocks of equally many rows, for rows of one size."""
     if 0 < rows <= rows_a_block:  # spares a tiny file the fixed cost of the calls below
         return block_table([0, rows, rows, rows * row_bytes, False])
     edges = np.append(np.arange(0, rows, rows_a_block), rows)

@@ -227,3 +227,9 @@ def test_an_ase_database_may_be_edited_and_a_subset_of_it_counts_rows(tmp_path):
     assert list(dp.from_dataset(database).categories("part")) == ["train", "valid"]
     (batch,) = dp.from_dataset(torch.utils.data.Subset(database, [59, 0, 7]), "number").distribute_even(3)
     assert batch["number"].tolist() == [59, 0, 7]
+
+
+def test_a_row_of_another_class_is_named():
+    rows = [namedtuple("Point", "x")(1), namedtuple("Pair", "a b")(1, 2)]
+    with pytest.raises(dp.DataError, match=r"the data set list, row 1: its class is Pair, .* those of Point"):
+        list(dp.from_dataset(rows))

@@ -63,12 +63,14 @@ def test_the_same_files_are_indexed_apart_with_and_without_it(tmp_path):
 @pytest.mark.parametrize(
     ("rows", "message"),
     [
-        ([Plain(1, 2), None], "objects with attributes, but row 1 is None"),
-        ([Plain(1, 2), {"size": 1}], "objects of one kind, but found Plain, dict"),
+        ([Plain(1, 2), None], "it is None, which has no attributes"),
+        ([Plain(1, 2), {"size": 1}], "its class is dict, .* those of Plain"),
     ],
 )
 def test_other_rows_are_refused(tmp_path, rows, message):
-    with pytest.raises(dp.DataError, match=f"a.pkl, pickle 1: unpack=True needs {message}"):
+    with pytest.raises(
+        dp.DataError, match=f"a.pkl, pickle 1: unpack=True fails at row 1: {message}.* leave out unpack="
+    ):
         read(write(tmp_path / "a.pkl", pickle.dumps(rows)))
 
 

@@ -1,5 +1,7 @@
 """`.pt` files, and graphs of every kind against PyG's own `Batch`."""
 
+import re
+
 import numpy as np
 import pytest
 import torch
@@ -40,6 +42,42 @@ def test_a_file_may_be_one_row(tmp_path):
     with pytest.raises(dp.DataError, match='each="row"'):
         list(saved(tmp_path, value))
     assert rows_of(saved(tmp_path, value, each="row").distribute_even(1)) == [{"embedding": X.tolist(), "label": "a"}]
+
+
+@pytest.mark.parametrize(
+    ("value", "options", "message"),
+    [
+        ({"x": X, "epoch": 3}, {}, "data.pt, key 'epoch': a dict of columns .* If each file is one row"),
+        ({"a": {"x": 1}, "b": {"x": 2}}, {}, "data.pt: a dict of columns .* If each file is one row"),
+        ({"train": X, "test": X}, {}, "data.pt: train, test may be the splits .* If each file is one row"),
+        ({"P101": Y, "P102": Y}, {}, "data.pt: P101, P102 are alike.* If each file is one row"),
+        ((X, 3), {}, "data.pt: a tuple .* If each file is one row"),
+        (3, {"each": "table"}, "data.pt: expected rows, .* If each file is one row"),
+        ([Data(x=X), HeteroData()], {}, "data.pt, row 1: its class is HeteroData, .* those of Data"),
+        ([(1, 2), (1, 2, 3)], {}, "data.pt, row 1: it has 3 .* Give all rows equally many"),
+        ([{"x": X.bfloat16()}], {}, "data.pt: Column 'x': found bfloat16"),
+        ({"x": X.bfloat16()}, {"each": "row"}, "data.pt: Column 'x': found bfloat16"),
+    ],
+)
+def test_a_refusal_names_the_file_and_a_cure_that_fits_it(tmp_path, value, options, message):
+    with pytest.raises(dp.DataError, match=message) as caught:
+        list(saved(tmp_path, value, **options))
+    assert not re.search("pickle|unpack|damaged", str(caught.value).replace(str(tmp_path), ""))
+
+
+def test_several_short_dicts_are_called_files(tmp_path):
+    torch.save({"x": X}, tmp_path / "more.pt")
+    with pytest.raises(dp.DataError, match=r"data.pt: 2 files, .* If each file is one row"):
+        list(saved(tmp_path, {"x": X}))
+
+
+@pytest.mark.filterwarnings("ignore:Detected pickle protocol")
+def test_a_protocol_that_torch_cannot_load_safely_asks_for_trust(tmp_path):
+    torch.save({"y": Y}, tmp_path / "data.pt", pickle_protocol=4)
+    with pytest.raises(dp.DataError, match=r"data.pt: .*pickle_protocol.*trust=True"):
+        list(dp.shard_files(tmp_path).batched_parse_torch())
+    (batch,) = dp.shard_files(tmp_path).batched_parse_torch(trust=True).distribute_even(6)
+    assert batch["y"].equal(Y)
 
 
 class Trap:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from difflib import get_close_matches
 from typing import Any
@@ -13,7 +13,7 @@ from datapipes.chunk.chunk import Chunk
 from datapipes.errors import BadRowError, DataError, add_note
 from datapipes.files.cache import digest
 from datapipes.files.file import File, NamedOnly
-from datapipes.formats.base import Format, Scan, Schema, no_column
+from datapipes.formats.base import Advance, Format, Scan, Schema, no_column
 from datapipes.formats.cursors import Cursors
 from datapipes.formats.dataset.held import Held
 from datapipes.formats.dataset.sample import Sample, as_sampled, take_sample
@@ -48,7 +48,7 @@ class DatasetFormat(Format):
         """For caches, which may tell more data sets apart than states may: a state outlives an augmentation."""
         return self.held.name, self.held.marks, self._sample and self._sample.seeded_hashes
 
-    def scan(self, file: File, strict: bool, advance: Callable[[int], None]) -> Scan:
+    def scan(self, file: File, strict: bool, advance: Advance) -> Scan:
         self._sample = take_sample(self._fetch_sample, file.size)
         if lacking := [name for name in self._columns or () if name not in self._sample.shapes]:
             self._sample = self._with_rare(lacking)

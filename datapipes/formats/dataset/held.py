@@ -20,16 +20,22 @@ _alive: WeakValueDictionary[str, Held] = WeakValueDictionary()  # by token
 
 
 class Held:
-    """DataLoader2 copies a pipe by pickling it. Such a copy finds the data set that this process has, and shares it."""
+    """A user's data set, which all copies of a pipe in one process share.
+
+    DataLoader2 copies a pipe by pickling it. Such a copy finds the data set by its token.
+    """
 
     def __init__(self, dataset: Any) -> None:
         self.name = type(dataset).__name__
         self.length = len(dataset)
         self.marks = marks_of(dataset)
-        self._dataset, self._ids = dataset, None
-        if is_ase_database(database := dataset.dataset if type(dataset) is Subset else dataset):
+        self._dataset = dataset
+        self._ids = None  # the id of each row, in one of ASE's databases
+        database = dataset.dataset if type(dataset) is Subset else dataset
+        if is_ase_database(database):
             ids, times = ids_and_times(database)
-            self._dataset, self._ids = database, ids if database is dataset else ids[dataset.indices]
+            self._dataset = database
+            self._ids = ids if database is dataset else ids[dataset.indices]
             self.marks.append(digest(ids, times))
         self._fault = ""  # why the data set has not come to this process
         self._token = uuid.uuid4().hex

@@ -33,7 +33,7 @@ class Sample:
 
 
 def take_sample(fetch: Callable[[np.ndarray], Chunk], length: int) -> Sample:
-    """The fetches have fixed seeds, so that a rare augmentation shows in every run or in none."""
+    """Fetch a few rows three times. The seeds are fixed, so that a rare augmentation shows in every run or in none."""
     numbers = np.unique(np.arange(_SAMPLE_ROWS) * (length - 1) // (_SAMPLE_ROWS - 1))
     fetches = []
     for seed in (0, 0, 1):
@@ -50,9 +50,10 @@ def _shared(hashes: dict[str, Any], others: dict[str, Any]) -> dict[str, Any]:
 
 
 def as_sampled(chunk: Chunk, sample: Sample) -> Chunk:
-    """With the sample's columns. Arrays that have the one shape of the sample's rows make an array of that shape."""
+    """The chunk with the sample's columns. Arrays that all have the shape of the sample's rows become one array."""
     found = columns_of(chunk)
-    for name in found.keys() - sample.shapes.keys():
+    if unsampled := found.keys() - sample.shapes.keys():
+        name = min(unsampled)
         values = view_of(found[name]).to_python()
         is_missing = [value is None or (isinstance(value, float) and math.isnan(value)) for value in values]
         raise BadRowError(

@@ -56,5 +56,5 @@ def file_by_file(parts: Sequence[Part], read: Callable[[File, list[Part]], Itera
     of_file: dict[File, list[Part]] = {}
     for part in parts:
         of_file.setdefault(part.file, []).append(part)
-    results = {file: iter(list(read(file, some))) for file, some in of_file.items()}
+    results = {file: iter(list(read(file, its_parts))) for file, its_parts in of_file.items()}
     return [next(results[part.file]) for part in parts]

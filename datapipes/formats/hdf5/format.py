@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any
@@ -15,7 +15,7 @@ from datapipes.errors import DataError, column_names, one_of
 from datapipes.files.compression import checked_encoding
 from datapipes.files.file import File
 from datapipes.formats.arrays import settle_arrays
-from datapipes.formats.base import START, STOP, ColumnFormat, Format, Placed, Scan, Schema
+from datapipes.formats.base import START, STOP, Advance, ColumnFormat, Format, Placed, Scan, Schema
 from datapipes.formats.by_id import ids_among
 from datapipes.formats.cursors import Cursors
 from datapipes.formats.hdf5.datasets import file_by_file, opened, read
@@ -83,7 +83,7 @@ class Hdf5Format(ColumnFormat):
         """Their order decides which first axis counts, and whose chunks."""
         return list(columns)
 
-    def scan(self, file: File, strict: bool, advance: Callable[[int], None]) -> Scan:
+    def scan(self, file: File, strict: bool, advance: Advance) -> Scan:
         scan = scan_file(file, self._columns, self._features, self._encoding, stated=self._rows is not None)
         advance(file.size)
         return scan

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cache, lru_cache, partial
 from typing import Any
 
@@ -14,7 +14,16 @@ from datapipes.chunk.convert import Column, as_column, objects
 from datapipes.errors import DataError, listed
 from datapipes.files.file import File
 from datapipes.formats import base
-from datapipes.formats.base import ColumnFormat, Scan, Schema, asks_for, bad_row, block_table, checksum_with_blocks
+from datapipes.formats.base import (
+    Advance,
+    ColumnFormat,
+    Scan,
+    Schema,
+    asks_for,
+    bad_row,
+    block_table,
+    checksum_with_blocks,
+)
 from datapipes.formats.cursors import Cursors
 from datapipes.formats.hdf5.cells import Cell, cells_of
 from datapipes.formats.hdf5.datasets import file_by_file, library, opened
@@ -35,7 +44,7 @@ class _RowFaultError(Exception):
 
 
 class GroupsFormat(ColumnFormat):
-    """`Hdf5Format` with rows="groups". A block's START and STOP count the members of the file's root."""
+    """Reads HDF5 files with rows="groups". A block's START and STOP count the members of the file's root."""
 
     name = "hdf5"
     partial_checksum = True
@@ -47,7 +56,7 @@ class GroupsFormat(ColumnFormat):
     def identity(self) -> Any:
         return "groups", self._encoding, self._columns
 
-    def scan(self, file: File, strict: bool, advance: Callable[[int], None]) -> Scan:
+    def scan(self, file: File, strict: bool, advance: Advance) -> Scan:
         if not file.size:
             return Scan(block_table([]), 0)
         tally = _Tally(file)
@@ -66,7 +75,8 @@ class GroupsFormat(ColumnFormat):
                     if isinstance(item, str):
                         raise _RowFaultError(f"it is {item}")
                     cells = cells_of(root, key, item, walk)
-                    tally.add(place, cells, self._measured({name: cells[name] for name in filter(wanted, cells)}))
+                    asked_for = {name: cell for name, cell in cells.items() if wanted(name)}
+                    tally.add(place, cells, self._measured(asked_for))
                 except _RowFaultError as error:
                     row = tally.rows + len(faults)
                     faults[row] = f"row {row:,} ({key.decode(errors='backslashreplace')!r}): {error}"
@@ -93,8 +103,10 @@ class GroupsFormat(ColumnFormat):
     def settle(self, files: Sequence[File], scans: Sequence[Scan], columns: Sequence[str] | None) -> Schema:
         kinds = [scan.facts["kinds"] for scan in scans]
         schema = settle_kinds(files, kinds, columns, may_lack=True, may_mix=True)
-        pairs = zip(schema.details, scans, strict=True)
-        return Schema(schema.columns, [{"names": names, "left_out": scan.facts["left_out"]} for names, scan in pairs])
+        details = []
+        for names, scan in zip(schema.details, scans, strict=True):
+            details.append({"names": names, "left_out": scan.facts["left_out"]})
+        return Schema(schema.columns, details)
 
     def fetch(self, part: Part, columns: dict[str, Any], cursors: Cursors) -> None:
         """`decode` reads, so that a file is opened once for all its parts."""

@@ -6,7 +6,7 @@ import copy
 import math
 import os
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from itertools import islice
 from typing import Any
@@ -20,7 +20,7 @@ from datapipes.chunk.ragged import Ragged
 from datapipes.errors import DataError, listed, one_of
 from datapipes.files.compression import compression_of, open_stream
 from datapipes.files.file import File
-from datapipes.formats.base import Format, Scan, Schema, asks_for, bad_row, block_table, match_columns
+from datapipes.formats.base import Advance, Format, Scan, Schema, asks_for, bad_row, block_table, match_columns
 from datapipes.formats.cursors import Cursors
 from datapipes.formats.image.labels import class_names, found_classes, labels_by_name, labels_by_top_folder
 from datapipes.formats.image.pixels import MODES, Facts, UnfitImageError, examine, pillow, read_frames, read_pixels
@@ -84,7 +84,7 @@ class ImageFormat(Format):
             raise ValueError("mode= converts pixels, but decode=False keeps the bytes. Pass only one of them.")
         self._mode = None if mode is None else one_of("mode", mode, MODES)
         self._frames = None if frames is None else one_of("frames", frames, ("first", "all"))
-        self._reads = "pixels" if decode else "bytes"
+        self._reads = "pixels" if decode else "bytes"  # or "nothing", where `image` is not asked for
         self.raw_bytes = not decode
         self._label = label or classes is not None
         self._classes = None if classes is None else class_names(classes)
@@ -109,7 +109,7 @@ class ImageFormat(Format):
             check_splits(self._files[0], found_classes(self._files), self.suffixes)
         return limited
 
-    def scan(self, file: File, strict: bool, advance: Callable[[int], None]) -> Scan:
+    def scan(self, file: File, strict: bool, advance: Advance) -> Scan:
         advance(file.size)
         if self._reads == "nothing":
             return _one_row(file, _PATH_BYTES, zlib.crc32(os.fsencode(file.former_base_name)))
@@ -140,7 +140,8 @@ class ImageFormat(Format):
 
     def settle(self, files: Sequence[File], scans: Sequence[Scan], columns: Sequence[str] | None) -> Schema:
         wanted = list(columns or _COLUMNS[:2])
-        wanted += ["label"] if self._label and not asks_for(wanted, "label") else []
+        if self._label and not asks_for(wanted, "label"):
+            wanted.append("label")
         places = match_columns(wanted, _COLUMNS, files[0].path)
         forms = ["bytes", "path", "label"]
         shared = None

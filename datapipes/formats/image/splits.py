@@ -119,8 +119,10 @@ class _Tree:
         in_archive = bool(member_and_archive(file.location)[1])
         path = file.location
         if isinstance(file, RemoteFile) and not self.is_web:
-            path = "/" * in_archive + file.storage.call(file.url.value, lambda _, inner: inner, fresh=False)
-        self._skip = int(in_archive)
+            path = file.storage.call(file.url.value, lambda _, inner: inner, fresh=False)
+            if in_archive:
+                path = f"/{path}"  # so that the archive's top is a folder too
+        self._skip = int(in_archive)  # the parts of a folder that its storage does not know
         self.top = 3 if self.is_web else 1  # the parts that cannot be listed apart: a host, a bucket or "/"
         parts = path.split("/")[:-1]
         below = file.name.split("/")[:-1]

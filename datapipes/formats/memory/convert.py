@@ -17,7 +17,7 @@ from datapipes.formats.pandas_index import named_ranges, range_indexes
 from datapipes.formats.python_tables import check_unique, chunk_of_table, is_frame, lengths_in_words, row_count
 from datapipes.formats.typed_arrays import column_of_array
 
-WHERE = "from_table"
+_WHERE = "from_table"
 _MOST_MAPPED_BYTES = 1 << 30  # of a data set on disk. A larger one is better read from there.
 _SAVE = "and read that with dp.shard_files(path).batched_parse_arrow()"
 
@@ -26,7 +26,7 @@ def columns_from(data: Any) -> dict[str, Column]:
     """They may share memory with `data`."""
     if _is_dataset(data):
         data = _table_of_dataset(data)
-    if is_frame(data) or getattr(getattr(data, "dtype", None), "names", None):
+    if is_frame(data) or _is_structured_array(data):
         columns = _from_python(data)
     elif isinstance(data, Mapping):
         columns = _from_mapping(data)
@@ -44,6 +44,11 @@ def columns_from(data: Any) -> dict[str, Column]:
     return columns
 
 
+def _is_structured_array(data: Any) -> bool:
+    fields = getattr(getattr(data, "dtype", None), "names", None)
+    return bool(fields) and row_count(data) is not None
+
+
 def _cure(data: Any) -> str:
     if isinstance(data, str | os.PathLike):
         return "To read files, use dp.shard_files(path).batched_parse()."
@@ -55,7 +60,7 @@ def _cure(data: Any) -> str:
 def _records(rows: list[Any] | tuple[Any, ...]) -> list[Any]:
     kinds = set(map(type, rows))
     if all(issubclass(kind, Mapping) for kind in kinds):
-        check_unique(list(map(str, set().union(*rows))), WHERE)
+        check_unique(list(map(str, set().union(*rows))), _WHERE)
         return list(rows if kinds == {dict} else map(dict, rows))
     number, row = next((number, row) for number, row in enumerate(rows) if not isinstance(row, Mapping))
     cure = 'For one column of such values, pass {"item": rows}.'
@@ -78,7 +83,7 @@ def _from_mapping(data: Mapping[Any, Any]) -> dict[str, Column]:
         raise DataError(
             f"from_table needs columns of one length, but {found}. Give each a list or an array of all rows."
         )
-    check_unique(list(map(str, data)), WHERE)
+    check_unique(list(map(str, data)), _WHERE)
     in_arrow = {name for name in data if isinstance(data[name], pa.Array | pa.ChunkedArray)}
     columns = _from_python({name: data[name] for name in data if name not in in_arrow})
     columns |= {str(name): _from_arrow(name, data[name]) for name in data if name in in_arrow}
@@ -94,10 +99,10 @@ def _is_lazy_column(values: Any) -> bool:
 def _from_python(data: Any) -> dict[str, Column]:
     """As from a pickle of the same object: rows that all have one shape make an array of that shape."""
     try:
-        columns = columns_of(chunk_of_table(data, WHERE))
+        columns = columns_of(chunk_of_table(data, _WHERE))
     except UnicodeEncodeError as error:
         raise DataError(
-            f"{WHERE}: the text {error.object!a:.80} is not valid Unicode ({error.reason}). "
+            f"{_WHERE}: the text {error.object!a:.80} is not valid Unicode ({error.reason}). "
             'Mend it, as with text.encode(errors="replace").decode().'
         ) from None
     return {
@@ -107,7 +112,7 @@ def _from_python(data: Any) -> dict[str, Column]:
 
 
 def _from_arrow_table(table: pa.Table) -> dict[str, Column]:
-    check_unique(table.column_names, WHERE)
+    check_unique(table.column_names, _WHERE)
     columns = {name: _from_arrow(name, table[name]) for name in table.column_names}
     return columns | _from_python(named_ranges(range_indexes(table.schema, len(table))))
 
@@ -119,10 +124,11 @@ def _from_arrow(name: str, values: pa.Array | pa.ChunkedArray) -> Column:
     try:
         return column_of_array(joined(arrays))
     except DataError as error:
-        raise DataError(f"{WHERE}: Column {name!r}: {error}.") from None
+        raise DataError(f"{_WHERE}: Column {name!r}: {error}.") from None
     except (pa.ArrowInvalid, pa.ArrowCapacityError) as error:
         raise DataError(
-            f"{WHERE}: column {name!r} does not fit into one array ({error}). Save the table as an Arrow file, {_SAVE}."
+            f"{_WHERE}: column {name!r} does not fit into one array ({error}). "
+            f"Save the table as an Arrow file, {_SAVE}."
         ) from error
 
 

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from datapipes.chunk.chunk import Chunk, concat_chunks, slice_chunk, take_chunk
 from datapipes.files.file import File, NamedOnly
-from datapipes.formats.base import NBYTES, Format, Scan, Schema
+from datapipes.formats.base import NBYTES, Advance, Format, Scan, Schema
 from datapipes.formats.cursors import Cursors
 from datapipes.formats.memory.convert import columns_from
 from datapipes.formats.memory.snapshot import Snapshot
@@ -38,7 +38,7 @@ class TableFormat(Format):
     def identity(self) -> Any:
         return None
 
-    def scan(self, file: File, strict: bool, advance: Callable[[int], None]) -> Scan:
+    def scan(self, file: File, strict: bool, advance: Advance) -> Scan:
         return Scan(self.snapshot.blocks, int(self.snapshot.fingerprint, 16))
 
     def settle(self, files: Sequence[File], scans: Sequence[Scan], columns: Sequence[str] | None) -> Schema:

@@ -81,7 +81,7 @@ class Pickles:
             return None
         if id(value) not in self._places:
             self._places[id(value)] = value, len(self.shared)
-            self.shared.append(_own(value))
+            self.shared.append(_copied(value))
             self._hashes.append(value.__qualname__ if isinstance(value, _CODE) else _array_hash(self.shared[-1]))
         return self._places[id(value)][1]
 
@@ -100,7 +100,7 @@ def unpickled(column: pa.Array, shared: list[Any]) -> np.ndarray:
 
     class Unpickler(pickle.Unpickler):
         def persistent_load(self, place: int) -> Any:
-            return _own(shared[place])
+            return _copied(shared[place])
 
     return objects([Unpickler(io.BytesIO(data)).load() for data in column.to_pylist()])
 
@@ -111,7 +111,7 @@ def _is_array(value: Any) -> bool:
     return type(value) is np.ndarray and not value.dtype.hasobject
 
 
-def _own(value: Any) -> Any:
+def _copied(value: Any) -> Any:
     if isinstance(value, torch.Tensor):
         return value.detach().to("cpu", memory_format=torch.contiguous_format, copy=True)
     return value.copy() if isinstance(value, np.ndarray) else value

@@ -18,9 +18,9 @@ from datapipes.chunk.memory import row_weights
 from datapipes.chunk.objects import object_columns
 from datapipes.files.cache import digest
 from datapipes.formats import base
-from datapipes.formats.base import block_table
 from datapipes.formats.memory.hashing import hash_of
 from datapipes.formats.memory.objects import Pickles, unpickled
+from datapipes.formats.row_blocks import blocks_between
 from datapipes.plan.spans import edges_of
 
 _LEAST_ROW_BYTES = 8
@@ -32,7 +32,10 @@ _alive: WeakValueDictionary[str, Snapshot] = WeakValueDictionary()  # by token
 
 @dataclass(eq=False, repr=False)
 class Snapshot:
-    """DataLoader2 copies a pipe by pickling it. Such a copy finds the snapshot that this process has, and shares it."""
+    """A table's columns as plain bytes, which all copies of a pipe in one process share.
+
+    DataLoader2 copies a pipe by pickling it. Such a copy finds the snapshot by its token.
+    """
 
     token: str
     fingerprint: str  # of the values
@@ -94,10 +97,10 @@ def _blocks(chunk: Chunk) -> np.ndarray:
     in_python = object_columns(chunk)
     others = {name: column for name, column in columns_of(chunk).items() if name not in in_python}
     sample = take_chunk(chunk_of(dict(in_python), len(chunk)), np.arange(0, len(chunk), _ROWS_A_SAMPLE))
-    weights = row_weights(chunk_of(others, len(chunk))) + row_weights(sample).repeat(_ROWS_A_SAMPLE)[: len(chunk)]
+    object_weights = row_weights(sample).repeat(_ROWS_A_SAMPLE)[: len(chunk)]
+    weights = row_weights(chunk_of(others, len(chunk))) + object_weights
     byte_edges = edges_of(np.maximum(weights, _LEAST_ROW_BYTES))
     block_bytes = base.BLOCK_BYTES * min(max(len(chunk.keys()) // _WIDE_COLUMNS, 1), _MOST_GROWTH)
     starts = np.flatnonzero(np.diff(byte_edges[:-1] // block_bytes, prepend=-1))
-    stops = np.append(starts[1:], len(chunk))
-    nbytes = byte_edges[stops] - byte_edges[starts]
-    return block_table(np.column_stack([starts, stops, stops - starts, nbytes, np.zeros_like(starts)]))
+    edges = np.append(starts, len(chunk))
+    return blocks_between(edges, np.diff(byte_edges[edges]))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from numpy.lib import format as npy
@@ -11,6 +11,7 @@ from datapipes.chunk.convert import as_dtype
 from datapipes.errors import DataError, whole_number
 from datapipes.files.compression import compression_of, open_stream
 from datapipes.files.file import File
+from datapipes.formats.base import Advance
 from datapipes.formats.numpy.array import Array
 from datapipes.formats.numpy.headers import Contents, find_arrays, read_through, sampled_checksum
 
@@ -37,7 +38,7 @@ def stated_row(dtype: Any, shape: int | Sequence[int] | None) -> StatedRow | Non
     return StatedRow(repr(npy.dtype_to_descr(kind.base)), [*sizes, *kind.shape])
 
 
-def bare_array(file: File, row: StatedRow, advance: Callable[[int], None]) -> Contents:
+def bare_array(file: File, row: StatedRow, advance: Advance) -> Contents:
     """`np.memmap` is often given a name that ends in .npy. A file that has a header after all must agree."""
     streamed = bool(compression_of(file.name))
     array = Array("", row.descr, [0, *row.shape], False, 0, streamed)

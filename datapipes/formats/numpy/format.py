@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import lru_cache
 from typing import Any
@@ -17,7 +17,16 @@ from datapipes.files.compression import decompression_bytes
 from datapipes.files.file import File
 from datapipes.formats import base
 from datapipes.formats.arrays import settle_arrays
-from datapipes.formats.base import ColumnFormat, Placed, Scan, Schema, block_table, checksum_with_blocks, match_columns
+from datapipes.formats.base import (
+    Advance,
+    ColumnFormat,
+    Placed,
+    Scan,
+    Schema,
+    block_table,
+    checksum_with_blocks,
+    match_columns,
+)
 from datapipes.formats.by_id import ids_among, rows_or_columns
 from datapipes.formats.cursors import Cursor, Cursors
 from datapipes.formats.kinds import NULL, Kind, conform, kind_of
@@ -74,9 +83,9 @@ class NumpyFormat(ColumnFormat):
     def identity(self) -> Any:
         return self._columns if self._row is None else [self._columns, self._row]
 
-    def scan(self, file: File, strict: bool, advance: Callable[[int], None]) -> Scan:
-        arrays, checksum, scalars = bare_array(file, self._row, advance) if self._row else find_arrays(file, advance)
-        every = [(name, array, fields) for array in arrays for name, fields in named_fields(array)]
+    def scan(self, file: File, strict: bool, advance: Advance) -> Scan:
+        contents = bare_array(file, self._row, advance) if self._row else find_arrays(file, advance)
+        every = [(name, array, fields) for array in contents.arrays for name, fields in named_fields(array)]
         names = [name for name, _, _ in every]
         wanted = [(name, array, fields) for name, array, fields in every if array.shape] or every
         if self._columns and every:
@@ -91,10 +100,10 @@ class NumpyFormat(ColumnFormat):
         kinds = dict.fromkeys(names if self._columns else (), NULL)
         kinds |= {name: _kind(file, name, array, fields) for name, array, fields in wanted}
         sources = {name: [array, fields] for name, array, fields in wanted}
-        facts = {"kinds": kinds, "sources": sources, "scalars": {} if self._columns else scalars}
+        facts = {"kinds": kinds, "sources": sources, "scalars": {} if self._columns else contents.scalars}
         is_one_run = any(array.streamed for array in used)
         blocks = even_blocks(rows, _rows_a_block(used), max(_row_bytes(used), 1), is_one_run)
-        return Scan(blocks, checksum_with_blocks(blocks, checksum), facts)
+        return Scan(blocks, checksum_with_blocks(blocks, contents.checksum), facts)
 
     def settle(self, files: Sequence[File], scans: Sequence[Scan], columns: Sequence[str] | None) -> Schema:
         if columns is None:
@@ -205,7 +214,8 @@ def _rows(file: File, arrays: Sequence[Array]) -> int:
             )
         else:
             continue
-        raise DataError(f"{array.place_in(file)}: {fault}{', or leave it out with columns=' * bool(array.member)}.")
+        other_cure = ", or leave it out with columns=" if array.member else ""
+        raise DataError(f"{array.place_in(file)}: {fault}{other_cure}.")
     if len({array.shape[0] for array in arrays}) > 1:
         found = listed(f"{array.member.removesuffix('.npy')} has {array.shape[0]:,}" for array in arrays)
         raise DataError(

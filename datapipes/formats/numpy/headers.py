@@ -7,7 +7,6 @@ import re
 import struct
 import zipfile
 import zlib
-from collections.abc import Callable
 from functools import lru_cache
 from typing import IO, NamedTuple
 
@@ -16,6 +15,7 @@ from numpy.lib import format as npy
 from datapipes.errors import DataError, listed
 from datapipes.files.compression import compression_of, open_stream
 from datapipes.files.file import File
+from datapipes.formats.base import Advance
 from datapipes.formats.numpy.array import PARSING, Array
 
 _MOST_HEADER_BYTES = 1 << 20
@@ -33,7 +33,7 @@ class Contents(NamedTuple):
     scalars: dict[str, int]  # the checksums of the members that hold a single value
 
 
-def find_arrays(file: File, advance: Callable[[int], None]) -> Contents:
+def find_arrays(file: File, advance: Advance) -> Contents:
     if not file.size:
         return Contents([], 0, {})
     compressed = compression_of(file.name)
@@ -114,7 +114,7 @@ def _parsed(text: bytes) -> tuple[str, tuple[int, ...], bool]:
     return repr(npy.dtype_to_descr(dtype)), shape, fortran
 
 
-def _compressed_array(file: File, stream: IO[bytes], advance: Callable[[int], None]) -> Contents:
+def _compressed_array(file: File, stream: IO[bytes], advance: Advance) -> Contents:
     """Only reading shows that a stream is whole, so the checksum covers all after the header."""
     array = _header(stream, "", streamed=True)
     size, checksum = read_through(stream, advance)
@@ -122,7 +122,7 @@ def _compressed_array(file: File, stream: IO[bytes], advance: Callable[[int], No
     return Contents([array], checksum, {})
 
 
-def read_through(stream: IO[bytes], advance: Callable[[int], None]) -> tuple[int, int]:
+def read_through(stream: IO[bytes], advance: Advance) -> tuple[int, int]:
     """The size and the checksum of what is left."""
     size = checksum = 0
     while data := stream.read(1 << 20):

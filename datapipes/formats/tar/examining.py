@@ -5,13 +5,14 @@ from __future__ import annotations
 import posixpath
 import tarfile
 import zlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import cache
 
 from datapipes.chunk.ragged import EXACT_IN_FLOAT
 from datapipes.errors import DataError
 from datapipes.files.file import File
+from datapipes.formats.base import Advance
 from datapipes.formats.tar.archive import REQUEST_BYTES, Archive
 from datapipes.formats.tar.listing import cut_off, list_members
 from datapipes.formats.tar.members import DECODERS, EXPECTED, Member, Options, ending, split_name
@@ -23,7 +24,7 @@ _MOST_LINKS = 8  # in a chain
 _LINK_CURE = "Make the archive with tar --dereference --hard-dereference"
 
 
-def examined_members(archive: Archive, options: Options, advance: Callable[[int], None]) -> Iterator[Member]:
+def examined_members(archive: Archive, options: Options, advance: Advance) -> Iterator[Member]:
     """Files and links. The data of those that are wanted has been looked at."""
     wants = cache(options.wants)
     done = 0
@@ -68,7 +69,9 @@ def _examine(member: Member, archive: Archive) -> None:
     kind = ending(member.extension)
     if member.size > REQUEST_BYTES and kind not in DECODERS:  # to jump over a smaller one would save no time
         member.checksum = member.whole_checksum = zlib.crc32(_read(member, archive, _START_BYTES))
-        for start in () if archive.file.remote else range(_START_BYTES, member.size, _PIECE_BYTES):
+        if archive.file.remote:
+            return
+        for start in range(_START_BYTES, member.size, _PIECE_BYTES):
             piece = _read(member, archive, min(member.size - start, _PIECE_BYTES))
             member.whole_checksum = zlib.crc32(piece, member.whole_checksum)
         return

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Generator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -14,7 +14,7 @@ from datapipes.chunk.convert import Column, objects
 from datapipes.errors import DataError, column_names, listed, one_of, warn
 from datapipes.files.compression import compression_of, decompression_bytes
 from datapipes.files.file import File
-from datapipes.formats.base import ColumnFormat, Scan, Schema, UnlikeIndexError, check_count
+from datapipes.formats.base import Advance, ColumnFormat, Scan, Schema, UnlikeIndexError, check_count
 from datapipes.formats.cursors import Cursor, Cursors
 from datapipes.formats.kinds import Kind, settle_kinds
 from datapipes.formats.part import Part
@@ -26,7 +26,7 @@ from datapipes.formats.tar.samples import Sample, samples_by_table, samples_in_o
 from datapipes.formats.tar.scan import scan_shard
 from datapipes.plan.spans import edges_of
 
-# Those of the notes, scratch and descriptions that earlier releases took for samples
+# The extensions of the notes, scratch and descriptions that an old portable index may count as samples
 _NO_DATA = {"md", "rst", "txt", "json", "ipynb", "py", "pyc", "sample", "db", "ini", "csv", "tsv", "jsonl", "parquet"}
 _UNNAMED = True  # stands for a name in a portable index
 _HELD_BYTES = 512 << 10  # what a cursor has read ahead, and a sample
@@ -82,7 +82,7 @@ class TarFormat(ColumnFormat):
         options = {"key_ends": self._key_ends, "repeated_keys": self._repeated_keys, "folders": self._folders}
         return {"columns": self._columns, **options} if any(options.values()) else self._columns
 
-    def scan(self, file: File, strict: bool, advance: Callable[[int], None]) -> Scan:
+    def scan(self, file: File, strict: bool, advance: Advance) -> Scan:
         options = Options(self._columns, self._last_dot, self._repeated_keys, self._folders)
         return scan_shard(file, options, strict, advance)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import posixpath
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import groupby
 from operator import attrgetter
@@ -12,7 +12,7 @@ import numpy as np
 
 from datapipes.errors import DataError
 from datapipes.files.file import File
-from datapipes.formats.base import Scan
+from datapipes.formats.base import Advance, Scan
 from datapipes.formats.tar.archive import open_archive
 from datapipes.formats.tar.examining import examined_members, followed
 from datapipes.formats.tar.members import Member, Options
@@ -20,7 +20,7 @@ from datapipes.formats.tar.samples import member_table
 from datapipes.formats.tar.summary import ShardSummary
 
 
-def scan_shard(file: File, options: Options, strict: bool, advance: Callable[[int], None]) -> Scan:
+def scan_shard(file: File, options: Options, strict: bool, advance: Advance) -> Scan:
     with open_archive(file) as archive:
         members = examined_members(archive, options, advance)
         if scan := _in_order(members, ShardSummary(file, options, strict), options.repeated_keys):

@@ -39,7 +39,10 @@ class ShardSummary:
         self._prefixes = tuple(f"{folder}/" for folder in options.folders)
         block_bytes = min(max(file.size // _USUAL_BLOCKS, base.BLOCK_BYTES), _MOST_GROWTH * base.BLOCK_BYTES)
         self._growing = GrowingBlocks(block_bytes, joined=self.compressed)
-        self._rows = self._checksum = self._whole_checksum = self._stored_bytes = 0
+        self._rows = 0
+        self._checksum = 0
+        self._whole_checksum = 0  # also covers what follows the start of a large member
+        self._stored_bytes = 0
         self._folders: set[str] = set()  # that hold samples
         self._counts: Counter[str] = Counter()  # how many samples have each extension, in the order that they come
         self._only_dotted: Counter[str] = Counter()  # likewise, of the samples whose extensions all have a dot

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -20,7 +20,7 @@ from datapipes.files.file import File
 from datapipes.files.listing import Paths
 from datapipes.files.zipped import ZippedFile
 from datapipes.formats import base
-from datapipes.formats.base import Format, Scan, Schema, block_table, match_columns
+from datapipes.formats.base import Advance, Format, Scan, Schema, block_table, match_columns
 from datapipes.formats.cursors import Cursors
 from datapipes.formats.kinds import numbers
 from datapipes.formats.part import Part
@@ -84,7 +84,7 @@ class TokensFormat(Format):
             raise DataError(f"{listed(paths.shown(), 3)}: found only side files. Name the files of token ids.")
         return paired(files)
 
-    def scan(self, file: File, strict: bool, advance: Callable[[int], None]) -> Scan:
+    def scan(self, file: File, strict: bool, advance: Advance) -> Scan:
         tokens, index = _sides(file)
         if compression_of(tokens.name):
             raise DataError(f"{file.path}: token files are read by seeking, which compression forbids. Decompress it.")

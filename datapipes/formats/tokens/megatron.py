@@ -97,5 +97,6 @@ def paired(files: Sequence[File]) -> list[File]:
             raise DataError(f"{file.path}: there is no .bin file of the same name beside it. Fetch that too.")
         return ZippedFile.of([tokens, file])
 
-    pairs = ordered_map(pair, files, CONCURRENT_READS * any(file.remote for file in files))
+    threads = CONCURRENT_READS if any(file.remote for file in files) else 0
+    pairs = ordered_map(pair, files, threads)
     return list({file.location: file for file in pairs}.values())

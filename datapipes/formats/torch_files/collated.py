@@ -34,8 +34,9 @@ def chunk_of_collated(data: Any, slices: Mapping[Any, Any] | None, kind: Any = N
         data = data.to_dict()
     if slices is not None and not (kind and has_own_methods(kind)) and (columns := _columns(data, slices)):
         return chunk_of(columns, len(next(iter(columns.values()))))
-    dataset = import_module("torch_geometric.data").InMemoryDataset()  # so that PyG takes the graphs apart
-    dataset.data = (kind or import_module("torch_geometric.data").Data).from_dict(data)
+    pyg = import_module("torch_geometric.data")
+    dataset = pyg.InMemoryDataset()  # so that PyG takes the graphs apart
+    dataset.data = (kind or pyg.Data).from_dict(data)
     dataset.slices = slices
     return chunk_of_attributes(list(dataset))
 
@@ -44,7 +45,8 @@ def _columns(data: Mapping[Any, Any], slices: Mapping[Any, Any]) -> dict[str, Co
     """None if an attribute is nested or sparse."""
     is_hetero = GLOBAL_STORE in data
     columns: dict[str, Column] = {}
-    for store, attributes in data.items() if is_hetero else [(GLOBAL_STORE, data)]:
+    stores = data if is_hetero else {GLOBAL_STORE: data}
+    for store, attributes in stores.items():
         edges_of = slices if store == GLOBAL_STORE else slices.get(store, {})
         for attribute, values in attributes.items():
             name = column_name(store, attribute)

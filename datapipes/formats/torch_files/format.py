@@ -5,7 +5,7 @@ from __future__ import annotations
 import io
 import pickle
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, BinaryIO
 
 import torch
@@ -49,6 +49,7 @@ class TorchFormat(PickleFormat):
 
     name = "torch"
     suffixes = (".pt", ".pth")
+    _unit = "file"
 
     def __init__(self, *, trust: bool = False, each: str = "auto") -> None:
         if not isinstance(trust, bool):
@@ -69,35 +70,48 @@ class TorchFormat(PickleFormat):
                 raise DataError(f"{file.path}: it holds a {type(value).__name__}. Load it, and use dp.from_dataset.")
             value = value.tensors
         if self._each == "row" or is_pyg(type(value)):
-            yield _of_rows([value], file)
+            yield _converted(file, _of_rows, [value])
         elif is_collated(value):
-            yield chunk_of_collated(*value)
+            yield _converted(file, chunk_of_collated, *value)
         elif _are_columns(value, file):
-            yield from self._chunks_of(
-                [Loaded({f"item_{n}": part for n, part in enumerate(value)}, file.path)], "table"
-            )
+            columns = {f"item_{place}": column for place, column in enumerate(value)}
+            yield from self._chunks_of([Loaded(columns, file.path)], "table")
         elif isinstance(value, list):
-            yield _of_rows(value, file)
+            yield _converted(file, _of_rows, value)
         else:
             yield from self._chunks_of([Loaded(value, file.path)], self._each)
+
+    def _place_of(self, key: str, number: int) -> str:
+        return f"key {key!r}"
 
     def _load(self, stream: BinaryIO, file: File, is_retry: bool = False) -> Any:
         try:
             return torch.load(stream, "cpu", weights_only=not self._trust)
         except pickle.UnpicklingError as error:
-            needed = re.search(r"GLOBAL (\S+)", str(error))
-            if self._trust or not needed:
+            if self._trust:
                 raise
+            needed = re.search(r"GLOBAL (\S+)", str(error))
+            if not needed:  # torch's own message would advise weights_only=False
+                raise DataError(
+                    f"{file.path}: it is damaged, or holds more than torch loads safely, as after torch.save with "
+                    "another pickle_protocol. Fetch it again, or pass trust=True if you trust the source of these "
+                    "files: that runs whatever code they choose. For plain pickles, use batched_parse_pickle."
+                ) from error
         if needed[1] in _PYG_CONTAINERS and not is_retry:
-            for name in _PYG_CONTAINERS:
-                module, _, kind = name.rpartition(".")
-                torch.serialization.add_safe_globals([getattr(require(module, "pyg", file.path), kind)])
+            _allow_pyg_containers(file)
             stream.seek(0)
             return self._load(stream, file, is_retry=True)
         raise DataError(
             f"{file.path}: it holds a {needed[1]}, and loading that runs whatever code the file chooses, with your "
             "permissions. If you trust the source of these files, pass trust=True."
         )
+
+
+def _allow_pyg_containers(file: File) -> None:
+    for path in _PYG_CONTAINERS:
+        module, _, name = path.rpartition(".")
+        container = getattr(require(module, "pyg", file.path), name)
+        torch.serialization.add_safe_globals([container])
 
 
 def _are_columns(value: Any, file: File) -> bool:
@@ -121,8 +135,15 @@ def _are_columns(value: Any, file: File) -> bool:
     return False
 
 
-def _of_rows(rows: list[Any], file: File) -> Chunk:
+def _of_rows(rows: list[Any]) -> Chunk:
+    return chunk_of_records(rows, len(rows), None) if rows else Chunk({})
+
+
+def _converted(file: File, convert: Callable[..., Chunk], *values: Any) -> Chunk:
+    """`convert(*values)`. A file that has loaded is not damaged, so an error names just the value at fault."""
     try:
-        return chunk_of_records(rows, len(rows), None) if rows else Chunk({})
+        return convert(*values)
     except BadRowError as error:
         raise DataError(f"{file.path}, row {error.row:,}: {error}") from None
+    except (TypeError, DataError) as error:
+        raise DataError(f"{file.path}: {error}") from error
