@@ -9,7 +9,7 @@ from typing import Any
 from torch.utils.data import IterDataPipe
 
 from datapipes.integrations.lightning import counts
-from datapipes.integrations.lightning.loops import prefetched_batches
+from datapipes.integrations.lightning.loops import FitLoop, is_fitting, prefetched_batches
 from datapipes.integrations.torch_loaders.arguments import explains_arguments
 from datapipes.integrations.torch_loaders.checks import refuse_in_worker
 from datapipes.loader.epochs import Progress
@@ -38,7 +38,7 @@ class Loader(PlainLoader):
     """
 
     batch_sampler = None  # Lightning reads this from any loader that has a `sampler`
-    _lightnings_length: int | None = None
+    _length_in_fit: int | None = None  # Lightning keeps one length, so it is not told that of a short restored epoch
 
     @explains_arguments("dp.Loader")
     def __init__(
@@ -56,9 +56,9 @@ class Loader(PlainLoader):
         """The steps of a whole epoch, which are the same on every rank: of the running one, or else of the next."""
         self._position.follow(self._engine.epochs)
         counts.before_setup(self._engine, self._position)
-        return self._lightnings_length or self._engine.steps(
-            self._position, self._engine.ranks(), counts.asks_for_next_epoch
-        )
+        if self._length_in_fit and is_fitting():
+            return self._length_in_fit
+        return self._engine.steps(self._position, self._engine.ranks(), counts.asks_for_next_epoch)
 
     @property
     def sampler(self) -> SimpleNamespace:
@@ -77,9 +77,11 @@ class Loader(PlainLoader):
         on the old ones. Raises `DataError` for other changes within an epoch, and `ValueError` for a state that is
         damaged or from a newer release.
         """
-        self._lightnings_length = counts.load(
-            state, lambda: self._load(state), self._engine, self._position, self._workers
-        )
+        if loop := FitLoop.calling("_load_combined_loader_states"):
+            self._length_in_fit = counts.resume(loop, state, self._load, self._engine, self._position, self._workers)
+        else:
+            self._length_in_fit = None
+            self._load(state)
 
     def _begin(self) -> Progress:
         refuse_in_worker()

@@ -40,6 +40,15 @@ class Model(lightning.LightningModule):
         return flat(ids for own, ids in self.seen if own == epoch)
 
 
+class ScheduledModel(Model):
+    """It makes Lightning set up the loader before the checkpoint is restored."""
+
+    def configure_optimizers(self):
+        self.planned_steps = self.trainer.estimated_stepping_batches
+        assert isinstance(self.trainer.train_dataloader, dp.Loader)
+        return super().configure_optimizers()
+
+
 def pipe_of(kind, batch_size=8, **options):
     records = [{"id": row} for row in range(ROWS)]
     rows = dp.from_table(records).chunk_shuffle() if kind == "indexed" else IterableWrapper(records).shuffle()
@@ -83,6 +92,17 @@ def test_a_resumed_run_takes_the_batches_of_an_unbroken_one(kind, how, step, max
     assert first.seen + second.seen == unbroken
 
 
+@pytest.mark.parametrize("step", [2, 6, 8])
+@pytest.mark.parametrize("how", ["by step", "after fit"])
+@pytest.mark.parametrize("kind", ["indexed", "stream"])
+def test_a_model_that_asks_for_the_number_of_steps_resumes_with_the_same_batches(kind, how, step, tmp_path):
+    fit(unbroken := ScheduledModel(), pipe_of(kind))
+    first, checkpoint = interrupted(how, kind, step, tmp_path)
+    fit(second := ScheduledModel(), pipe_of(kind), resume=checkpoint)
+    assert first.seen + second.seen == unbroken.seen
+    assert second.planned_steps == unbroken.planned_steps
+
+
 @pytest.mark.parametrize(("batch_size", "ranks"), [(3, 1), (20, 1), (48, 1), (8, 2), (2, 3)])
 @pytest.mark.parametrize("how", ["by step", "max_steps"])
 def test_on_another_topology_each_epoch_is_whole_and_ends_with_a_validation(how, batch_size, ranks, tmp_path):
@@ -124,6 +144,14 @@ def test_after_files_were_added_the_epoch_ends_on_the_old_ones_and_the_next_are_
     fit(second := Model(), grown(corpus, "b"), resume=checkpoint)
     assert sorted(first.rows_of(0) + second.rows_of(0)) == list(range(48))
     assert sorted(second.rows_of(1)) == sorted(second.rows_of(2)) == list(range(72))
+
+
+def test_after_a_fit_the_length_is_that_of_the_loaders_own_epoch(tmp_path):
+    corpus = Corpus(tmp_path / "data")
+    _, checkpoint = checkpoint_at(2, grown(corpus, "a", "c"), tmp_path)
+    trainer = fit(Model(), grown(corpus, "b"), resume=checkpoint, max_steps=4)
+    assert trainer.num_training_batches == 9
+    assert len(trainer.train_dataloader) == 6  # the restored epoch ends on the old files
 
 
 @pytest.mark.parametrize("how", ["by step", "after fit"])

@@ -39,6 +39,8 @@ def before_setup(engine: Engine, position: Position) -> None:
     """When Lightning asks for the length, which comes before it loads a state or takes a batch."""
     if (loop := FitLoop.calling("setup_data")) is None:
         return
+    if calling_loop("run") is None:  # for `estimated_stepping_batches`, before any checkpoint is restored
+        loop.set_up_again_after_restoring()
     if loop.resumes_after_epoch():
         if loop.reached_last_batch():
             _carry_on(loop, engine, position)
@@ -59,34 +61,40 @@ def _carry_on(loop: FitLoop, engine: Engine, position: Position) -> None:
             position.restart()
 
 
-def load(state: Any, load_state: Callable[[], None], engine: Engine, position: Position, workers: int) -> int | None:
-    """Lightning loads its checkpoint's state unasked, so a later epoch that the user has named counts for more.
+def resume(
+    loop: FitLoop, state: Any, load: Callable[[Any], None], engine: Engine, position: Position, workers: int
+) -> int | None:
+    """Load the state from Lightning's checkpoint, unless the user has named a later epoch.
 
-    Returns the length that it must be told from now on, if the restored epoch has fewer steps than the later ones.
+    Returns the length that the fit must be told, if the restored epoch has fewer steps than the later ones.
     """
-    if (loop := FitLoop.calling("_load_combined_loader_states")) is None:
-        load_state()
-        return None
-    ranks = engine.ranks()
-    is_counted = loop.has_one_loader and engine.is_indexed
-    later_steps = engine.steps(position, ranks) if is_counted else 0
     saved, _ = from_state(state)
     next_epoch = max(saved.epoch + bool(saved.legs), loop.epoch + 1)
     if _is_named(position, next_epoch):
         loop.skip_epoch()
         return None
+    is_counted = loop.has_one_loader and engine.is_indexed
+    later_steps = engine.steps(position, engine.ranks()) if is_counted else 0
     with _naming_cure(next_epoch):
-        load_state()
-        if is_counted and saved.at_last_batch and saved.epoch > loop.epoch:
-            loop.count_as_learnt(later_steps)
-        if not (is_counted and position.upcoming().legs):
-            return None
-        # On other ranks or data, or with another batch size, the epoch has another number of steps.
-        steps = engine.steps(position, ranks)
-        is_short = steps < later_steps and not engine.prepared().steps_vary()
-        left = engine.steps_left(position, ranks, workers)
-        loop.count_as_learnt(max((later_steps if is_short else steps) - left, 0))
-        return later_steps if is_short else None
+        load(state)
+        if is_counted and position.upcoming().legs:
+            return _count_steps_left(loop, engine, position, workers, later_steps)
+    if is_counted and saved.at_last_batch and saved.epoch > loop.epoch:
+        loop.count_as_learnt(later_steps)
+    return None
+
+
+def _count_steps_left(loop: FitLoop, engine: Engine, position: Position, workers: int, later_steps: int) -> int | None:
+    """Set Lightning's count so that it reaches the length with the restored epoch's last batch. Returns as `resume`.
+
+    On other ranks or data, or with another batch size, that epoch has another number of steps than it had.
+    """
+    ranks = engine.ranks()
+    steps = engine.steps(position, ranks)
+    is_short = steps < later_steps and not engine.prepared().steps_vary()
+    length = later_steps if is_short else steps
+    loop.count_as_learnt(max(length - engine.steps_left(position, ranks, workers), 0))
+    return length if is_short else None
 
 
 def _is_named(position: Position, epoch: int) -> bool:
@@ -104,6 +112,6 @@ def _naming_cure(epoch: int) -> Iterator[None]:
 
 
 def unlearnt_batches() -> int:
-    """A checkpoint from within a step, as after an error, comes before that step's batch."""
+    """The batches that a checkpoint leaves out. One from within a step, as after an error, comes before its batch."""
     loop = FitLoop.calling("on_save_checkpoint")
     return 0 if loop is None else loop.unlearnt_batches

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 from datapipes.integrations.stack import calling_frames
@@ -15,6 +16,11 @@ def calling_loop(method: str) -> tuple[Any, bool] | None:
         if frame.f_code.co_name == method and module.startswith(PACKAGES) and module.endswith("_loop"):
             return frame.f_locals["self"], module.endswith(".fit_loop")
     return None
+
+
+def is_fitting() -> bool:
+    """Whether the caller is a Trainer's fit, or something that it has called."""
+    return any(module.startswith(PACKAGES) and module.endswith(".fit_loop") for module, _ in calling_frames())
 
 
 def prefetched_batches() -> int:
@@ -44,12 +50,16 @@ class FitLoop:
 
     @property
     def unlearnt_batches(self) -> int:
-        """Those that it has taken for a step which is not over."""
+        """The batches that it has taken for a step which is not over."""
         return int(self._batches.current.ready - self._batches.current.processed)
 
     @property
     def has_one_loader(self) -> bool:
         return len(self._loop._combined_loader.flattened) == 1
+
+    def set_up_again_after_restoring(self) -> None:
+        """Lightning loads a loader's state while it sets the loader up, which it would not do a second time."""
+        self._loop.on_load_checkpoint = partial(_restore_and_forget_loaders, self._loop)
 
     def resumes_after_epoch(self) -> bool:
         """Whether it is loading a checkpoint that counts its last epoch as over."""
@@ -76,10 +86,16 @@ class FitLoop:
         self.close_epoch()
 
     def state_of_only_loader(self) -> Any:
-        """In the checkpoint that it is loading."""
+        """The loader's state in the checkpoint that it is loading. None unless there is just one, and of ours."""
         states = self._loop._combined_loader_states_to_load
         return states[0] if len(states) == 1 and states[0].get("format") == FORMAT else None
 
     def count_as_learnt(self, batches: int) -> None:
-        """Of the running epoch."""
+        """Set its count of the running epoch's finished batches."""
         self._batches.current.increment_by(batches - self._batches.current.processed)
+
+
+def _restore_and_forget_loaders(loop: Any, state: dict[str, Any]) -> None:
+    del loop.on_load_checkpoint  # the class's own again
+    loop.on_load_checkpoint(state)
+    loop._combined_loader = None
