@@ -80,7 +80,7 @@ def _gives_chunks(stage: Any) -> bool:
 
 
 def hash_of_first_rows(pipe: Any) -> str:
-    """Of the third-party sources. Raises for one whose order differs from pass to pass."""
+    """A hash of how the third-party sources begin. Raises for one whose order differs from pass to pass."""
     sources = [stage for stage in all_stages(pipe) if not isinstance(stage, OwnStage) and not inputs_of(stage)]
     return fingerprint([_steady_columns(source) for source in sources])
 

@@ -36,7 +36,7 @@ def batcher_of(pipe: Any) -> str | None:
 
 
 def is_shuffled(pipe: Any) -> bool:
-    """By one of our stages, or by torch's."""
+    """Whether one of our stages shuffles the pipe, or one of torch's."""
     recipes = (stage._recipe() for stage in own_stages(pipe))
     by_stage = any(stage_name(stage) in ("chunk_shuffle", "shuffle") for stage in all_stages(pipe))
     return by_stage or any(recipe.shuffle.on for recipe in recipes if recipe)
@@ -67,7 +67,8 @@ def numberings_of(pipe: Any) -> list[Numbering]:
 
 
 def inputs_of(stage: Any) -> list[Any]:
-    ((_, graph),) = traverse_dps(stage).values()
+    with _walking:
+        ((_, graph),) = traverse_dps(stage).values()
     return [source for source, _ in graph.values()]
 
 

@@ -46,13 +46,16 @@ def _refuse_chunks_as_rows(pipe: IterDataPipe[Any], rows: list[Any]) -> None:
 
 
 def _chunks_given(stage: Any, later: tuple[int, ...] = ()) -> int:
-    """So far in this pass, by the last of our stages. `all_stages` would pickle what a running stage holds."""
+    """How many the last of our stages have given in this pass. `all_stages` would pickle what a running one holds."""
     if not isinstance(stage, IterDataPipe) or id(stage) in later:  # stages may refer to each other
         return 0
     if isinstance(stage, OwnStage):
         return 0 if gives_paths(stage) else items_yielded(stage)
-    held = (each for value in vars(stage).values() for each in (value if isinstance(value, tuple) else [value]))
-    return sum(_chunks_given(each, (*later, id(stage))) for each in held)
+    chunks = 0
+    for value in vars(stage).values():
+        sources = value if isinstance(value, tuple) else [value]
+        chunks += sum(_chunks_given(source, (*later, id(stage))) for source in sources)
+    return chunks
 
 
 def numbered(chunks: Iterable[Chunk]) -> Iterator[Chunk]:
@@ -64,12 +67,12 @@ def numbered(chunks: Iterable[Chunk]) -> Iterator[Chunk]:
 
 
 def chunks_from(pipe: IterDataPipe[Any]) -> Iterator[Chunk]:
-    """For one of our stages. A third-party stage may join or repeat pipes, so its rows get new numbers."""
+    """The input of one of our stages. A third-party stage may join or repeat pipes, so its rows get new numbers."""
     return as_chunks(pipe) if isinstance(pipe, OwnStage) else numbered(as_chunks(pipe))
 
 
 def begin(pipe: IterDataPipe[Any], this_pass: StreamPass) -> None:
-    """Loaders give each worker its own seeds, under which a shuffler would repeat some rows and lose others."""
+    """Seed all stages for a pass. Under the seeds that loaders give each worker, a shuffler would lose rows."""
     for place, stage in enumerate(all_stages(pipe)):
         if isinstance(stage, OwnStage):
             stage._next_pass = replace(this_pass, place=place)

@@ -51,7 +51,7 @@ def parse_items(items: Iterable[Any], like: Source, this_pass: StreamPass) -> It
 
 
 def _sources_of(file: File, like: Source) -> Iterator[Source]:
-    """None for an empty file, and else one."""
+    """The file as a source, unless it is empty."""
     chosen = like.choice.for_files([file])
     format = chosen.for_columns(like.columns)
     scan = format.scan(file, like.strict, lambda _: check_cancelled())

@@ -135,7 +135,8 @@ class _Buffer:
     def __init__(self, chunks: Iterator[Chunk]) -> None:
         self._chunks = chunks
         self._held: deque[Chunk] = deque()
-        self._used = self.count = 0
+        self._used = 0  # of the first chunk that is held
+        self.count = 0
 
     def fill(self, wanted: int) -> bool:
         while self.count < wanted and (chunk := next(self._chunks, None)) is not None:

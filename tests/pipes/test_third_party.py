@@ -1,6 +1,8 @@
 """Our stages among torch's own."""
 
+import time
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from torch.utils.data.datapipes.iter import FileLister, FileOpener, IterableWrapper
@@ -97,3 +99,22 @@ def test_sharding_twice_and_an_empty_stream_are_refused():
         play(single_rows(9).sharding_filter(), 1, 2)
     with pytest.raises(dp.DataError, match="no rows at all"):
         play(single_rows(0), 1, 2)
+
+
+class SlowToWalk:
+    """A function that lets other threads run while torch pickles it, which is how it finds a stage's inputs."""
+
+    def __call__(self, batch):
+        return batch["id"].tolist()
+
+    def __getstate__(self):
+        time.sleep(0.002)
+        return {}
+
+
+def test_several_threads_may_each_run_a_pipe_with_a_map_after_the_sink():
+    def batches(_):
+        return list(dp.Loader(dp.from_table({"id": [0, 1, 2]}).distribute_even(2).map(SlowToWalk())))
+
+    with ThreadPoolExecutor(4) as threads:
+        assert list(threads.map(batches, range(16))) == [[[0, 1], [2]]] * 16
