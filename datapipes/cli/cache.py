@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 from collections import defaultdict
 from datetime import datetime
+from operator import itemgetter
 from typing import Any
 
 from datapipes.cli.output import Result, in_units, shown
@@ -36,18 +37,21 @@ def run(args: argparse.Namespace) -> Result:
         }
         for name, entries in by_data_set.items()
     ]
-    found.sort(key=lambda one: one["last_use"], reverse=True)
-    total = sum(one["bytes"] for one in found)
+    found.sort(key=itemgetter("last_use"), reverse=True)
+    total = sum(data_set["bytes"] for data_set in found)
     folder = str(cache.folder().parent)
-    rows = [
-        [shown(one["data_set"] or "(other)"), in_units(one["bytes"]), "in use" if one["in_use"] else one["last_use"]]
-        for one in found
-    ]
+    rows = list(map(_table_row, found))
     lines = [table(["data set", "size", "last use"], rows)] if rows else []
     lines.append(f"{shown(folder)} holds {in_units(total)}, and may hold {in_units(pruning.limit())}.")
-    lines += [] if args.prune is None else [f"Freed {in_units(freed)}."]
+    if args.prune is not None:
+        lines.append(f"Freed {in_units(freed)}.")
     facts = {"folder": folder, "bytes": total, "limit": pruning.limit(), "freed": freed, "data_sets": found}
     return Result(facts, "\n".join(lines))
+
+
+def _table_row(facts: dict[str, Any]) -> list[str]:
+    last_use = "in use" if facts["in_use"] else facts["last_use"]
+    return [shown(facts["data_set"] or "(other)"), in_units(facts["bytes"]), last_use]
 
 
 def _size(text: str) -> int:

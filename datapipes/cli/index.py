@@ -102,13 +102,13 @@ def _success(index: Index) -> Result:
 
 def _failure(files: list[File], bad: dict[str, str]) -> Result:
     found = [{"path": file.exact_path, "error": bad[file.path]} for file in files if file.path in bad]
-    lines = [explained(each["error"]) for each in found]
+    lines = [explained(file["error"]) for file in found]
     lines.append(f"{counted(len(found), 'bad file')} of {len(files):,}. The index is not complete.")
     return Result({"files": len(files), "bad_files": found}, "\n".join(lines), 1)
 
 
 def _bad_files(source: Source, files: list[File]) -> dict[str, str]:
-    """Each one's first fault, by path. Good files' scans stay in the cache for the next try."""
+    """Each bad file's first fault, by path. Good files' scans stay in the cache for the next try."""
     format = source.format.for_columns(source.columns)
     bad: dict[str, str] = {}
     good: dict[str, tuple[File, Scan]] = {}

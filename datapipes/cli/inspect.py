@@ -40,7 +40,7 @@ def run(args: argparse.Namespace) -> Result:
         "bytes": nbytes,
         "rows": rows,
         "columns": [{"name": name, "type": kind} for name, kind in types.items()],
-        "sample": [{name: own[row] for name, own in cells.items()} for row in range(len(chunk))],
+        "sample": [{name: values[row] for name, values in cells.items()} for row in range(len(chunk))],
     }
     parts = [
         f"{counted(rows, 'row')} in {counted(len(index.files), 'file')} ({in_units(nbytes)})",
@@ -63,7 +63,7 @@ def _cells(column: Any, values: np.ndarray) -> list[Any]:
 
 
 def _plain(value: Any) -> Any:
-    """As JSON can hold it. What is bulky is only described."""
+    """A value as JSON can hold it. What is bulky is only described."""
     if isinstance(value, np.ndarray) and value.size > _MOST_ITEMS:
         return f"<{value.dtype} {list(value.shape)}>"
     if isinstance(value, np.ndarray | np.generic):
@@ -73,9 +73,9 @@ def _plain(value: Any) -> Any:
     if isinstance(value, bytes):
         return f"<{counted(len(value), 'byte')}>"
     if isinstance(value, list | tuple):
-        return [_plain(each) for each in value]
+        return [_plain(item) for item in value]
     if isinstance(value, dict):
-        return {str(name): _plain(each) for name, each in value.items()}
+        return {str(name): _plain(item) for name, item in value.items()}
     finite = isinstance(value, float) and math.isfinite(value)
     return value if finite or value is None or isinstance(value, int | str) else str(value)
 

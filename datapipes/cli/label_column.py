@@ -31,8 +31,8 @@ def read_labels(chunks: Iterable[Chunk], name: str, rows: np.ndarray) -> tuple[n
         values = encoded.dictionary
         numbers = encoded.indices.to_numpy()[len(counts) :]
         start = counts.sum()
-        own = slice(*np.searchsorted(wanted, [start, start + len(numbers)]))
-        labels[order[own]] = numbers[wanted[own] - start]
+        in_part = slice(*np.searchsorted(wanted, [start, start + len(numbers)]))
+        labels[order[in_part]] = numbers[wanted[in_part] - start]
         counts = np.pad(counts, (0, len(values) - len(counts))) + np.bincount(numbers, minlength=len(values))
         known = [as_column(values)]
         if len(values) > _MOST_LABELS or values.nbytes > _MOST_LABEL_BYTES:
@@ -45,7 +45,7 @@ def read_labels(chunks: Iterable[Chunk], name: str, rows: np.ndarray) -> tuple[n
 
 
 def _in_parts(chunks: Iterable[Chunk], name: str) -> Iterator[list[Column]]:
-    """Each part costs a pass over the known values, so none is small."""
+    """The column in parts of some MiB, since each part costs a pass over the known values."""
     columns: list[Column] = []
     nbytes = 0
     for chunk in chunks:

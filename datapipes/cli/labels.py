@@ -26,7 +26,10 @@ _MOST_EXTRA_SKEW = 0.25
 def mixing(
     batcher: Batcher, epoch: PlannedEpoch, chunks: Iterable[Chunk], name: str, batch_size: int
 ) -> dict[str, Any]:
-    """`chunks` are the source's rows in file order. A period is a few steps that follow each other."""
+    """Measure how the labels mix, in batches, steps and periods, which are a few steps that follow each other.
+
+    `chunks` are the source's rows in file order.
+    """
     plan = batcher.plan(epoch)
     ranks = plan.leg.ranks
     sampled, period_steps = _sampled_steps(plan.steps, ranks * batch_size)
@@ -36,7 +39,10 @@ def mixing(
     batch = _distinct(batches, labels, counts)
     step = _distinct(steps, labels, counts)
     periods = steps // period_steps
-    skew, perfect_skew = (_skew(periods, own, counts) for own in (labels, _perfectly_shuffled(counts, len(rows))))
+    skew = _skew(periods, labels, counts)
+    perfect_skew = _skew(periods, _perfectly_shuffled(counts, len(rows)), counts)
+    # Workers take turns, so what one step lacks, the next few may bring.
+    has_enough_labels = step["share"] >= _LEAST_SHARE or plan.leg.workers > 1
     return {
         "column": name,
         "distinct": len(counts),
@@ -44,9 +50,7 @@ def mixing(
         "batch": batch,
         "step": step,
         "skew": {"steps": min(period_steps, plan.steps), "mean": skew, "perfect": perfect_skew},
-        # Workers take turns, so what one step lacks, the next few may bring.
-        "mixes_well": (step["share"] >= _LEAST_SHARE or plan.leg.workers > 1)
-        and skew - perfect_skew <= _MOST_EXTRA_SKEW,
+        "mixes_well": has_enough_labels and skew - perfect_skew <= _MOST_EXTRA_SKEW,
     }
 
 
@@ -58,7 +62,8 @@ def text(facts: dict[str, Any], steps: int, bucketed: bool) -> str:
     if facts["step"] != facts["batch"]:
         groups["labels in a step, over all ranks"] = facts["step"]
     rows = [
-        [name, f"{own['mean']:,.1f}", f"{own['perfect']:,.1f}", f"{own['share']:.0%}"] for name, own in groups.items()
+        [name, f"{group['mean']:,.1f}", f"{group['perfect']:,.1f}", f"{group['share']:.0%}"]
+        for name, group in groups.items()
     ]
     skew = facts["skew"]
     rows.append([f"skew over {counted(skew['steps'], 'step')}", f"{skew['mean']:.2f}", f"{skew['perfect']:.2f}", ""])
@@ -68,7 +73,8 @@ def text(facts: dict[str, Any], steps: int, bucketed: bool) -> str:
             "The labels mix poorly. Raise window_bytes in chunk_shuffle or cache_bytes in shard_files, or write a "
             "shuffled store with `datapipes convert --shuffle SEED`."
         )
-        verdict += " If they go with the length, only fewer buckets help." * bucketed
+        if bucketed:
+            verdict += " If they go with the length, only fewer buckets help."
     return "\n".join([title, "", table(["", "datapipes", "perfect shuffle", "share"], rows), "", verdict])
 
 
@@ -106,7 +112,7 @@ def _rows_of_steps(
                 picks = batcher.pick(visit, readers).picks.rows
                 step_of = np.repeat(steps, np.diff(visit.ends, prepend=0, append=len(picks)))
                 kept = sampled[step_of]
-                blocks = np.concatenate([own for _, own in visit.reads])
+                blocks = np.concatenate([read for _, read in visit.reads])
                 rows.append(index.row_numbers(blocks)[picks[kept]])
                 batches.append(step_of[kept] * leg.ranks + rank)
     return np.concatenate(rows), np.concatenate(batches)

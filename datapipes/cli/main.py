@@ -82,7 +82,7 @@ def _parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, module in _COMMANDS.items():
         about = module.__doc__
-        own = commands.add_parser(name, help=about, description=about, epilog=_EXIT_CODES, allow_abbrev=False)
-        module.add_arguments(own)
-        own.add_argument("--json", action="store_true", help="print the result as one JSON object")
+        command = commands.add_parser(name, help=about, description=about, epilog=_EXIT_CODES, allow_abbrev=False)
+        module.add_arguments(command)
+        command.add_argument("--json", action="store_true", help="print the result as one JSON object")
     return parser

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import argparse
+from collections import Counter
 from dataclasses import asdict, replace
-from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -111,7 +111,7 @@ def _last_batches(plan: EpochPlan, rows: int) -> list[list[int]]:
 
 
 def _last_bucket_batches(plan: EpochPlan) -> list[list[int]]:
-    """The same with buckets. Sizes depend on how many rows a bucket has, not on which, so nothing is read."""
+    """[steps, ranks] the rows in the last two steps' batches. They follow from the buckets' counts alone."""
 
     def size(step: int, rank: int) -> int:
         visits = list(plan.visits(rank, step % plan.leg.workers))[-2:]
@@ -132,7 +132,7 @@ def _reading(plan: EpochPlan, sizes: Sizes) -> tuple[int, int]:
         windows = []
         reached = dict[int, int]()  # by run, the last block that this reader had from it
         for visit in plan.visits(lane % plan.leg.ranks, lane // plan.leg.ranks):
-            blocks = np.concatenate([own for _, own in visit.reads])
+            blocks = np.concatenate([of_source for _, of_source in visit.reads])
             windows.append(int(sizes.nbytes[blocks].sum()))
             for block in blocks[in_run[blocks]].tolist():  # the blocks before it in its run must be read through
                 start = int(run_start[block])
@@ -140,7 +140,7 @@ def _reading(plan: EpochPlan, sizes: Sizes) -> tuple[int, int]:
                 goes_on_at = start if last > block else last + 1  # to go back, a reader starts the run again
                 read += max(int(before[block] - before[goes_on_at]), 0)
                 reached[start] = block
-        read = read + sum(windows)
+        read += sum(windows)
         held = max(held, sum(sorted(windows)[-_WINDOWS_HELD:]))
     return read, held
 
@@ -164,8 +164,9 @@ def _text(facts: dict[str, Any]) -> str:
     lines = [f"{counted(facts['rows'], 'row')} in {counted(facts['files'], 'file')}", ""]
     lines += [table(["", "datapipes", "sharding by file"], compared), ""]
     for step, sizes in enumerate(last, facts["steps"] - len(last) + 1):
-        alike = [f"{counted(size, 'row')} on {counted(len(list(own)), 'rank')}" for size, own in groupby(sorted(sizes))]
-        lines.append(f"step {step:,}: {', '.join(reversed(alike))}")
+        ranks_by_size = Counter(sorted(sizes, reverse=True))
+        alike = [f"{counted(size, 'row')} on {counted(ranks, 'rank')}" for size, ranks in ranks_by_size.items()]
+        lines.append(f"step {step:,}: {', '.join(alike)}")
     lines.append(f"read amplification: {facts['read_amplification']:.2f}")
     reader = in_units(facts["memory_per_reader"])
     rank = in_units(facts["memory_per_rank"])

@@ -78,7 +78,8 @@ def pipe_of(args: argparse.Namespace) -> Any:
     remote = dict(args.storage_option)
     if len(options) < len(args.option):
         raise UsageError(f"--option names an option twice: {listed(name for name, _ in args.option)}.")
-    options |= {"trust": True} if args.trust else {}
+    if args.trust:
+        options["trust"] = True
     for module in args.modules:
         _load(module)
     stores = [path for path in args.paths if _is_store(path, Storage(remote))] if args.format is None else []
@@ -92,7 +93,8 @@ def pipe_of(args: argparse.Namespace) -> Any:
     if args.format is not None and args.format not in ENTRIES:
         raise UsageError(f"There is no format {args.format!r}. Pick one of {listed(ENTRIES)}, or --import your own.")
     stage = "batched_parse" if args.format is None else f"batched_parse_{args.format}"
-    options |= {} if args.columns is None else {"columns": args.columns}
+    if args.columns is not None:
+        options["columns"] = args.columns
     return getattr(shard_files(args.paths, storage_options=remote), stage)(on_error=args.on_error, **options)
 
 
@@ -106,7 +108,7 @@ def source_of(pipe: Any) -> Source:
 
 
 def _is_store(path: str, storage: Storage) -> bool:
-    """An unfinished one counts, so that its shards are never taken for the whole."""
+    """An unfinished store counts, so that its shards are never taken for the whole."""
     if not (os.path.isdir(os.path.expanduser(path)) or (is_url(path) and not glob.has_magic(path))):
         return False
     names = folder_at(path, storage).names()
@@ -119,7 +121,10 @@ def _load(module: str) -> None:
     if folder not in sys.path:  # as `python` would have it; an installed command starts without
         sys.path.insert(0, folder)
     try:
-        runpy.run_path(module) if script else importlib.import_module(module)
+        if script:
+            runpy.run_path(module)
+        else:
+            importlib.import_module(module)
     except (Exception, SystemExit) as error:
         raise ImportError(f"--import {module} failed with {type(error).__name__}: {error}") from error
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -20,8 +20,17 @@ from datapipes.loader.devices import checked_device
 from datapipes.loader.nested import with_leaves
 from datapipes.loader.sink import Sink
 from datapipes.ranks.topology import Ranks
+from datapipes.run.prepared import Prepared
 
 _ORIGINS = "origins of the rows"
+
+
+class Topology(NamedTuple):
+    """The settings of a run that decide which rows form each batch."""
+
+    ranks: int
+    workers: int
+    batch_size: int
 
 
 @dataclass(frozen=True)
@@ -40,31 +49,58 @@ class TracedEpoch:
         tracer = _Tracer(settings.collator, keeps_row_mask=after_sink.engine.masks_rows)
         sink = Sink(after_sink.engine.pipe, replace(settings, uneven="pad", collator=tracer, virtual_ranks=None))  # type: ignore[abstract]
         self.loader = Loader(sink, workers, multiprocessing_context=context)
+        self._engine = sink._engine
         self._device = checked_device(device)
         self._stages = after_sink.stages
-        self._lanes = max(workers, 1) * sink._engine.ranks().count
+        self.ranks = self._engine.ranks()
+        self.topology = Topology(self.ranks.count, workers, settings.batch_size)
 
     def __iter__(self) -> Iterator[TracedBatch]:
         self.loader.set_epoch(0)
-        return self.rest()
+        return self._batches()
 
-    def rest(self) -> Generator[TracedBatch, None, None]:
-        """From where the loader is."""
-        engine = self.loader._engine
-        ranks = engine.ranks()
+    def batches_after(self, state: Mapping[str, Any], steps: int) -> Generator[TracedBatch, None, None]:
+        """The rest of the epoch, from so many steps after a state."""
+        self.loader.load_state_dict(state)
+        self.loader.skip(steps)
+        return self._batches()
+
+    def prepared(self) -> Prepared:
+        return self._engine.prepared()
+
+    def first_state(self) -> dict[str, Any]:
+        """The state before any batch is taken. All ranks must make the call, since it may ask a probe."""
+        self._engine.settle(self.loader._position, self.ranks)
+        return self.loader.state_dict()
+
+    def state_after(self, state: Mapping[str, Any], steps: int, topology: Topology) -> dict[str, Any]:
+        """Where a run on that topology is, so many steps after a state."""
+        engine = self._engine.with_batch_size(topology.batch_size)
+        return engine.position_after(state, steps, Ranks(0, topology.ranks), topology.workers).state()
+
+    def steps_left(self, state: Mapping[str, Any]) -> int:
+        """From a state to the end of the epoch."""
+        self.loader.load_state_dict(state)
+        if state["epoch"]:
+            return 0
+        return self._engine.steps_left(self.loader._position, self.ranks, self.topology.workers)
+
+    def first_batch(self, topology: Topology) -> Any:
+        """The batch with which rank 0 begins a run on that topology."""
+        engine = self._engine.with_batch_size(topology.batch_size)
+        batch, _ = engine.batch_at(0, 0, Ranks(0, topology.ranks), topology.workers)
+        return self._finished(batch)
+
+    def _batches(self) -> Generator[TracedBatch, None, None]:
+        lanes = max(self.topology.workers, 1) * self.ranks.count
         with self.loader:
             for step, (batch, origins) in enumerate(self.loader):
-                number = step * ranks.count + ranks.rank
+                number = step * self.ranks.count + self.ranks.rank
                 source, row, item = origins.numpy().T
                 # The packs of one long row stand in the order of their lanes, and the rows of a stream as they come.
-                keys = (source, row, item, number % self._lanes) if engine.is_indexed else (0, 0, 0, 0)
+                keys = (source, row, item, number % lanes) if self._engine.is_indexed else (0, 0, 0, 0)
                 places = np.stack(np.broadcast_arrays(*keys, np.full(len(row), number)), axis=1)
                 yield TracedBatch(self._finished(batch), number, places)
-
-    def first_batch(self, ranks: int, workers: int, batch_size: int) -> Any:
-        """That of rank 0, in a run with these settings."""
-        batch, _ = self.loader._engine.with_batch_size(batch_size).batch_at(0, 0, Ranks(0, ranks), workers)
-        return self._finished(batch)
 
     def _finished(self, batch: Any) -> Any:
         (batch,) = through(self._stages, [[batch]])
@@ -97,11 +133,12 @@ class _Tracer(Collator):
         origins = np.stack([ids.sources(), ids.numbers, ids.all_places(), batches.real], axis=1)
         batches = replace(batches, edges=edges, real=batches.real if self.keeps_row_mask else None)
         for group in super().groups(batches, describe_row):
-            own, origins = np.split(origins, [group.edges[-1]])
-            yield replace(group, columns={**group.columns, _ORIGINS: ByRow(own)})
+            of_group, origins = np.split(origins, [group.edges[-1]])
+            yield replace(group, columns={**group.columns, _ORIGINS: ByRow(of_group)})
 
     def split(self, group: BatchGroup) -> list[Any]:
         columns = dict(group.columns)
-        origins: list[torch.Tensor] = columns.pop(_ORIGINS).split(group.row_ranges())
+        origins: list[torch.Tensor] = columns.pop(_ORIGINS).split(group.row_ranges())  # source, row, item, is real
+        of_real_rows = [rows[rows[:, 3] > 0, :3] for rows in origins]
         batches = self.inner.split(replace(group, columns=columns))
-        return [(batch, own[own[:, 3] > 0, :3]) for batch, own in zip(batches, origins, strict=True)]
+        return list(zip(batches, of_real_rows, strict=True))

@@ -9,7 +9,7 @@ from torch.utils.data import IterDataPipe
 
 from datapipes.errors import whole_number
 from datapipes.loader.after_sink import split_pipe, through
-from datapipes.ranks.topology import Ranks
+from datapipes.ranks.topology import checked_ranks
 
 
 def batch_at(
@@ -44,9 +44,7 @@ def batch_at(
         )
     rank = (settings.rank or 0) if rank is None else rank
     world_size = (settings.world_size or 1) if world_size is None else world_size
-    ranks = Ranks(whole_number("rank", rank, 0), whole_number("world_size", world_size))
-    if ranks.rank >= ranks.count:
-        raise ValueError(f"rank must be below world_size, got rank={rank} and world_size={world_size}.")
+    ranks = checked_ranks(rank, world_size)
     workers = whole_number("num_workers", num_workers, 0)
     step = whole_number("step", step, 0)
     if (epoch is None) == (state is None):

@@ -8,7 +8,7 @@ from typing import Any
 from torch.utils.data import IterDataPipe, functional_datapipe
 
 from datapipes.chunk import Chunk
-from datapipes.errors import column_names, one_of
+from datapipes.errors import one_of
 from datapipes.files.listing import Paths
 from datapipes.formats.base import Format
 from datapipes.formats.registry import BySuffix
@@ -17,7 +17,7 @@ from datapipes.index.source import Source
 from datapipes.ops.input import Input
 from datapipes.pipes.describe import describe
 from datapipes.pipes.shard_files import ShardFiles
-from datapipes.pipes.stage import Stage
+from datapipes.pipes.stage import Stage, columns_to_read
 from datapipes.run.recipe import Recipe
 from datapipes.stream.spool import parse_items
 from datapipes.stream.stage import StreamPass, gives_paths
@@ -53,9 +53,7 @@ class Parse(Stage):
             raise TypeError(
                 f"A parser needs files, but {source_datapipe!r} gives rows. Put it right after shard_files."
             )
-        names = None if columns is None else column_names("columns", columns)
-        if names == ():
-            raise ValueError("columns is empty. Name at least one, or pass None for all.")
+        names = columns_to_read(columns)
         strict = one_of("on_error", on_error, ("raise", "skip")) == "raise"
         self.source_datapipe = source_datapipe
         self._given = Portable(lambda: options)  # for repr; they may hold lambdas

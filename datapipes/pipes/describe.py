@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from numbers import Number
 from pathlib import PurePath
 from typing import Any
@@ -11,6 +12,7 @@ from torch.utils.data import IterDataPipe
 
 from datapipes.chunk.encode import UNKNOWN, EncodeChars
 from datapipes.chunk.stack import StackColumns
+from datapipes.errors import listed
 from datapipes.stream.graph import stage_name
 
 _LONGEST_VALUE = 200
@@ -34,6 +36,11 @@ def chain_of(pipe: Any) -> str:
     return describe(sources[0], stage_name(pipe), "..." if function is None else written(function))
 
 
+def one_or_list(shown: Sequence[str]) -> str:
+    """An argument that is one path, or a list of which only the start is shown."""
+    return shown[0] if len(shown) == 1 else f"[{listed(shown, 3)}]"
+
+
 def written(value: Any) -> str:
     """An argument, with functions and types by their names."""
     if isinstance(value, EncodeChars):
@@ -48,7 +55,7 @@ def written(value: Any) -> str:
     if callable(value):
         return str(getattr(value, "__name__", type(value).__name__))
     if isinstance(value, dict):
-        text = "{" + ", ".join(f"{name!r}: {written(each)}" for name, each in value.items()) + "}"
+        text = "{" + ", ".join(f"{name!r}: {written(item)}" for name, item in value.items()) + "}"
     elif isinstance(value, list | tuple):
         text = f"[{', '.join(map(written, value))}]"
     elif value is None or isinstance(value, str | bytes | Number | PurePath | np.dtype):

@@ -22,7 +22,7 @@ from datapipes.loader.engine import SinkSettings
 from datapipes.pipes.describe import chain_of, describe
 from datapipes.pipes.stage import indexed_recipe, rows_from
 from datapipes.plan.dealing import UNEVEN
-from datapipes.ranks.topology import ranks_in
+from datapipes.ranks.topology import checked_ranks, ranks_in
 from datapipes.stream.graph import batcher_of, is_shuffled, own_stages
 from datapipes.stream.stage import recipe_of
 
@@ -74,54 +74,18 @@ class DistributeEven(TorchSink):
         world_size: int | None = None,
     ) -> None:
         rows_from(source_datapipe, "distribute_even")
-        if batcher := batcher_of(source_datapipe):
-            if recipe_of(source_datapipe) is None:
-                raise TypeError(
-                    f"Only vectorized_map, vectorized_filter and chunk_shuffle may stand between {batcher} and "
-                    f"distribute_even, got {source_datapipe!r:.200}. Move other stages after distribute_even."
-                )
-            if batch_size is not None:
-                raise ValueError(f"{batcher} sets the batch sizes. Call distribute_even() without one.")
-            batch_size = 1  # the plan deals whole batches
-        elif batch_size is None:
-            raise ValueError(
-                "distribute_even needs a batch_size, unless bucket_by_length or batch_by_budget stands before it."
-            )
+        size = _checked_batch_size(source_datapipe, batch_size)
         if any(stage._loses_shuffle for stage in own_stages(source_datapipe)) and not is_shuffled(source_datapipe):
             raise TypeError(
                 "cache_chunks keeps one order of the shuffled stream before it, for all epochs. Put "
                 ".chunk_shuffle(seed=0) after cache_chunks."
             )
-        if group is not None:
-            if rank is not None or world_size is not None:
-                raise ValueError("group stands in place of rank and world_size. Pass the one, or the other two.")
-            ranks = ranks_in(group)
-            rank = ranks.rank
-            world_size = ranks.count
-        if (rank is None) != (world_size is None):
-            raise ValueError(f"Pass rank and world_size together, got rank={rank} and world_size={world_size}.")
-        if rank is not None and whole_number("rank", rank, 0) >= whole_number("world_size", world_size):
-            raise ValueError(f"rank must be below world_size, got rank={rank} and world_size={world_size}.")
-        for value in pad_value.values() if isinstance(pad_value, Mapping) else [pad_value]:
-            if not isinstance(value, numbers.Real | None) and not (isinstance(pad_value, str) and value == AUTO):
-                raise TypeError(f"pad_value must be a number, None, or a dict of these by column, got {value!r}.")
-        if collate is not None and not isinstance(collate, Collator):
-            if not callable(collate) or collate in (collate_causal_lm, collate_flat, collate_graphs):
-                raise TypeError(
-                    "collate must be a function of a list of rows, or one of ours with the brackets, such as "
-                    f"dp.collate_flat(), got {collate!r:.80}."
-                )
-            collate = FunctionCollator(collate)
-        if collate is not None and pad_value not in (AUTO, 0):
-            raise ValueError(f"{collate!r} pads nothing. Leave out pad_value, or collate.")
+        rank, world_size = _named_rank(group, rank, world_size)
+        collator = _collator(collate, pad_value)
         if virtual_ranks is not None:
             virtual_ranks = whole_number("virtual_ranks", virtual_ranks)
             indexed_recipe(source_datapipe, "virtual_ranks")
-        size = whole_number("batch_size", batch_size)
-        mode = one_of("uneven", uneven, UNEVEN)
-        rank = None if rank is None else int(rank)
-        world_size = None if world_size is None else int(world_size)
-        settings = SinkSettings(size, mode, collate or PadCollator(pad_value), rank, world_size, virtual_ranks)
+        settings = SinkSettings(size, one_of("uneven", uneven, UNEVEN), collator, rank, world_size, virtual_ranks)
         super().__init__(source_datapipe, settings)
 
     def __repr__(self) -> str:
@@ -141,3 +105,58 @@ class DistributeEven(TorchSink):
         mapped: IterDataPipe[Any] = IterDataPipe.functions["map"](self, fn, input_col, output_col)
         mapped.repr_hook = mapped.str_hook = chain_of
         return mapped
+
+
+def _checked_batch_size(source: IterDataPipe[Any], batch_size: int | None) -> int:
+    """The size that the plan works with. After a stage that forms batches it is 1, since those are dealt whole."""
+    batcher = batcher_of(source)
+    if batcher is None:
+        if batch_size is None:
+            raise ValueError(
+                "distribute_even needs a batch_size, unless bucket_by_length or batch_by_budget stands before it."
+            )
+        return whole_number("batch_size", batch_size)
+    if recipe_of(source) is None:
+        raise TypeError(
+            f"Only vectorized_map, vectorized_filter and chunk_shuffle may stand between {batcher} and "
+            f"distribute_even, got {source!r:.200}. Move other stages after distribute_even."
+        )
+    if batch_size is not None:
+        raise ValueError(f"{batcher} sets the batch sizes. Call distribute_even() without one.")
+    return 1
+
+
+def _named_rank(group: Any, rank: int | None, world_size: int | None) -> tuple[int, int] | tuple[None, None]:
+    """The rank and the world size that the arguments name, if they do."""
+    if group is not None:
+        if rank is not None or world_size is not None:
+            raise ValueError("group stands in place of rank and world_size. Pass the one, or the other two.")
+        ranks = ranks_in(group)
+    elif rank is None and world_size is None:
+        return None, None
+    elif rank is None or world_size is None:
+        raise ValueError(f"Pass rank and world_size together, got rank={rank} and world_size={world_size}.")
+    else:
+        ranks = checked_ranks(rank, world_size)
+    return ranks.rank, ranks.count
+
+
+def _collator(collate: Any, pad_value: Any) -> Collator:
+    if not (isinstance(pad_value, str) and pad_value == AUTO):
+        for value in pad_value.values() if isinstance(pad_value, Mapping) else [pad_value]:
+            if not isinstance(value, numbers.Real | None):
+                raise TypeError(f"pad_value must be a number, None, or a dict of these by column, got {value!r}.")
+    if collate is None:
+        return PadCollator(pad_value)
+    if isinstance(collate, Collator):
+        collator = collate
+    elif callable(collate) and collate not in (collate_causal_lm, collate_flat, collate_graphs):
+        collator = FunctionCollator(collate)
+    else:
+        raise TypeError(
+            "collate must be a function of a list of rows, or one of ours with the brackets, such as "
+            f"dp.collate_flat(), got {collate!r:.80}."
+        )
+    if pad_value not in (AUTO, 0):
+        raise ValueError(f"{collator!r} pads nothing. Leave out pad_value, or collate.")
+    return collator

@@ -6,14 +6,14 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from datapipes.errors import DataError, column_names
+from datapipes.errors import DataError
 from datapipes.files.listing import Paths
 from datapipes.formats.dataset.format import DatasetFormat
 from datapipes.formats.python_tables import is_frame
 from datapipes.index.source import UnlistedSource
 from datapipes.ops.input import Input
 from datapipes.pipes.describe import describe
-from datapipes.pipes.stage import Stage
+from datapipes.pipes.stage import Stage, columns_to_read
 from datapipes.run.recipe import Recipe
 
 
@@ -50,9 +50,7 @@ def from_dataset(dataset: Any, columns: str | Sequence[str] | None = None, *, ve
     Example:
         >>> pipe = dp.from_dataset(cifar, ["image", "label"]).chunk_shuffle().distribute_even(batch_size=256)
     """
-    names = None if columns is None else column_names("columns", columns)
-    if names == ():
-        raise ValueError("columns is empty. Name at least one, or pass None for all.")
+    names = columns_to_read(columns)
     if cure := _cure(dataset):
         raise TypeError(f"from_dataset needs an object with len() and [i], got {type(dataset).__name__}. {cure}.")
     if not len(dataset):

@@ -98,7 +98,7 @@ def mix(
 
 def _checked(weights: Any, count: int) -> tuple[float, ...]:
     given = plain_list(weights)
-    fit = all(isinstance(each, numbers.Real) and math.isfinite(each) and float(each) >= 0 for each in given)
+    fit = all(isinstance(weight, numbers.Real) and 0 <= float(weight) < math.inf for weight in given)
     if len(given) != count or not fit or not any(given):
         raise ValueError(
             f"weights must be a list of {count} numbers, none negative and not all 0, got {weights!r:.80}."

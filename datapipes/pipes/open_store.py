@@ -8,14 +8,13 @@ from typing import Any
 
 from torch.utils.data import IterDataPipe
 
-from datapipes.errors import column_names, listed
 from datapipes.files.listing import Paths
 from datapipes.files.remote.pages import CACHE_BYTES
 from datapipes.files.remote.storage import Storage
 from datapipes.ops.input import Input
 from datapipes.pipes.chain import PathLike
-from datapipes.pipes.describe import describe
-from datapipes.pipes.stage import Stage
+from datapipes.pipes.describe import describe, one_or_list
+from datapipes.pipes.stage import Stage, columns_to_read
 from datapipes.run.recipe import Recipe
 from datapipes.store.folder import Folder
 from datapipes.store.reader import StoreFormat, StoreSource
@@ -31,8 +30,7 @@ class OpenStore(Stage):
 
     def __repr__(self) -> str:
         columns = self._source.columns
-        shown = [repr(folder.shown) for folder in self._source.folders]
-        path = shown[0] if len(shown) == 1 else f"[{listed(shown, 3)}]"
+        path = one_or_list([repr(folder.shown) for folder in self._source.folders])
         return describe(None, "open_store", path, columns=columns and list(columns))
 
     def _recipe(self) -> Recipe:
@@ -61,9 +59,7 @@ def open_store(
     Example:
         >>> pipe = dp.open_store("proteins.store").chunk_shuffle().distribute_even(batch_size=256)
     """
-    names = None if columns is None else column_names("columns", columns)
-    if names == ():
-        raise ValueError("columns is empty. Name at least one, or pass None for all.")
+    names = columns_to_read(columns)
     storage = Storage(storage_options, cache_dir, cache_bytes)
     first, *others = _folders(path, storage)
     return OpenStore(StoreSource(Paths((), storage), StoreFormat(), names, origin=origin, folder=first, others=others))
@@ -72,10 +68,10 @@ def open_store(
 def _folders(path: Any, storage: Storage) -> list[Folder]:
     several = isinstance(path, Iterable) and not isinstance(path, str | os.PathLike | IterDataPipe)
     found: dict[str, Folder] = {}
-    for each in path if several else [path]:
-        if not isinstance(each, str | os.PathLike):
-            raise TypeError(f"open_store takes a store's folder or URL, or a list of them, got {type(each).__name__}.")
-        folder = folder_at(each, storage)
+    for store in path if several else [path]:
+        if not isinstance(store, str | os.PathLike):
+            raise TypeError(f"open_store takes a store's folder or URL, or a list of them, got {type(store).__name__}.")
+        folder = folder_at(store, storage)
         place = folder.shown if isinstance(folder, RemoteFolder) else os.path.realpath(folder.root)
         if place in found:
             raise ValueError(

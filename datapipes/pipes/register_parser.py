@@ -44,7 +44,8 @@ def register_parser(
             f'name must fit into batched_parse_<name>, as in @dp.register_parser("sdf"), got {name!r:.80}.'
         )
     given = [suffixes] if isinstance(suffixes, str) else suffixes
-    endings = tuple(dict.fromkeys(filter(None, (plain_name("." + each.lstrip("*.")) for each in given))))
+    plain = [plain_name("." + suffix.lstrip("*.")) for suffix in given]
+    endings = tuple(dict.fromkeys(filter(None, plain)))
 
     def decorate(parse: F) -> F:
         make = partial(FunctionFormat, name, endings, Portable(parse, "The parser"), split and Portable(split, "split"))

@@ -9,12 +9,11 @@ from typing import Any
 
 from torch.utils.data import IterDataPipe, functional_datapipe
 
-from datapipes.errors import listed
 from datapipes.files.listing import Paths, guarded
 from datapipes.files.remote.pages import CACHE_BYTES
 from datapipes.files.remote.storage import Storage
 from datapipes.pipes.chain import PathLike
-from datapipes.pipes.describe import describe
+from datapipes.pipes.describe import describe, one_or_list
 from datapipes.pipes.stage import Stage
 from datapipes.stream.stage import StreamPass
 
@@ -46,8 +45,7 @@ class ShardFiles(Stage):
         given = self._paths.given
         if isinstance(given, IterDataPipe):
             return describe(given, "shard_files")
-        shown = self._paths.shown()
-        return describe(None, "shard_files", shown[0] if len(shown) == 1 else f"[{listed(shown, 3)}]")
+        return describe(None, "shard_files", one_or_list(self._paths.shown()))
 
     def _recipe(self) -> None:
         return None

@@ -69,7 +69,7 @@ def split_rows(pipe: IterDataPipe[Any], fractions: Sequence[float], *, by: str |
 
 
 def splits_in(pipe: IterDataPipe[Any]) -> list[Split]:
-    """Also those before a cache."""
+    """The splits in a pipe, also those before a cache."""
     return [stage._op for stage, _ in stages_through_caches(pipe) if isinstance(stage, SplitPart)]
 
 

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NoReturn
 
 from torch.utils.data import IterDataPipe
 
+from datapipes.errors import column_names
 from datapipes.integrations.torch_loaders.checks import refusing_repeats
 from datapipes.loader.sink import Sink
 from datapipes.ops.input import Input
@@ -56,6 +57,15 @@ class Stage(Chain):
     def _stream(self, this_pass: StreamPass) -> Iterator[Any]:
         """This stage's work on the items of a third-party pipe."""
         raise NotImplementedError
+
+
+def columns_to_read(columns: str | Sequence[str] | None) -> tuple[str, ...] | None:
+    """Check the `columns` of a source, where None stands for all."""
+    if columns is None:
+        return None
+    if not (names := column_names("columns", columns)):
+        raise ValueError("columns is empty. Name at least one, or pass None for all.")
+    return names
 
 
 def rows_from(source: Any, stage: str) -> IterDataPipe[Any]:

@@ -57,5 +57,5 @@ def write_results(
     folder = folder_at(path, Storage(storage_options))
     function = Function(fn, functions_of(pipe), check_code)
     with folder.blamed():
-        manifest = Job(TracedEpoch(pipe, workers, device=device), function, folder, workers).run()
+        manifest = Job(TracedEpoch(pipe, workers, device=device), function, folder).run()
     return None if manifest is None else report_on(folder, manifest)

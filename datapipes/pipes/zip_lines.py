@@ -9,7 +9,7 @@ from typing import Any
 
 from torch.utils.data import IterDataPipe
 
-from datapipes.errors import listed, one_of
+from datapipes.errors import one_of
 from datapipes.files.file import File
 from datapipes.files.listing import NoFilesError, Paths, guarded
 from datapipes.files.remote.pages import CACHE_BYTES
@@ -19,7 +19,7 @@ from datapipes.formats.zipped import ZipFormat
 from datapipes.index.source import Source
 from datapipes.ops.input import Input
 from datapipes.pipes.chain import PathLike
-from datapipes.pipes.describe import describe
+from datapipes.pipes.describe import describe, one_or_list
 from datapipes.pipes.stage import Stage
 from datapipes.run.recipe import Recipe
 
@@ -51,8 +51,8 @@ class ZipSource(Source):
         """A list keeps its order, and the files of each folder or glob in it are sorted."""
         paths = self.sides[name]
         try:
-            each = (self.choice.files_in(replace(paths, given=[path])) for path in paths.given)
-            return [file for files in each for file in in_stem_order(files)]
+            by_path = (self.choice.files_in(replace(paths, given=[path])) for path in paths.given)
+            return [file for files in by_path for file in in_stem_order(files)]
         except NoFilesError as error:  # a misspelt option ends here too
             raise NoFilesError(f"The side {name}= of zip_lines: {error}") from None
 
@@ -67,10 +67,7 @@ class ZipLines(Stage):
 
     def __repr__(self) -> str:
         source = self._source
-        sides = []
-        for name, paths in source.sides.items():
-            shown = paths.shown()
-            sides.append(f"{name}={shown[0]}" if len(shown) == 1 else f"{name}=[{listed(shown, 3)}]")
+        sides = [f"{name}={one_or_list(paths.shown())}" for name, paths in source.sides.items()]
         encoding = None if self._encoding == "utf-8" else self._encoding
         on_error = None if source.strict else "skip"
         return describe(None, "zip_lines", *sides, encoding=encoding, on_error=on_error, origin=source.origin or None)
@@ -118,8 +115,9 @@ def zip_lines(
 def _checked(name: str, side: Any) -> tuple[Any, ...]:
     several = isinstance(side, Iterable) and not isinstance(side, str | IterDataPipe)
     paths = list(side) if several else [side]
-    if not paths or not all(isinstance(path, str | os.PathLike) for path in paths):
-        found = next((type(path).__name__ for path in paths if not isinstance(path, str | os.PathLike)), "no paths")
+    wrong_types = [type(path).__name__ for path in paths if not isinstance(path, str | os.PathLike)]
+    if wrong_types or not paths:
+        found = wrong_types[0] if wrong_types else "no paths"
         raise TypeError(
             f"zip_lines takes {name}= for a side, which must be a file, a folder, a glob, a URL or a list of them, "
             f"got {found}."

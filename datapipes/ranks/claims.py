@@ -26,7 +26,7 @@ def mark(name: str) -> None:
 
 
 def is_marked(name: str) -> bool:
-    """By any rank."""
+    """Whether any rank has called `mark` with this name."""
     return (group := current_group()) is not None and bool(group.store.check([name]))
 
 

@@ -45,7 +45,7 @@ os.register_at_fork(after_in_child=_note_fork)
 
 
 class Group:
-    """Each rank keeps one key for good, which holds its token and its heartbeat."""
+    """This rank's view of the store. Each rank keeps one key for good, which holds its token and its heartbeat."""
 
     def __init__(self, store: Any, rank: int, size: int) -> None:
         self.rank = rank

@@ -82,7 +82,7 @@ def _missing(group: Group, key: str, count: int) -> list[int]:
 
 
 def _stuck_starts(group: Group) -> list[_Start]:
-    """Of the processes whose last start has not been matched by every rank."""
+    """The starts of the processes whose last start has not been matched by every rank."""
     posted = (group.store.compare_set(f"named/start/{process}", "", "") for process in range(group.size))
     starts = [_Start(*json.loads(text)) for text in posted if text]
     counts = {start.key: start.world_size for start in starts}

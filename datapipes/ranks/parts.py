@@ -49,6 +49,7 @@ class Part:
         return True
 
     def rounds(self, sizes: Mapping[str, int], is_done: Callable[[str], bool], is_index: bool) -> Iterator[list[str]]:
+        """This job's share of a pass, and then the shares that it takes over. Raises `_ShareDone` to leave."""
         self._passes.append(cache.digest(sorted(sizes)))
         owners = _owners(sizes, self.count)
         yield [name for name in sizes if owners[name] == self.number]

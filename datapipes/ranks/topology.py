@@ -10,6 +10,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
+from datapipes.errors import whole_number
 from datapipes.internals import lightning
 from datapipes.internals.torch import has_had_group
 from datapipes.ranks.group import has_group
@@ -26,7 +27,7 @@ class Ranks:
 
 
 def find_ranks(rank: int | None, world_size: int | None, *, strict: bool = True) -> Ranks:
-    """From the arguments, else the process group, else the launcher. Never call this in a worker.
+    """The ranks from the arguments, else the process group, else the launcher. Never call this in a worker.
 
     Work that does not divide rows among the ranks need not be `strict`, which refuses to guess.
     """
@@ -58,8 +59,16 @@ def find_ranks(rank: int | None, world_size: int | None, *, strict: bool = True)
     return Ranks(number, count)
 
 
+def checked_ranks(rank: object, world_size: object) -> Ranks:
+    """Check the arguments `rank` and `world_size`."""
+    ranks = Ranks(whole_number("rank", rank, 0), whole_number("world_size", world_size))
+    if ranks.rank >= ranks.count:
+        raise ValueError(f"rank must be below world_size, got rank={rank} and world_size={world_size}.")
+    return ranks
+
+
 def ranks_in(group: Any) -> Ranks:
-    """Those of a process group, or of one dimension of a device mesh."""
+    """The ranks of a process group, or of one dimension of a device mesh."""
     if hasattr(group, "mesh_dim_names"):
         if group.ndim != 1:
             raise ValueError(

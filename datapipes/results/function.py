@@ -26,7 +26,7 @@ class Function:
         self._checks_code = checks_code
 
     def columns(self, batch: Any, rows: int = 0) -> dict[str, Column]:
-        """`rows` is the batch's, if that is known."""
+        """Call the function on a batch, and check its result. `rows` is the batch's size, if that is known."""
         result = self._function(batch)
         if not isinstance(result, Mapping) or not result:
             raise TypeError(
@@ -45,11 +45,14 @@ class Function:
         return columns
 
     def sample(self, columns: Mapping[str, Column]) -> dict[str, Any]:
-        """By which `change_since` knows the function that gave these columns."""
+        """Plain data by which `change_since` knows the function that gave these columns."""
         return {"trial": _trial(columns), "weights": self._weights(), "code": self._code}
 
     def change_since(self, sample: Mapping[str, Any], batch: Callable[[], Any], is_first_rank: bool) -> str:
-        """Empty if there is none. All ranks must make the call. Values of a function that samples tell nothing."""
+        """What differs from the function that gave `sample`, or "". All ranks must make the call.
+
+        The function runs twice, since the values of one that draws random numbers tell nothing.
+        """
         first, second = (_trial(self.columns(batch())) for _ in range(2))
         if are_alike(first, second) and not are_alike(sample["trial"], first):
             return "another function, model or map"

@@ -5,6 +5,7 @@ from __future__ import annotations
 import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import closing
+from functools import partial
 from itertools import islice, pairwise
 from typing import Any
 
@@ -15,10 +16,9 @@ from datapipes.chunk.row_ids import RowIds
 from datapipes.errors import DataError, warn
 from datapipes.files.cache import digest
 from datapipes.functions.reads import Reads
-from datapipes.integrations.traced import TracedBatch, TracedEpoch
+from datapipes.integrations.traced import Topology, TracedBatch, TracedEpoch
 from datapipes.ranks.claims import first_to_come
 from datapipes.ranks.group import at_work, current_group
-from datapipes.ranks.topology import Ranks
 from datapipes.results.function import ROW, Function
 from datapipes.store.evidence import Evidence
 from datapipes.store.folder import Folder
@@ -30,14 +30,12 @@ from datapipes.waits import Wait
 
 
 class Job:
-    def __init__(self, epoch: TracedEpoch, function: Function, folder: Folder, workers: int) -> None:
+    def __init__(self, epoch: TracedEpoch, function: Function, folder: Folder) -> None:
         self._epoch = epoch
         self._function = function
         self._folder = folder
-        self._workers = workers
-        self._engine = epoch.loader._engine
-        self._ranks = self._engine.ranks()
-        pipe = self._engine.prepared()
+        self._ranks = epoch.ranks
+        pipe = epoch.prepared()
         self._index = pipe.sources[0].index()
         self._key = digest("results", pipe.identity, pipe.checks())
         outcome = Outcome(folder, None, {"results": {"key": self._key}})
@@ -69,17 +67,15 @@ class Job:
 
     def _join(self) -> Attempt:
         """Ranks that cannot talk share an attempt for as long as they keep their settings, each at its own pace."""
-        settings = self._ranks.count, self._workers, self._engine.settings.batch_size
-        job = self._of_first_rank("job", uuid.uuid4().hex) if self._has_group else digest(settings)
-        loader = self._epoch.loader
+        epoch = self._epoch
+        job = self._of_first_rank("job", uuid.uuid4().hex) if self._has_group else digest(tuple(epoch.topology))
+        first_state = epoch.first_state()
 
         def begin(last: Attempt | None, steps_done: int) -> Attempt:
-            state = loader.state_dict() if last is None else self._state_after(last, steps_done)
-            loader.load_state_dict(state)
-            steps = 0 if state["epoch"] else self._engine.steps_left(loader._position, self._ranks, self._workers)
-            return Attempt(last.number + 1 if last else 0, job, *settings, state, steps, steps_done, uuid.uuid4().hex)
+            state = first_state if last is None else epoch.state_after(last.state, steps_done, _topology_of(last))
+            number = last.number + 1 if last else 0
+            return Attempt(number, job, *epoch.topology, state, epoch.steps_left(state), steps_done, uuid.uuid4().hex)
 
-        self._engine.settle(loader._position, self._ranks)
         attempt = self._writer.join(job, begin)
         if self._has_group and self._of_first_rank("folder", attempt.token) != attempt.token:
             raise DataError(f"The ranks see different folders at {self._folder.shown}. Pass one that they share.")
@@ -109,23 +105,16 @@ class Job:
     def _of_first_rank(self, topic: str, value: str) -> str:
         return first_to_come(f"results/{digest(self._folder.shown, topic)}", value)
 
-    def _state_after(self, attempt: Attempt, steps: int) -> dict[str, Any]:
-        engine = self._engine.with_batch_size(attempt.batch_size)
-        return engine.position_after(attempt.state, steps, Ranks(0, attempt.ranks), attempt.workers).state()
-
     def _change_since(self, sample: dict[str, Any]) -> str:
-        return self._function.change_since(
-            sample, lambda: self._epoch.first_batch(*sample["run"]), not self._ranks.rank
-        )
+        first_batch = partial(self._epoch.first_batch, Topology(*sample["run"]))
+        return self._function.change_since(sample, first_batch, is_first_rank=not self._ranks.rank)
 
     def _save_results(self, attempt: Attempt) -> None:
         rank = self._ranks.rank
         done = 0 if self._has_group else self._writer.steps_done(attempt, [rank])
         if done == attempt.steps:
             return
-        self._epoch.loader.load_state_dict(attempt.state)
-        self._epoch.loader.skip(done)
-        with closing(self._epoch.rest()) as batches:
+        with closing(self._epoch.batches_after(attempt.state, done)) as batches:
             for start, stop in pairwise([0, *attempt.stops()]):
                 if start >= done:
                     is_first = not (rank or start or attempt.state["legs"])
@@ -139,11 +128,14 @@ class Job:
             _, rows, items, *_ = traced.places.T
             columns = self._function.columns(traced.batch, len(rows))
             if sampled:
-                run = [sampled.ranks, sampled.workers, sampled.batch_size]
+                run = list(_topology_of(sampled))
                 self._writer.save_sample({**self._function.sample(columns), "run": run})
             if len(rows):
                 bad_rows = self._index.bad_rows_before(rows)
-                numbers = rows << low_bits | np.minimum(items, (1 << low_bits) - 1)
-                yield chunk_of(
-                    {ROW: rows + (0 if bad_rows is None else bad_rows), **columns}, len(rows), RowIds(numbers)
-                )
+                row_numbers = rows if bad_rows is None else rows + bad_rows
+                ids = RowIds(rows << low_bits | np.minimum(items, (1 << low_bits) - 1))
+                yield chunk_of({ROW: row_numbers, **columns}, len(rows), ids)
+
+
+def _topology_of(attempt: Attempt) -> Topology:
+    return Topology(attempt.ranks, attempt.workers, attempt.batch_size)

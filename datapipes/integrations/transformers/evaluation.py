@@ -38,7 +38,7 @@ class EvaluationBatches:
 
 @dataclass(frozen=True)
 class _Result:
-    """Of one batch."""
+    """What the model gave for one batch."""
 
     places: np.ndarray
     loss: float | None
@@ -60,7 +60,7 @@ def evaluate(trainer: Any, batches: EvaluationBatches, run_loop: Callable[[], An
     from accelerate.utils import gather_object
     from transformers.trainer_utils import EvalPrediction, denumpify_detensorize
 
-    own: dict[int, _Result] = {}
+    by_number: dict[int, _Result] = {}
     prediction_step = trainer.prediction_step
 
     def keeping_results(model: Any, inputs: Any, *args: Any, **kwargs: Any) -> tuple[None, None, None]:
@@ -70,12 +70,14 @@ def evaluate(trainer: Any, batches: EvaluationBatches, run_loop: Callable[[], An
         loss, logits, labels = prediction_step(model, inputs, *args, **kwargs)
         if len(traced.places):
             by_row = _by_row(trainer, inputs, loss, logits, labels, traced)
-            own[traced.number] = _Result(traced.places, loss if loss is None else float(loss), weight, by_row)
+            mean_loss = None if loss is None else float(loss)
+            by_number[traced.number] = _Result(traced.places, mean_loss, weight, by_row)
         return None, None, None
 
     with replaced(trainer, prediction_step=keeping_results), each_batch_alone(trainer):
         output = run_loop()
-    results = list(dict(gather_object(list(own.items()))).values())  # ranks of one replica have the same batches
+    of_all_ranks = dict(gather_object(list(by_number.items())))  # ranks of one replica have the same batches
+    results = list(of_all_ranks.values())
     places = np.concatenate([result.places for result in results])
     order = np.lexsort(places.T[::-1])
     joined = _each_array(lambda *parts: _joined(parts)[order], *(result.by_row for result in results))

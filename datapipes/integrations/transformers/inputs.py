@@ -120,7 +120,7 @@ def _is_integer(values: Any) -> bool:
 
 
 def _pad_id(config: Any) -> int | None:
-    """Unless the model has none that it can embed."""
+    """The model's padding id, if it has one that it can embed."""
     if hasattr(config, "get_text_config") and not getattr(config, "is_encoder_decoder", False):
         config = config.get_text_config()
     pad_id = getattr(config, "pad_token_id", None)

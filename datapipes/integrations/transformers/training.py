@@ -23,7 +23,7 @@ STATE_FILE = "loader_state.json"
 
 
 class TrainingBatches:
-    """Without end."""
+    """A loader's batches as the model's arguments, across epochs and without end."""
 
     def __init__(self, trainer: Any, loader: Loader, convert: Callable[[Any], Any]) -> None:
         self.loader = loader
@@ -36,7 +36,7 @@ class TrainingBatches:
         return self._converted(self.loader.steps(sys.maxsize))
 
     def rows_per_update(self) -> float:
-        """Over all ranks, and as a mean over an epoch."""
+        """The rows of an update over all ranks, as a mean over an epoch."""
         engine = self.loader._engine
         if not engine.is_indexed:
             return engine.settings.batch_size * engine.ranks().count * self._trainer.args.gradient_accumulation_steps
@@ -64,7 +64,7 @@ class TrainingBatches:
 
 
 class TrainingEpochs(TrainingBatches):
-    """One epoch at a time."""
+    """A loader's batches as the model's arguments, one epoch at a time."""
 
     def __iter__(self) -> Iterator[Any]:
         return self._converted(self.loader)
@@ -82,7 +82,7 @@ class TrainingEpochs(TrainingBatches):
 def training_batches(
     trainer: Any, loader: Loader, convert: Callable[[Any], Any], checkpoint: str | None
 ) -> TrainingBatches:
-    """From the checkpoint's position, or else from the start of epoch 0."""
+    """The batches from the checkpoint's position, or else from the start of epoch 0."""
     args = trainer.args
     engine = loader._engine
     _check_batch_sizes(loader, args)
