@@ -52,7 +52,9 @@ def one_heartbeat() -> Iterator[None]:
 def _take(path: Path, stack: ExitStack, wait: bool, patience_s: float) -> bool:
     """The lock is held until the stack closes."""
     lock = FileLock(path, thread_local=False, fallback_to_soft=False, on_acquired=_sign)
-    waiting = Wait(lambda: f"{path.read_text(errors='replace').strip() or 'another process'}, which holds {path}")
+    waiting = Wait(
+        lambda: f"{path.read_text(errors='replace').strip() or 'another process'}, which is at work on {path}"
+    )
     while not lock.is_locked:
         try:
             stack.enter_context(lock.acquire(blocking=False))

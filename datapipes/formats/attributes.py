@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from itertools import repeat
+from itertools import chain, repeat
 from operator import attrgetter
 from typing import Any
 
@@ -26,7 +26,8 @@ def chunk_of_attributes(rows: Sequence[Any]) -> Chunk:
     if form == "dict":
         return chunk_from_rows(rows)
     if isinstance(form, tuple):
-        values = {name: list(map(getattr, rows, repeat(name), repeat(None))) for name in form}
+        names = dict.fromkeys(chain(form, *map(getattr, rows, repeat("__dict__"), repeat(()))))
+        values = {name: list(map(getattr, rows, repeat(name), repeat(None))) for name in names}
     elif form == "hetero":
         values = values_by_key(list(map(_of_all_stores, rows)))
     else:
@@ -78,7 +79,7 @@ def _shared_form(rows: Sequence[Any]) -> str | tuple[str, ...]:
 
 
 def _form(example: Any, place: int) -> str | tuple[str, ...]:
-    """Where objects of this one's type keep their attributes, or else the attributes' names."""
+    """Where objects of this one's type keep their attributes, or else the names of its fields or slots."""
     kind = type(example)
     if issubclass(kind, dict):
         return "dict"
@@ -88,7 +89,7 @@ def _form(example: Any, place: int) -> str | tuple[str, ...]:
     if hasattr(attributes.get("_store"), "_mapping"):
         return "pyg"
     if names := getattr(kind, "_fields", None) or _slots(kind):
-        return (*names, *attributes)
+        return tuple(names)
     if not attributes:
         raise BadRowError(place, f"it is {example!r:.40}, which has no attributes. Leave such rows out.")
     return "vars"

@@ -36,10 +36,8 @@ def chunk_of_records(records: Any, count: int, names: Sequence[str] | None) -> C
     if form == "attributes":
         return _selected(chunk_of_attributes(records), names)
     if form == "ase":
-        records = list(map(ase_fields, records))
-    elif forms.keys() != {dict}:
-        records = list(map(dict, records))
-    return chunk_from_rows(records) if names is None else _of_dicts(records, names)
+        return _of_dicts(list(map(ase_fields, records)), names)
+    return _of_dicts(records if forms.keys() == {dict} else list(map(dict, records)), names)
 
 
 def _form(kind: type) -> str:
@@ -67,8 +65,10 @@ def _of_tuples(records: Sequence[Any], names: Sequence[str] | None) -> Chunk:
     return chunk_of(convert_columns(values), len(records))
 
 
-def _of_dicts(records: Sequence[dict[str, Any]], names: Sequence[str]) -> Chunk:
-    """The other fields are not converted, so they may hold anything."""
+def _of_dicts(records: Sequence[dict[str, Any]], names: Sequence[str] | None) -> Chunk:
+    """Fields that are not named are not converted, so they may hold anything."""
+    if names is None:
+        return chunk_from_rows(records)
     present = set().union(*records)
     values = {name: [record.get(name) for record in records] for name in names if name in present}
     return chunk_of(convert_columns(values), len(records))

@@ -109,7 +109,7 @@ class BySuffix:
                 raise DataError(
                     f"{file.path}: no parser is registered for this suffix. The known ones are "
                     f"{listed(sorted(self.suffixes), 40)}. Name a parser, as in .batched_parse_csv(), or add your own "
-                    "with @dp.register_parser."
+                    "with @dp.register_parser. For a database, open it and use dp.from_dataset."
                 )
             found.setdefault(entry.name, (entry, file))
         if len(found) > 1:

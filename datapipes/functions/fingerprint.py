@@ -30,6 +30,7 @@ import numpy as np
 from datapipes.functions.identities import is_ours, version_of
 from datapipes.functions.per_process import is_per_process
 from datapipes.functions.portable import Portable
+from datapipes.internals.transformers import is_pretrained_tokenizer, lasting_state
 
 _PLAIN = {type(None), bool, int, float, complex, str, bytes, type(...)}
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib")
@@ -190,7 +191,9 @@ def _object_parts(value: Any) -> Iterator[Any]:
     if _is_tensor(value) and value.layout == torch.strided and not value.is_meta:
         yield str(value.dtype), tuple(value.shape)
         value = value.detach().cpu().contiguous().reshape(-1).view(torch.uint8).numpy()
-    if isinstance(value, np.ndarray) and not value.dtype.hasobject:
+    if is_pretrained_tokenizer(value):
+        yield lasting_state(value)
+    elif isinstance(value, np.ndarray) and not value.dtype.hasobject:
         yield str(value.dtype), value.shape
         yield hashlib.sha256(np.ascontiguousarray(value).reshape(-1).view(np.uint8).data).digest()
     elif not isinstance(value, io.IOBase | logging.Logger):

@@ -20,7 +20,8 @@ Prepare = Callable[[Revision], Prepared]
 AFRESH = "To go on without it, call set_epoch on a new loader."
 _ADDED = (
     "If files were only added, name them so that they sort last, or move them aside for this epoch. A cache_chunks "
-    "keeps its old rows only on a single source, with no third-party stage before it."
+    "keeps its old rows only on a single source, with no third-party stage before it. A file or a database that has "
+    "gained rows goes on only between epochs."
 )
 _MISREAD = (
     "If they are unchanged, an earlier release misread these files and gave other rows: the changelog lists such files."

@@ -60,7 +60,9 @@ def from_dataset(dataset: Any, columns: str | Sequence[str] | None = None, *, ve
 
 def _cure(dataset: Any) -> str:
     if isinstance(dataset, str | bytes | os.PathLike):
-        return "To read files, use dp.shard_files(path).batched_parse()"
+        return (
+            "Open a database first, as with ase.db.connect(path). For files, use dp.shard_files(path).batched_parse()"
+        )
     is_table = is_frame(dataset) or hasattr(dataset, "__arrow_c_stream__")
     if is_table or (isinstance(dataset, Mapping) and 0 not in dataset):
         return "Pass a table to dp.from_table, and of several splits pass one"

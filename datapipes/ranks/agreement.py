@@ -37,7 +37,10 @@ def agree(
         # A listing may have megabytes, so only two ranks send theirs.
         send = listing if group.rank in (0, odd_rank) else lambda: None
         found = meet(group, _TOPIC, send, _different_files)
-        fail(group, DataError(f"The ranks have different files: {found}."))
+        fail(
+            group,
+            DataError(f"The ranks have different files: {found}. If files were still arriving, start the job again."),
+        )
     if found := meet(group, _TOPIC, settings, _different_settings):
         fail(group, ValueError(f"The ranks disagree: {found}. {_ADVICE} {ALONE}"))
     group.tidy()  # every rank has its index now

@@ -14,6 +14,7 @@ from datapipes.errors import DataError, listed
 from datapipes.files.file import File
 from datapipes.files.read_stamps import first_changed
 from datapipes.files.remote.storage import concurrently
+from datapipes.files.zipped import ZippedFile
 from datapipes.functions.fingerprint import fingerprint
 from datapipes.index.growth import files_with_rows
 from datapipes.index.source import Source
@@ -33,6 +34,7 @@ def origin_of(recipe: Recipe | None) -> Origin | None:
     table = np.zeros(len(files), _FILE)
     table["contents"] = contents
     if input.source.growing().listing():
+        files = list(map(_first_side, files))
         table["size"] = [file.size for file in files]
         table["name"] = list(map(_name, files))
         table["end"] = concurrently(lambda file: _end(file, file.size), files)
@@ -55,7 +57,7 @@ def refuse_stored_files(source: Source, origin: Origin, writes: Iterable[Mapping
             f"{others} {cure}"
         )
     by_name = {name: (size, end) for _, size, name, end in stored.tolist()}
-    for file in files:
+    for file in map(_first_side, files):
         size, end = by_name.get(_name(file), (0, 0))
         if 0 < size < file.size and _end(file, size) == end:
             raise DataError(
@@ -71,3 +73,7 @@ def _name(file: File) -> int:
 def _end(file: File, size: int) -> int:
     """A file that has only grown still has it."""
     return zlib.crc32(file.read(max(size - _END_BYTES, 0), size))
+
+
+def _first_side(file: File) -> File:
+    return file.sides[0] if isinstance(file, ZippedFile) else file

@@ -233,3 +233,34 @@ def test_a_row_of_another_class_is_named():
     rows = [namedtuple("Point", "x")(1), namedtuple("Pair", "a b")(1, 2)]
     with pytest.raises(dp.DataError, match=r"the data set list, row 1: its class is Pair, .* those of Point"):
         list(dp.from_dataset(rows))
+
+
+@pytest.mark.parametrize("columns", [None, ["positions", "conformer_index", "miller_index", "rare", "rare_index"]])
+def test_the_keys_of_an_ase_database_come_as_stored_however_rare_and_whatever_their_names(tmp_path, columns):
+    import ase.build
+    import ase.db
+
+    with ase.db.connect(tmp_path / "molecules.db") as database:
+        for number in range(40):
+            rare = {"rare": 2.5, "rare_index": 1} if number == 3 else {}
+            data = {"miller_index": np.array([1, 1, 0])}
+            database.write(ase.build.molecule("H2O"), data=data, conformer_index=number % 2, **rare)
+    batches = list(dp.from_dataset(database, columns).distribute_even(2, collate=dp.collate_graphs()))
+    assert {(*batch["conformer_index"].tolist(), *batch["miller_index"].tolist()) for batch in batches} == {
+        (0, 1, 1, 1, 0, 1, 1, 0)
+    }
+    assert [batches[1][name][1] for name in ("rare", "rare_index")] == [2.5, 1]
+
+
+def test_a_rare_field_may_look_like_a_common_one():
+    rows = [{"label": number} | ({"label_2": 7} if number == 1 else {}) for number in range(100)]
+    assert first_batch(rows, ["label", "label_2"])["label_2"][1] == 7
+
+
+def test_an_attribute_beside_a_named_tuples_fields_is_kept_though_the_first_row_lacks_it():
+    class Noted(namedtuple("Noted", "x")):
+        pass
+
+    rows = [Noted(0), Noted(1)]
+    rows[1].name = "b"
+    assert first_batch(rows) == {"x": [0, 1], "name": [None, "b"]}

@@ -304,3 +304,29 @@ def test_a_map_of_random_objects_is_refused():
 
     with pytest.raises(ValueError, match="Put the random map after cache_chunks"):
         list(rows().vectorized_map(draw).cache_chunks("cache"))
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_a_tokenizers_earlier_calls_do_not_outdate_its_cache_and_a_new_token_does(tmp_path):
+    transformers = pytest.importorskip("transformers")
+    from tokenizers import Tokenizer, models, pre_tokenizers
+
+    backend = Tokenizer(models.WordLevel({"?": 0, "a": 1, "b": 2}, "?"))
+    backend.pre_tokenizer = pre_tokenizers.Whitespace()
+    tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_object=backend, pad_token="?", model_max_length=4)
+
+    def shards():
+        rows = dp.from_table({"text": ["a b a", "b"]})
+        ids = rows.vectorized_map(
+            lambda c: {"ids": tokenizer(list(c["text"]), truncation=True, max_length=2).input_ids}
+        )
+        assert [row.tolist() for row in ids.cache_chunks(tmp_path / "c").rows_at([0, 1])["ids"]] == [[1, 2], [2]]
+        return sorted((tmp_path / "c").glob("part-*"))
+
+    first = shards()
+    assert shards() == first
+    tokenizer(["a " * 9, "b"], padding=True)
+    assert shards() == first
+    tokenizer.add_tokens("c")
+    with pytest.warns(UserWarning, match="written again"):
+        assert shards() != first

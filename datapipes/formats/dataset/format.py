@@ -13,6 +13,7 @@ from datapipes.chunk.chunk import Chunk
 from datapipes.errors import BadRowError, DataError, add_note
 from datapipes.files.cache import digest
 from datapipes.files.file import File, NamedOnly
+from datapipes.formats.ase import is_ase_row, with_rules
 from datapipes.formats.base import Advance, Format, Scan, Schema, no_column
 from datapipes.formats.cursors import Cursors
 from datapipes.formats.dataset.held import Held
@@ -50,8 +51,9 @@ class DatasetFormat(Format):
 
     def scan(self, file: File, strict: bool, advance: Advance) -> Scan:
         self._sample = take_sample(self._fetch_sample, file.size)
-        if lacking := [name for name in self._columns or () if name not in self._sample.shapes]:
-            self._sample = self._with_rare(lacking)
+        if lacking := [name for name in self._columns or self.held.known_fields if name not in self._sample.shapes]:
+            self._check_found([name for name in lacking if name not in self.held.known_fields])
+            self._sample = replace(self._sample, shapes=self._sample.shapes | dict.fromkeys(lacking))
         checksum = digest(fingerprint(self._version), self._sample.hashes)
         return Scan(even_blocks(file.size, _BLOCK_ROWS, _ROW_BYTES), int(checksum, 16))
 
@@ -61,7 +63,11 @@ class DatasetFormat(Format):
 
     def rows_at(self, numbers: np.ndarray) -> Chunk:
         assert self._sample is not None
-        return as_sampled(self._fetch(numbers), self._sample)
+        records = self.held.fetch(numbers.tolist())
+        chunk = as_sampled(chunk_of_records(records, len(numbers), self._columns), self._sample)
+        return (
+            with_rules(chunk) if isinstance(records, list) and any(map(is_ase_row, map(type, records[:1]))) else chunk
+        )
 
     def fetch(self, part: Part, columns: dict[str, Any], cursors: Cursors) -> np.ndarray:
         return np.arange(part.start, part.stop)
@@ -71,29 +77,21 @@ class DatasetFormat(Format):
 
     def _fetch_sample(self, numbers: np.ndarray) -> Chunk:
         try:
-            return self._fetch(numbers)
+            return chunk_of_records(self.held.fetch(numbers.tolist()), len(numbers), self._columns)
         except BadRowError as error:
             raise DataError(f"{self.file().path}, row {numbers[error.row]}: {error}") from None
 
-    def _with_rare(self, names: Sequence[str]) -> Sample:
-        """Few rows may have a field that the user has named. A name that looks like a slip is refused at once."""
-        assert self._sample is not None
+    def _check_found(self, names: Sequence[str]) -> None:
+        """Few rows may have a field that the user has named. A name that looks like a slip gets a short search."""
         fields = list(chunk_of_records(self.held.fetch([0]), 1, None))
-        for name in names:
-            if get_close_matches(name.lower(), list(map(str.lower, fields)), cutoff=0.75):
-                raise no_column(name, fields, self.file().path)
-        searched = np.arange(0, self.held.length, -(-self.held.length // _SEARCHED_ROWS))
+        is_slip = any(get_close_matches(name.lower(), list(map(str.lower, fields)), cutoff=0.75) for name in names)
+        searched = np.arange(0, self.held.length, -(-self.held.length // (_BLOCK_ROWS if is_slip else _SEARCHED_ROWS)))
         lacking = set(names)
         for start in range(0, len(searched), _BLOCK_ROWS):
-            lacking -= set(self._fetch_sample(searched[start : start + _BLOCK_ROWS]))
-            if not lacking:
-                break
-        else:
+            if lacking:
+                lacking -= set(self._fetch_sample(searched[start : start + _BLOCK_ROWS]))
+        if lacking:
             error = no_column(min(lacking), fields, self.file().path)
             if len(searched) < self.held.length:
                 add_note(error, f"{len(searched):,} rows were searched. Give so rare a field as None where it lacks.")
             raise error
-        return replace(self._sample, shapes=self._sample.shapes | dict.fromkeys(names))
-
-    def _fetch(self, numbers: np.ndarray) -> Chunk:
-        return chunk_of_records(self.held.fetch(numbers.tolist()), len(numbers), self._columns)

@@ -11,7 +11,7 @@ from torch.utils.data import Subset
 
 from datapipes.errors import DataError, add_note, listed
 from datapipes.files.cache import digest
-from datapipes.formats.ase import ids_and_times, is_ase_database
+from datapipes.formats.ase import all_keys, ids_and_times, is_ase_database, one_connection
 from datapipes.formats.dataset.marks import marks_of
 from datapipes.functions.handles import own_file_positions, pickled_with_handles, watch_forks
 from datapipes.threads import user_code
@@ -31,10 +31,12 @@ class Held:
         self.marks = marks_of(dataset)
         self._dataset = dataset
         self._ids = None  # the id of each row, in one of ASE's databases
+        self.known_fields: list[str] = []  # whichever rows have them
         database = dataset.dataset if type(dataset) is Subset else dataset
         if is_ase_database(database):
             ids, times = ids_and_times(database)
             self._dataset = database
+            self.known_fields = all_keys(database)
             self._ids = ids if database is dataset else ids[dataset.indices]
             self.marks.append(digest(ids, times))
         self._fault = ""  # why the data set has not come to this process
@@ -54,7 +56,7 @@ class Held:
         rows: list[Any] = []
         fetch_many = getattr(self._dataset, "__getitems__", None)
         try:
-            with user_code():
+            with user_code(), one_connection(self._dataset):
                 if fetch_many:
                     return fetch_many(keys)
                 for key in keys:

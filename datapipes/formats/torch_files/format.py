@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import os
 import pickle
 import re
 from collections.abc import Callable, Iterator, Mapping
@@ -62,7 +63,7 @@ class TorchFormat(PickleFormat):
         return {"each": self._each, "trust": self._trust}
 
     def parse(self, stream: BinaryIO, file: File) -> Iterator[Chunk]:
-        if file.name.endswith(_NOT_DATA):
+        if os.path.basename(file.name) in _NOT_DATA:
             return
         value = self._load(io.BytesIO(stream.read()) if compression_of(file.name) else stream, file)
         if isinstance(value, torch.utils.data.Dataset) and self._each != "row":
