@@ -40,6 +40,7 @@ class Case:
     epoch: int = 0
     before: tuple[Topology, ...] = ()  # where the epoch took `steps` steps each, before it came to `same`
     saved_from: Callable | None = None  # the pipe that saves the state, if it is not `rows`
+    begun_with: Callable | None = None  # likewise, the pipe that takes the steps `before`
     depends_on: tuple[str, ...] = ()  # the parts of `samples.environment` that an index's key holds
     indexed_with: tuple[str, ...] = ()  # the arguments of `datapipes index`
 
@@ -161,6 +162,10 @@ def mixture(second="csv"):
         dp.shard_files("jsonl").batched_parse_jsonl().vectorized_filter(most_rows),
     ]
     return dp.mix(sources, weights=[0.3, 0.45, 0.25], epoch_rows=5003)
+
+
+def weighted(*weights):
+    return shuffled(dp.mix([csv("csv_small"), csv()], weights, epoch_rows=5003))
 
 
 def add_seconds(chunk):
@@ -353,6 +358,31 @@ STATES = {
     "gzip-mix": Case(lambda: shuffled(dp.mix([csv("csv_gzip"), csv("csv_small")], [9, 1], epoch_rows=6100)), epoch=1),
     "gzip-one-reader": Case(lambda: by_suffix("csv_gzip"), Topology(1, 256), epoch=1),
     "few-open": Case(lambda: shuffled(csv("csv_packed"), 3 << 20), Topology(1, 500), Topology(2, 211)),
+    # From state version 5 on
+    "files-added": Case(lambda: shuffled(csv()), saved_from=lambda: shuffled(csv("csv/[ab].csv"))),
+    "files-added-to-a-split": Case(
+        lambda: shuffled(csv().split_rows([0.8, 0.2], by=None)[0]),
+        saved_from=lambda: shuffled(csv("csv/[ab].csv").split_rows([0.8, 0.2], by=None)[0]),
+    ),
+    "new-weights": Case(lambda: weighted(1, 3), before=(Topology(3, 50),), begun_with=lambda: weighted(2, 1), epoch=1),
+    "new-weights-in-buckets": Case(
+        lambda: weighted(1, 3).bucket_by_length("sequence", num_buckets=4, batch_size=90),
+        before=(Topology(3, None),),
+        begun_with=lambda: weighted(2, 1).bucket_by_length("sequence", num_buckets=4, batch_size=90),
+        **BUCKETS,
+    ),
+    "categories": Case(
+        lambda: shuffled(grouped().vectorized_map(dp.encode_categories("group", grouped().categories("group"))))
+    ),
+    "sliding-windows": Case(lambda: shuffled(csv(columns=["id"]).sliding_windows(5, stride=2))),
+    "join": Case(
+        lambda: shuffled(
+            csv().join_rows(dp.from_table({"id": np.arange(0, 4001, 2), "half": np.arange(2001)}), "id", missing="skip")
+        )
+    ),
+    "dataset": Case(lambda: dp.from_dataset(records(range(4001))).chunk_shuffle(11)),
+    "fasta-windows": Case(lambda: shuffled(dp.shard_files("fasta").batched_parse_fasta(length=200, stride=150))),
+    "gzip-without-a-copy": Case(lambda: shuffled(dp.shard_files("csv_packed", cache_bytes=0).batched_parse(), 3 << 20)),
     # Remote files
     "remote": Case(lambda: shuffled(csv(remote("csv_large")), 3 << 20), **LARGE),
     "remote-then-local": Case(lambda: shuffled(csv()), saved_from=lambda: shuffled(csv(remote("csv")))),
@@ -377,6 +407,8 @@ STATES = {
     "stream-chunks-of-a-late-shuffle": Case(lambda: shuffled(hidden(csv("csv_large")), 6 << 20).shuffle(), **LARGE),
 }
 
+ONLY_RESUMED = "stream-chunks-of-"  # a new epoch of these states' pipes is refused
+ONE_DRAW = ("mix", "one-draw-of-a-map", "one-draw-of-rows")  # such caches are refused, and the changelog has the cure
 # Each `rows` takes the folder of its cache.
 CACHES = {
     "parser-only": Case(lambda cache: shuffled(csv().cache_chunks(cache))),
@@ -443,6 +475,8 @@ INDEXES = {
 class StoreCase:
     rows: Callable  # what is stored
     options: dict  # of `write_store`
+    then: Callable = lambda store: None  # a further write
+    write: Callable = dp.write_store
 
     @property
     def case(self):
@@ -456,4 +490,13 @@ STORES = {
     "packs": StoreCase(lambda: packed("csv"), {}),
     "arrays": StoreCase(lambda: dp.shard_files("hdf5").batched_parse(), {}),
     "stream": StoreCase(wrapped, {}),
+    # From state version 5 on
+    "appended": StoreCase(
+        lambda: csv("csv/a.csv"), {"shuffle": 5}, lambda store: dp.write_store(csv("csv/c.csv"), store, append=True)
+    ),
+    "results": StoreCase(
+        lambda: shuffled(csv()).distribute_even(500),
+        {},
+        write=lambda pipe, store: dp.write_results(pipe, add_double, store),
+    ),
 }

@@ -16,14 +16,14 @@ import warnings
 from dataclasses import asdict
 from fnmatch import fnmatch
 from functools import partial
-from itertools import islice
+from itertools import islice, repeat
 from pathlib import Path
 
 from torch.utils.data.datapipes.iter import IterableWrapper
 
 import datapipes as dp
 from tests.frozen import data
-from tests.frozen.cases import CACHES, INDEXES, STATES, STORES, USER_CODE
+from tests.frozen.cases import CACHES, INDEXES, ONE_DRAW, ONLY_RESUMED, STATES, STORES, USER_CODE
 from tests.frozen.samples import EXPECTED_WARNINGS, FROZEN, batches_after, environment, in_order, loader_of, summary
 
 
@@ -34,8 +34,9 @@ def state_version():
 
 def sample_of(case, build):
     state = None
-    for topology in (*case.before, case.same):
-        with loader_of((case.saved_from or build)(), topology, 0) as loader:
+    saving = case.saved_from or build
+    for topology, rows in [*zip(case.before, repeat(case.begun_with or saving)), (case.same, saving)]:
+        with loader_of(rows(), topology, 0) as loader:
             loader.load_state_dict(state) if state else loader.set_epoch(case.epoch)
             batches = iter(loader)
             list(islice(batches, case.steps))
@@ -70,7 +71,8 @@ def freeze_index(case, path):
 
 
 def freeze_store(stored, path):
-    dp.write_store(stored.rows(), path.with_suffix(""), **stored.options)
+    stored.write(stored.rows(), path.with_suffix(""), **stored.options)
+    stored.then(path.with_suffix(""))
     sample = sample_of(stored.case, partial(stored.case.rows, path.with_suffix("")))
     return sample | {"in_order": in_order(path.with_suffix(""))}
 
@@ -86,8 +88,8 @@ def main(scratch, patterns):
     data.lay_out(version, scratch)
     data.keep_missing(version, scratch)
     kinds = [
-        ("states", STATES, freeze_state),
-        ("caches", CACHES, freeze_cache),
+        ("states", {name: case for name, case in STATES.items() if not name.startswith(ONLY_RESUMED)}, freeze_state),
+        ("caches", {name: case for name, case in CACHES.items() if name not in ONE_DRAW}, freeze_cache),
         ("indexes", INDEXES, freeze_index),
         ("stores", STORES, freeze_store),
     ]

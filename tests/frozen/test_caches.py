@@ -11,15 +11,13 @@ import torch
 
 import datapipes as dp
 from datapipes.store import encodings, loads
-from tests.frozen.cases import CACHES, INDEXES, STORES, noisy, shuffled
+from tests.frozen.cases import CACHES, INDEXES, ONE_DRAW, STORES, noisy, shuffled
 from tests.frozen.samples import EXPECTED_WARNINGS, assert_resumes, environment, in_order, read, samples_of
 
 pytestmark = [
     pytest.mark.filterwarnings("error::UserWarning", *(f"ignore:{start}" for start in EXPECTED_WARNINGS)),
     pytest.mark.timeout(60),
 ]
-
-ONE_DRAW = ("mix", "one-draw-of-a-map", "one-draw-of-rows")  # such pipes are refused, and the changelog has the cure
 
 
 def files_in(folder):
