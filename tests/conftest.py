@@ -19,7 +19,7 @@ SHARED_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 # Long files start first, so that the run does not end with one process waiting for the other. The store's S3 tests come
 # before those of the formats, which restart the server.
 FIRST_FOLDERS = ["examples", "loader", "store", "formats", "dataset", "frozen", "pipes"]
-ALWAYS_RUN_CASES = 3
+ALWAYS_RUN_CASES = 2
 
 
 def pytest_configure(config):
@@ -37,12 +37,12 @@ def pytest_addoption(parser):
 
 
 def is_thinned_out(item, place):
-    """Of many seeds or a long grid, about a third runs by default. `place` counts among those of its test."""
+    """Of many seeds or a long grid, about a sixth runs by default. `place` counts among those of its test."""
     if item.get_closest_marker("slow"):
         return True
     parameters = item.callspec.params if hasattr(item, "callspec") else {}
     is_long = "seed" in parameters or item.get_closest_marker("long_grid")
-    return is_long and place >= ALWAYS_RUN_CASES and zlib.crc32(item.name.encode()) % 3 > 0
+    return is_long and place >= ALWAYS_RUN_CASES and zlib.crc32(item.name.encode()) % 6 > 0
 
 
 def pytest_collection_modifyitems(config, items):

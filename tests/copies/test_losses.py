@@ -124,7 +124,7 @@ def fill_the_disk_in_mid_write(monkeypatch, cache):
         file.write = write
         return file
 
-    monkeypatch.setattr("datapipes.copies.segment.open", full_disk, raising=False)
+    monkeypatch.setattr("datapipes.copies.folder.open", full_disk, raising=False)
 
 
 def put_a_file_in_the_way(monkeypatch, cache):

@@ -166,6 +166,7 @@ def test_each_epoch_has_every_row_once_in_a_new_order(ranks):
 
 
 @pytest.mark.parametrize("stop", STOPS)
+@pytest.mark.long_grid
 def test_a_resumed_run_takes_the_remaining_batches(ranks, stop):
     for rank in ranks:
         assert rank[f"from {stop}"]["ids"] == rank["whole"]["ids"][stop:]

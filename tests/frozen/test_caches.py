@@ -24,7 +24,9 @@ def files_in(folder):
     return {path.name: (path.stat().st_mtime_ns, path.read_bytes()) for path in folder.iterdir()}
 
 
-@pytest.mark.parametrize("upgraded", [False, True], ids=["same libraries", "newer libraries"])
+@pytest.mark.parametrize(
+    "upgraded", [False, pytest.param(True, marks=pytest.mark.long_grid)], ids=["same libraries", "newer libraries"]
+)
 @pytest.mark.parametrize("path", samples_of("caches"))
 def test_a_state_over_a_cache_resumes(path, upgraded, tmp_path, monkeypatch):
     for library in (np, torch) if upgraded else ():

@@ -173,7 +173,8 @@ def test_ranks_append_once(store, tmp_path):
 
 
 @pytest.mark.timeout(180)
-def test_fifty_kills_lose_and_repeat_no_row_and_a_reader_sees_the_old_rows_or_all(store, monkeypatch):
+@pytest.mark.parametrize("wanted", [5, pytest.param(50, marks=pytest.mark.slow)])
+def test_kills_lose_and_repeat_no_row_and_a_reader_sees_the_old_rows_or_all(store, monkeypatch, wanted):
     monkeypatch.setattr("datapipes.store.tasks.TASK_BYTES", 200)
     monkeypatch.setattr("datapipes.formats.base.BLOCK_BYTES", 256)
     rng = random.Random(0)
@@ -191,5 +192,5 @@ def test_fifty_kills_lose_and_repeat_no_row_and_a_reader_sees_the_old_rows_or_al
             read()
         assert run_for(60, append, read)
         assert sorted(ids(store)) == list(range(stop))
-        if kills >= 50:
+        if kills >= wanted:
             break

@@ -93,6 +93,7 @@ def test_among_thousands_of_small_files_a_hundredth_more_cost_a_few_hundredths(c
 @pytest.mark.parametrize("name", ["a", "m3x", "z"])
 @pytest.mark.parametrize("cached", [False, True])
 @pytest.mark.parametrize("use", ["row_numbers", "seeds", "split"])
+@pytest.mark.long_grid
 def test_what_rests_on_row_numbers_is_made_again_where_they_moved(corpus, tmp_path, monkeypatch, use, cached, name):
     def ids(cache):
         rows = corpus.rows()

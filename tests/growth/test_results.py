@@ -233,7 +233,8 @@ def test_a_job_on_two_ranks_is_killed_and_ends_on_three(tmp_path):
 
 
 @pytest.mark.timeout(180)
-def test_fifty_kills_lose_and_repeat_no_row(rows, tmp_path):
+@pytest.mark.parametrize("wanted", [5, pytest.param(50, marks=pytest.mark.slow)])
+def test_kills_lose_and_repeat_no_row(rows, tmp_path, wanted):
     rng = random.Random(0)
 
     def write(batch_size):
@@ -241,7 +242,7 @@ def test_fifty_kills_lose_and_repeat_no_row(rows, tmp_path):
 
     seconds = run_for(60, write(16))
     kills = 0
-    while kills < 50:
+    while kills < wanted:
         shutil.rmtree(tmp_path / "out")
         for _ in range(6):
             kills += not run_for(rng.uniform(0, 0.7 * seconds), write(rng.choice([12, 16, 25])))

@@ -174,6 +174,7 @@ EDITS = {
 @pytest.mark.filterwarnings("ignore:.*is written again")
 @pytest.mark.parametrize("backwards", [False, True])
 @pytest.mark.parametrize("edit", EDITS)
+@pytest.mark.long_grid
 def test_a_split_by_number_is_known_in_any_pipe(corpus, tmp_path, edit, backwards):
     other = Corpus(tmp_path / "other", 1000).add("a", 30)
     pipes = [lambda: train(corpus.rows()), lambda: EDITS[edit](corpus, other, tmp_path / "c")]

@@ -163,6 +163,7 @@ def test_a_source_that_is_added_within_an_epoch_makes_the_next_one_larger(corpor
     assert len(play(pipe_of, 1, state)[0]) == len(first.ids() + second.ids())
 
 
+@pytest.mark.slow
 def test_a_stateful_dataloader_with_workers_refuses_new_weights_and_names_a_schedule_that_works(corpora):
     def loader(weights):
         pipe = mixed(corpora[:2], weights, 40).chunk_shuffle().distribute_even(4)

@@ -200,6 +200,7 @@ def test_each_run_without_a_checkpoint_starts_at_epoch_0_even_on_a_used_pipe(str
 
 @pytest.mark.parametrize("event", ["on_step_begin", "on_substep_end", "on_optimizer_step", "on_step_end"])
 @pytest.mark.parametrize("updates", [1, 3])  # within an epoch, and after one
+@pytest.mark.long_grid
 def test_a_checkpoint_on_sigterm_resumes_at_the_first_batch_not_learnt(event, updates, paths, tmp_path, monkeypatch):
     def request(self, args, state, control, **_):
         if state.global_step == updates and not requests:

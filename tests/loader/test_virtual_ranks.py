@@ -132,6 +132,7 @@ def test_workers_that_share_a_virtual_rank_each_map_only_their_own_rows(shards, 
 
 @pytest.mark.parametrize("name", STOCK)
 @pytest.mark.parametrize("virtual_ranks", [3, 4])
+@pytest.mark.long_grid
 def test_torchs_loaders_give_the_same_batches(name, virtual_ranks, shards):
     with open_loader(name, masked(shards, virtual_ranks=virtual_ranks)) as loader:
         assert bits(loader) == bits(masked(shards, virtual_ranks=virtual_ranks))

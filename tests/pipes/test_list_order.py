@@ -60,6 +60,7 @@ PIPES = {
 @pytest.mark.filterwarnings("ignore:.*hides the index")
 @pytest.mark.parametrize("workers", [0, 1])
 @pytest.mark.parametrize("name", PIPES)
+@pytest.mark.long_grid
 def test_an_epoch_that_began_on_the_sorted_list_ends_on_it(name, workers):
     unbroken = dp.Loader(PIPES[name](sorted(LISTED)))
     batches = iter(unbroken)

@@ -139,6 +139,7 @@ def test_a_third_party_pipe_is_filtered_into_full_and_even_batches():
 
 @pytest.mark.parametrize("name", OURS | STOCK)
 @pytest.mark.parametrize("buckets", [False, True])
+@pytest.mark.long_grid
 def test_every_loader_gives_the_kept_rows_in_a_new_order_each_epoch(tmp_path, name, buckets):
     rows = parsed(tmp_path).vectorized_filter(lambda chunk: chunk["id"] % 3 > 0).chunk_shuffle()
     rows = rows.bucket_by_length("sequence", num_buckets=4, max_tokens=400) if buckets else rows

@@ -245,6 +245,7 @@ def resumed(sides, state, workers=0):
         return pairs_of(loader)
 
 
+@pytest.mark.long_grid
 def test_a_resume_on_another_topology_gives_the_rest_from_a_copy(sides):
     found, state = started(sides)
     copies = {name: shutil.copy(sides[name], f"copy-of-{name}") for name in ("tgt", "src")}

@@ -39,6 +39,7 @@ def random_leg(rng, modes):
 
 
 @pytest.mark.parametrize("modes", [*([mode] for mode in UNEVEN), UNEVEN], ids="-".join)
+@pytest.mark.long_grid
 def test_any_chain_of_stops_gives_each_row_once_and_a_stop_alone_changes_nothing(modes):
     changes = 0
     for seed in range(60):
