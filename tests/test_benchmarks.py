@@ -106,6 +106,7 @@ def figures_in(output):
     return re.findall(r"^\| (.*?) +\| +\d[\d,.]* \|", output, re.MULTILINE)
 
 
+@pytest.mark.slow
 def test_each_installed_contender_delivers_the_rows_of_its_baseline(benchmark, tmp_path):
     benchmark("every_contender", tmp_path)
     checks = json.loads((tmp_path / "checks.json").read_text())

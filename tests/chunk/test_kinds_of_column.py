@@ -63,6 +63,7 @@ def test_a_filter_keeps_the_chosen_rows(values):
 
 @every_kind
 @pytest.mark.parametrize("options", [{}, {"shuffle": 0}], ids=["in order", "shuffled"])
+@pytest.mark.long_grid
 def test_a_store_of_many_shards_gives_the_rows_back(values, options, tmp_path):
     dp.write_store(in_chunks(values), tmp_path / "store", rows_per_shard=4, **options)
     assert delivered(dp.open_store(tmp_path / "store").chunk_shuffle(seed=0)) == plain(values)

@@ -67,6 +67,7 @@ def test_a_number_of_nodes_stands_for_their_features(tmp_path):
 
 @pytest.mark.parametrize("name", sorted(WORKERS.keys() - NEED_A_GROUP.keys()))
 @pytest.mark.timeout(60)
+@pytest.mark.long_grid
 def test_a_pyg_batch_comes_through_every_loader_and_gives_its_graphs_back(tmp_path, name):
     graphs = as_data(random_graphs(60))
     from torch_geometric.data import Batch

@@ -121,6 +121,7 @@ def of_class(name):
 
 @pytest.mark.parametrize("route", ROUTES)
 @pytest.mark.parametrize("name", ["Pair", "Stacked", "Counted", "HyperGraphData"])
+@pytest.mark.long_grid
 def test_a_class_that_joins_in_its_own_way_is_refused_only_by_collate_graphs(tmp_path, name, route):
     graphs = of_class(name)
     rows = through(route, tmp_path, graphs)

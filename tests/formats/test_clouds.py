@@ -84,6 +84,7 @@ def test_files_folders_and_globs_are_listed_as_local_ones_are(cloud, tmp_path):
 
 
 @pytest.mark.parametrize("copied", [False, True])
+@pytest.mark.long_grid
 def test_an_epoch_fetches_the_data_once_and_asks_nothing_else(cloud, tmp_path, copied):
     for number in range(2):
         cloud.put(f"train/{number}.csv", table(number * ROWS))

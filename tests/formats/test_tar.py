@@ -283,6 +283,7 @@ def test_shards_may_each_number_their_samples_from_zero(tmp_path):
     ],
     ids=lambda keys: keys[1],
 )
+@pytest.mark.long_grid
 def test_keys_that_hold_dots_are_refused_with_an_option_for_each_reading(tmp_path, keys, layout):
     members = [(f"{key}.{extension}", key.encode()) for key in keys for extension in ("txt", "wav")]
     members = members[::2] + members[1::2] if layout == "scattered" else members

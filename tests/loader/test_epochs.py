@@ -12,6 +12,7 @@ from tests.support import ids_of
 
 
 @pytest.mark.parametrize("name", OURS | STOCK)
+@pytest.mark.long_grid
 def test_a_new_loader_runs_the_next_epoch(name, shards):
     (expected,) = played(partial(indexed, shards), workers=WORKERS[name], epochs=3)
     pipe = indexed(shards)

@@ -95,6 +95,7 @@ def test_a_resumed_run_takes_the_batches_of_an_unbroken_one(kind, how, step, max
 @pytest.mark.parametrize("step", [2, 6, 8])
 @pytest.mark.parametrize("how", ["by step", "after fit"])
 @pytest.mark.parametrize("kind", ["indexed", "stream"])
+@pytest.mark.long_grid
 def test_a_model_that_asks_for_the_number_of_steps_resumes_with_the_same_batches(kind, how, step, tmp_path):
     fit(unbroken := ScheduledModel(), pipe_of(kind))
     first, checkpoint = interrupted(how, kind, step, tmp_path)
