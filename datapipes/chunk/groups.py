@@ -16,7 +16,7 @@ from datapipes.errors import BadRowError
 from datapipes.kernels import pad_rows
 from datapipes.kernels.arrays import bytes_of
 from datapipes.plan.hashing import keys
-from datapipes.plan.spans import edges_of, ranges
+from datapipes.plan.spans import edges_of, places_in
 
 _WORD = 8
 _ZEROS_OF_A_TIME = r"(?: 00:00:00(?:\.0*)?|\.0*|(\.\d*[1-9])0*)$"  # which only its unit decides
@@ -123,5 +123,5 @@ def text_hashes(text: pa.Array) -> np.ndarray:
     counts = -(-sizes // _WORD)
     words = np.empty(counts.sum() * _WORD, np.uint8)
     pad_rows(data, offsets, counts * _WORD, 0, words)
-    place_keys = keys(0, np.arange(counts.max(initial=0)))[ranges(np.zeros_like(counts), counts)]
+    place_keys = keys(0, np.arange(counts.max(initial=0)))[places_in(counts)]
     return keys(np.add.reduceat(keys(place_keys, words.view("<u8")), edges_of(counts)[:-1]), sizes)

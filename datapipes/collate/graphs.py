@@ -21,7 +21,7 @@ from datapipes.collate.joined import Joined, offsets_entry, starts_in_batch
 from datapipes.collate.pyg import RECORDS, Records, as_pyg_batch, require_pyg
 from datapipes.errors import BadRowError, DataError, column_names
 from datapipes.formats.pyg_rules import Way
-from datapipes.plan.spans import edges_of, ranges
+from datapipes.plan.spans import edges_of, places_in
 
 _NUM_NODES = "num_nodes"
 _INT64 = np.dtype(np.int64)
@@ -61,7 +61,7 @@ class GraphCollator(Collator):
         }
         for name, node_column in stated.items():
             entries[name] = ByBatch(np.diff(edges_of(nodes[node_column])[bounds]).tolist())
-        place_in_batch = ranges(np.zeros_like(bounds[1:]), np.diff(bounds))
+        place_in_batch = places_in(np.diff(bounds))
         for name, prefix in sets.prefixes.items():
             entries[f"{prefix}batch"] = Joined(Flat(place_in_batch.repeat(nodes[name]), nodes[name], _INT64), bounds)
             entries[f"{prefix}ptr"] = offsets_entry(nodes[name], bounds, np.int64)

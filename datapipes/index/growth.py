@@ -33,12 +33,15 @@ class Mark(NamedTuple):
 
 def mark_of(source: Source) -> Mark:
     _, hashes = files_with_rows(source)
-    contents = digest([source.index().fingerprint])[:CONTENTS_LETTERS]
-    return Mark(len(hashes), int((hashes % _MODULUS).sum()) % _MODULUS, contents)
+    return Mark(len(hashes), int((hashes % _MODULUS).sum()) % _MODULUS, _contents_of(source))
 
 
 def is_as_marked(source: Source, mark: Mark) -> bool:
-    return mark_of(source).contents == mark.contents
+    return _contents_of(source) == mark.contents
+
+
+def _contents_of(source: Source) -> str:
+    return digest([source.index().fingerprint])[:CONTENTS_LETTERS]
 
 
 def as_marked(source: Source, mark: Mark) -> Source | None:
@@ -74,5 +77,5 @@ def _orders(files: Sequence[File]) -> Iterator[np.ndarray]:
 def files_with_rows(source: Source) -> tuple[list[File], np.ndarray]:
     """The files that the user adds to, and their hashes."""
     index = source.growing().index()
-    numbers = np.flatnonzero(np.diff(index.file_edges))
+    numbers = index.filled_files()
     return [index.files[number] for number in numbers.tolist()], index.file_hashes[numbers]

@@ -95,6 +95,10 @@ class Index:
         """[files + 1] the number of each file's first good row."""
         return self.row_edges[self.file_edges]
 
+    def filled_files(self) -> np.ndarray:
+        """The numbers of the files that have blocks."""
+        return np.flatnonzero(np.diff(self.file_edges))
+
     @cached_property
     def file_rows(self) -> np.ndarray:
         return np.diff(self._first_rows)

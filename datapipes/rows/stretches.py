@@ -66,7 +66,7 @@ def stretches_of_files(source: Source, index: Index, nbytes: int) -> list[Stretc
 
 
 def _cut(index: Index, sizes: Sizes, least_files: int, nbytes: int) -> Iterator[range]:
-    filled = np.flatnonzero(np.diff(index.file_edges))
+    filled = index.filled_files()
     file_bytes = np.diff(edges_of(sizes.nbytes)[index.file_edges])[filled]
     groups = group_edges(index.file_hashes[filled], file_bytes, least_files)
     edges = np.append(index.file_edges[filled], len(sizes.rows))[groups]

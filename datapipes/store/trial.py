@@ -38,7 +38,7 @@ _MOST_MEMOIZED = 16  # results. With more, a helper is a table of what has been 
 def tried_files(recipe: Recipe) -> dict[str, int]:
     """The first block of each file of the first source, by a name that the file keeps when others come and go."""
     index = recipe.inputs[0].source.index()
-    numbers = np.flatnonzero(np.diff(index.file_edges))[::-1]
+    numbers = index.filled_files()[::-1]
     names = map(str, index.file_hashes[numbers].tolist())
     return dict(zip(names, index.file_edges[numbers].tolist(), strict=True))
 

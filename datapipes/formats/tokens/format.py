@@ -30,7 +30,7 @@ from datapipes.formats.tokens.headers import Ids
 from datapipes.formats.tokens.megatron import Idx, paired
 from datapipes.kernels import gather, pad_rows
 from datapipes.kernels.buffers import allocate
-from datapipes.plan.spans import edges_of
+from datapipes.plan.spans import change_edges, edges_of
 
 _SUFFIXES = (".bin", ".idx", ".ds", ".npy", ".h5", ".hdf5")  # `batched_parse` does not pick this format by them
 # What datatrove, litdata, NeMo and nanoGPT write beside their ids
@@ -169,7 +169,7 @@ class TokensFormat(Format):
         item_bytes = np.dtype(idx.dtype).itemsize
         for lengths in idx.checked_lengths(index, tokens):
             before = edges_of(lengths) * item_bytes + 8 * np.arange(len(lengths) + 1)
-            edges = np.flatnonzero(np.diff(before[:-1] // base.BLOCK_BYTES, prepend=-1, append=-1))
+            edges = change_edges(before[:-1] // base.BLOCK_BYTES)
             blocks.append(blocks_between(first + edges, np.diff(before[edges])))
             first += len(lengths)
             checksum = zlib.crc32(lengths.data, checksum)
