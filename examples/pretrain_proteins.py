@@ -30,7 +30,7 @@ BOS, EOS, UNKNOWN, MASK = 0, 2, 3, 32
 def make_pipe(files: str, args: argparse.Namespace, training: bool) -> Any:
     """All the data code. Validation gets the same windows and masks in each epoch, on any number of ranks."""
     encode = dp.encode_chars(args.sequence, IDS, into="tokens", bos=BOS, eos=EOS, unknown=UNKNOWN)
-    mask = dp.mask_tokens("tokens", mask=MASK, random_ids=IDS.values(), keep=[BOS, EOS])
+    mask = dp.mask_tokens("tokens", mask=MASK, random_ids=IDS.values())
     rows = dp.shard_files(files).batched_parse([args.sequence, *filter(None, [args.cluster])])
     if args.cluster:
         train, valid = rows.split_rows([0.9, 0.1], by=args.cluster)

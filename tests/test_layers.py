@@ -8,6 +8,7 @@ from tests.support import ROOT, syntax_tree
 
 PARTS = [
     "errors",
+    "text_table",
     "internals",
     "threads",
     "waits",

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from datapipes.errors import plain_number, table
+from datapipes.errors import plain_number
 from datapipes.plan.buckets import Census
 from datapipes.plan.pools import PoolBatches
+from datapipes.text_table import table
 
 
 @dataclass(frozen=True)

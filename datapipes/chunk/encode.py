@@ -24,8 +24,6 @@ from datapipes.kernels import gather, look_up_letters
 from datapipes.kernels.arrays import bytes_of
 from datapipes.plan.spans import edges_of
 
-UNKNOWN = "<unk>"
-
 
 @dataclass(frozen=True)
 class EncodeChars(BuiltInMap):

@@ -13,6 +13,7 @@ import numpy as np
 from datapipes.chunk.built_in_map import BuiltInMap
 from datapipes.chunk.chunk import Chunk, column_of, columns_of
 from datapipes.chunk.columns import view_of
+from datapipes.chunk.encode import EncodeChars
 from datapipes.chunk.flat import checked_ids
 from datapipes.chunk.ragged import Ragged
 from datapipes.chunk.segments import segments_of
@@ -63,6 +64,12 @@ class MaskTokens(BuiltInMap):
         ids = ids if np.can_cast(ids.dtype, rows.dtype) else ids.astype(rows.dtype)
         label_rows = replace(rows, values=labels, dtype=_INT64, padding=IGNORED)
         return {self.column: replace(rows, values=ids), self.labels: label_rows}
+
+    def after(self, functions: Iterable[Any]) -> MaskTokens:
+        """Keeps also the start and end ids that these earlier functions of its pipe put into its column."""
+        encoders = [each for each in functions if isinstance(each, EncodeChars) and each.into == self.column]
+        ends = {id for each in encoders for id in (each.bos, each.eos) if id is not None and id not in self.random_ids}
+        return replace(self, keep=tuple(sorted([*self.keep, *ends.difference(self.keep)])))
 
     def _checked(self, chunk: Chunk) -> Ragged:
         rows = checked_ids("mask_tokens", self.column, column_of(chunk, self.column))
@@ -115,7 +122,8 @@ def mask_tokens(
         mask: The id of the mask token.
         random_ids: Those that a random id is drawn from, such as `range(4, 24)`.
         rate: The share of ids that are chosen.
-        keep: Ids that are never chosen, such as those of the start and the end.
+        keep: Ids that are never chosen, such as a tokenizer's special ones. Nor are the `bos` and `eos` of an
+            `encode_chars` in the same pipe, unless `random_ids` holds them.
         labels: The name of the new column.
 
     Example:

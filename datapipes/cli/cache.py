@@ -9,8 +9,8 @@ from operator import itemgetter
 from typing import Any
 
 from datapipes.cli.output import Result, in_units, shown
-from datapipes.errors import table
 from datapipes.files import cache, pruning
+from datapipes.text_table import table
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -14,9 +14,9 @@ from datapipes.chunk.columns import describe
 from datapipes.chunk.convert import to_python
 from datapipes.cli.output import Result, counted, in_units, shown, store_text
 from datapipes.cli.source import add_source_arguments, first_rows, pipe_of, source_of
-from datapipes.errors import table
 from datapipes.store.reader import StoreSource
 from datapipes.store.report import report_on
+from datapipes.text_table import table
 
 _SAMPLE_ROWS = 5
 _CELL_WIDTH = 28

@@ -12,8 +12,8 @@ from datapipes.batching.batcher import Batcher
 from datapipes.chunk.chunk import Chunk
 from datapipes.cli.label_column import read_labels
 from datapipes.cli.output import counted, shown
-from datapipes.errors import table
 from datapipes.plan.epoch import EpochPlan, PlannedEpoch
+from datapipes.text_table import table
 
 _SAMPLE_ROWS = 2_000_000
 _PERIOD_STEPS = 32

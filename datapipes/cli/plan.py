@@ -14,13 +14,13 @@ from datapipes.chunk.chunk import chunk_bytes
 from datapipes.cli import labels, plot
 from datapipes.cli.output import Result, UsageError, counted, in_units, shown
 from datapipes.cli.source import add_source_arguments, first_rows, pipe_of, source_of, whole
-from datapipes.errors import table
 from datapipes.index.index import Index
 from datapipes.plan.dealing import Leg, batch_sizes
 from datapipes.plan.epoch import EpochPlan, PlannedEpoch
 from datapipes.plan.order import Sizes
 from datapipes.plan.spans import edges_of
 from datapipes.run.indexed import Indexed
+from datapipes.text_table import table
 
 _MOST_READERS = 16384
 _WINDOWS_HELD = 2

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from operator import attrgetter
 from typing import Any
 
-from datapipes.errors import table
 from datapipes.loader.epochs import Progress
+from datapipes.text_table import table
 from datapipes.timing import COLLATING, FINISHING, MAPPING, READING, SHUFFLING, Clock, Made
 
 _HARMLESS_WAIT = 0.05

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from torch.utils.data import IterDataPipe
 
-from datapipes.chunk.encode import UNKNOWN, EncodeChars
+from datapipes.chunk.encode import EncodeChars
 from datapipes.chunk.stack import StackColumns
 from datapipes.errors import listed
 from datapipes.stream.graph import stage_name
@@ -46,7 +46,7 @@ def written(value: Any) -> str:
     if isinstance(value, EncodeChars):
         into = None if value.into == value.column else value.into
         dtype = None if value.dtype == "int32" else str(value.dtype)
-        vocabulary = value.ids and dict(zip([*value.alphabet, UNKNOWN], value.ids, strict=True))
+        vocabulary = value.ids and dict(zip([*value.alphabet, "<unk>"], value.ids, strict=True))
         alphabet = written(vocabulary) if vocabulary else repr(value.alphabet)
         return describe(None, "encode_chars", repr(value.column), alphabet, into=into, dtype=dtype)
     if isinstance(value, StackColumns):

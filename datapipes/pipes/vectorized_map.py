@@ -8,9 +8,11 @@ from typing import Any
 from torch.utils.data import IterDataPipe, functional_datapipe
 
 from datapipes.chunk import Chunk
+from datapipes.chunk.mask import MaskTokens
 from datapipes.errors import column_names, one_of
 from datapipes.functions.portable import Portable
 from datapipes.ops.map import Map
+from datapipes.pipes.cache_chunks import stages_through_caches
 from datapipes.pipes.describe import describe, written
 from datapipes.pipes.op_stage import ChunkStage
 
@@ -55,6 +57,9 @@ class VectorizedMap(ChunkStage):
         on_error: str = "raise",
     ) -> None:
         skips_rows = one_of("on_error", on_error, ("raise", "skip")) == "skip"
+        if isinstance(fn, MaskTokens):
+            earlier = (stage._op for stage, _ in stages_through_caches(source_datapipe))
+            fn = fn.after(op.function.function for op in earlier if isinstance(op, Map))
         op = Map(Portable(fn), column_names("drop", drop), bool(same_each_epoch), skips_rows)
         super().__init__(source_datapipe, op)
 

@@ -15,17 +15,14 @@ from datapipes.chunk.chunk import Chunk, chunk_of
 from datapipes.chunk.row_ids import RowIds
 from datapipes.errors import DataError, warn
 from datapipes.files.cache import digest
-from datapipes.functions.reads import Reads
 from datapipes.integrations.traced import Topology, TracedBatch, TracedEpoch
 from datapipes.ranks.claims import first_to_come
 from datapipes.ranks.group import at_work, current_group
 from datapipes.results.function import ROW, Function
-from datapipes.store.evidence import Evidence
 from datapipes.store.folder import Folder
-from datapipes.store.outcome import Manifest, Outcome
+from datapipes.store.outcome import Manifest
 from datapipes.store.results import Attempt, ResultsWriter
 from datapipes.store.storing import check_free
-from datapipes.store.writer import Work
 from datapipes.waits import Wait
 
 
@@ -38,9 +35,7 @@ class Job:
         pipe = epoch.prepared()
         self._index = pipe.sources[0].index()
         self._key = digest("results", pipe.identity, pipe.checks())
-        outcome = Outcome(folder, None, {"results": {"key": self._key}})
-        evidence = Evidence(self._key, Reads(), None, in_manifest=False)
-        self._writer = ResultsWriter(Work(self._key, [], [], None, None), outcome, evidence)
+        self._writer = ResultsWriter(folder, self._key)
         self._has_group = self._ranks.count > 1 and current_group() is not None
 
     def run(self) -> Manifest | None:

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from dataclasses import astuple, dataclass
 from typing import Any
 
-from datapipes.errors import table
 from datapipes.store.columns import FLAT
 from datapipes.store.folder import MANIFEST, Folder
+from datapipes.text_table import table
 
 
 @dataclass(frozen=True)

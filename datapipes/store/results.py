@@ -12,7 +12,12 @@ from itertools import takewhile
 from typing import Any
 
 from datapipes.chunk.chunk import Chunk
+from datapipes.functions.reads import Reads
+from datapipes.store.evidence import Evidence
+from datapipes.store.folder import Folder
+from datapipes.store.outcome import Outcome
 from datapipes.store.shuffling import ShufflingWriter
+from datapipes.store.writer import Work
 
 _RECEIPTS = 64  # of a rank in an epoch, so that a crash costs little of it
 _MOST_STEPS = 2000  # between two
@@ -44,6 +49,10 @@ class Attempt:
 
 class ResultsWriter(ShufflingWriter):
     """Its work has no tasks. Once all ranks have saved all their rows, `run` sorts them by their numbers."""
+
+    def __init__(self, folder: Folder, key: str) -> None:
+        evidence = Evidence(key, Reads(), None, in_manifest=False)
+        super().__init__(Work(key, [], [], None, None), Outcome(folder, None, {"results": {"key": key}}), evidence)
 
     def attempts(self) -> list[Attempt]:
         return [Attempt(**fields) for fields in self._saved_json("attempts") or ()]

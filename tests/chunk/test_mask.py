@@ -1,6 +1,7 @@
 """`mask_tokens` and `random_crop`, and the special ids of `encode_chars`."""
 
 from collections import Counter
+from copy import copy
 
 import numpy as np
 import pytest
@@ -144,3 +145,25 @@ def test_mistakes_are_named(make, columns, message):
     with pytest.raises((TypeError, ValueError), match=message):
         function = make()
         list(dp.from_table(columns).vectorized_map(function))
+
+
+@pytest.mark.parametrize("between", ["nothing", "a crop", "packs", "a cache", "torch's map"])
+def test_start_and_end_ids_are_never_chosen(between, tmp_path):
+    encode = dp.encode_chars("text", "AB", into="ids", bos=7, eos=8)
+    rows = dp.from_table({"text": ["ABBA", "BAB"] * 20}).vectorized_map(encode, drop="text")
+    rows = {
+        "nothing": lambda: rows,
+        "a crop": lambda: rows.vectorized_map(dp.random_crop("ids", 5)),
+        "packs": lambda: rows.pack_sequences("ids", 16),
+        "a cache": lambda: rows.cache_chunks(tmp_path),
+        "torch's map": lambda: rows.map(copy),
+    }[between]()
+    chunks = list(rows.vectorized_map(dp.mask_tokens("ids", mask=9, random_ids=[1, 2], rate=1)))
+    assert {int(id) for chunk in chunks for row in chunk["labels"] for id in row} == {1, 2, -100}
+    assert {7, 8} <= {int(id) for chunk in chunks for row in chunk["ids"] for id in row}
+
+
+def test_the_start_id_of_another_column_is_an_ordinary_one():
+    rows = dp.from_table({"text": ["AB"], "ids": [[7, 1]]}).vectorized_map(dp.encode_chars("text", "AB", bos=7))
+    (chunk,) = rows.vectorized_map(dp.mask_tokens("ids", mask=9, random_ids=[1], rate=1))
+    assert chunk["labels"][0].tolist() == [7, 1]
