@@ -1,6 +1,8 @@
 """`loader.skip` and `batch_at(state=)`. The oracle is a loader that reads every step."""
 
+import inspect
 import random
+import sys
 
 import pytest
 
@@ -75,8 +77,13 @@ def test_a_skip_outlasts_set_epoch_and_any_number_fit_into_one_loop(rows):
     loader.skip(5)
     loader.set_epoch(0)
     assert ids_of(loader) == expected[5:]
-    loader = dp.Loader(dp.from_table({"id": list(range(2200))}).distribute_even(1))
-    assert [loader.skip(1) or batch["id"].item() for batch in loader] == list(range(0, 2200, 2))
+    loader = dp.Loader(dp.from_table({"id": list(range(200))}).distribute_even(1))
+    limit = sys.getrecursionlimit()
+    sys.setrecursionlimit(len(inspect.stack(0)) + 100)  # so that a frame for each skip would be too many
+    try:
+        assert [loader.skip(1) or batch["id"].item() for batch in loader] == list(range(0, 200, 2))
+    finally:
+        sys.setrecursionlimit(limit)
 
 
 def test_epochs_with_no_step_are_not_skipped_for_ever(rows):
