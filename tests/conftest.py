@@ -60,6 +60,13 @@ def pytest_collection_finish():
     gc.freeze()  # or the collector of each forked worker would walk, and so copy, all that was imported
 
 
+@pytest.fixture(scope="module", autouse=True)
+def frozen_imports():
+    """Tests import more than their files do."""
+    yield
+    pytest_collection_finish()
+
+
 @pytest.fixture(scope="session", autouse=True)
 def early_s3_server(request, tmp_path_factory):
     """If any test needs an S3 server, it warms up while the tests before that one run."""

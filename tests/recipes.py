@@ -198,7 +198,8 @@ class Recipe:
         for name in names:
             arguments = pairwise if STAGES[name].needs_neighbours else zip
             made = [[new for given in arguments(rows) for new in STAGES[name].on_row(*given)] for rows in sources]
-            if min(map(len, made)) >= 8 and (name != "split" or name not in self.names):  # a second has another hash
+            # A second split has another hash, and windows are refused where a split took rows out of their series.
+            if min(map(len, made)) >= 8 and not (name in ("split", "windows") and "split" in self.names):
                 self.names.append(name)
                 pipe, sources = STAGES[name].on_pipe(pipe, self._folder / f"stage-{len(self.names)}"), made
         return pipe, sources

@@ -4,6 +4,10 @@ from __future__ import annotations
 
 import gc
 import sys
+import sysconfig
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any
 
 PACKAGES = ("lightning.pytorch", "lightning.fabric", "pytorch_lightning", "lightning_fabric")
 
@@ -17,13 +21,35 @@ def planned_ranks() -> set[tuple[int, int]]:
 
     Until it launches the others, rank 0 has no variable that says so, and Lightning keeps no list of its trainers.
     """
-    modules = (sys.modules.get(f"{package}.strategies") for package in PACKAGES)
-    kinds = [module.ParallelStrategy for module in modules if hasattr(module, "ParallelStrategy")]  # type: ignore[union-attr]
+    launchers = _classes("strategies.launchers", "_SubprocessScriptLauncher")
+    if not launchers or not _have_instances(launchers, _reference_counts(launchers)):
+        return set()
+    kinds = list(_classes("strategies", "ParallelStrategy"))
     for kind in kinds:
         kinds += kind.__subclasses__()
-    strategies = [referrer for referrer in gc.get_referrers(*kinds) if type(referrer) in kinds] if kinds else []
     return {
         (strategy.global_rank, strategy.world_size)
-        for strategy in strategies
-        if type(strategy.launcher).__name__ == "_SubprocessScriptLauncher" and strategy.world_size > 1
+        for strategy in _instances(kinds)
+        if type(strategy.launcher) in launchers and strategy.world_size > 1
     }
+
+
+def _classes(module: str, name: str) -> tuple[type, ...]:
+    found = (getattr(sys.modules.get(f"{package}.{module}"), name, None) for package in PACKAGES)
+    return tuple(filter(None, found))
+
+
+def _instances(kinds: Sequence[type]) -> list[Any]:
+    """This walks all objects, which takes a tenth of a second."""
+    return [referrer for referrer in gc.get_referrers(*kinds) if type(referrer) in kinds]
+
+
+@lru_cache(1)
+def _have_instances(kinds: tuple[type, ...], reference_counts: object) -> bool:
+    """Each instance holds a reference to its class, so the answer lasts as long as their counts do."""
+    return bool(_instances(kinds))
+
+
+def _reference_counts(kinds: tuple[type, ...]) -> object:
+    """A Python without the GIL does not count those to classes, so there the result equals no earlier one."""
+    return object() if sysconfig.get_config_var("Py_GIL_DISABLED") else tuple(map(sys.getrefcount, kinds))

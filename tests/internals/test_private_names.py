@@ -139,6 +139,7 @@ def test_lightning_shows_its_ranks_and_which_loop_asks_for_a_length(monkeypatch)
     trainer.fit(Model(), *pipes)
     assert (trainer.fit_loop, True) in pipes[0].noted
     assert (trainer.fit_loop.epoch_loop.val_loop, False) in pipes[1].noted
+    assert not any(lightning.planned_ranks() for _ in range(3))  # which must not be remembered
     for owner in (module.Trainer(devices=3, **quiet), module.Fabric(accelerator="cpu", devices=2)):
         size = owner.strategy.world_size
         assert (0, size) in lightning.planned_ranks()

@@ -9,7 +9,6 @@ from datapipes.ranks.topology import reading_threads
 from tests.support import run, write_shards
 
 
-@pytest.mark.slow
 def test_lightnings_own_launcher_has_the_right_length_once_there_is_a_trainer(tmp_path):
     pytest.importorskip("lightning")
     write_shards(tmp_path / "data", [70, 30])
