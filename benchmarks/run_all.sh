@@ -35,14 +35,17 @@ step torch-workers python -m benchmarks torch-workers --only ours-2w-dataloader
 step loaders python -m benchmarks proteins --measure loaders --scale 0.3 --rounds 3
 step resume python -m benchmarks proteins --measure resume
 
-for name in readme first-run heavy-map waiting bytes-read memory latency masked one-file token-files tar science \
-    bounded meeting plan shuffled-store scale pack-scale sample-scale science-scale virtual-ranks shapes; do
+for name in readme first-run heavy-map waiting bytes-read memory latency masked one-file token-files tar bounded \
+    meeting plan shuffled-store scale pack-scale sample-scale science-scale virtual-ranks shapes; do
     step $name python -m benchmarks.features $name
 done
-step sampling python -m benchmarks.features sampling --rounds 9
+for name in science sampling; do
+    step $name python -m benchmarks.features $name --rounds 9
+done
 step balance python -m benchmarks.features balance --scale 0.1
 step packing "${PACKING_PYTHON:-python}" -m benchmarks.features packing
 step sorted-classes python -m benchmarks.sorted_classes --seeds 3 "${peers[@]}"
+step sorted-large python -m benchmarks.sorted_classes --seeds 1 --scale 10 --no-copy --layouts gzip parquet --batching fixed
 [ -z "${DEPTH_IMAGES:-}" ] || step depth-levels python -m benchmarks.store_levels image "$DEPTH_IMAGES"
 [ -z "${PROTEIN_FILES:-}" ] || step protein-levels python -m benchmarks.store_levels csv "$PROTEIN_FILES"
 
