@@ -155,7 +155,8 @@ def test_sorted_classes_reports_each_layout(benchmark):
     small = ("--scale", 0.0002, "--seeds", 1, "--ranks", 2)
     output = benchmark("benchmarks.sorted_classes", *small, "--peers-python", warm_python())
     layouts = {f"{layout}, {batching}, 2 rank(s)" for layout in LAYOUTS for batching in ("fixed", "budget", "packed")}
-    assert layouts | {"Hugging Face streaming, tuned"} <= set(figures_in(output))
+    peers = {"Hugging Face streaming, tuned"} if find_spec("datasets") else set()
+    assert layouts | peers <= set(figures_in(output))
 
 
 def test_store_levels_reports_each_level(benchmark, tmp_path):

@@ -29,7 +29,8 @@ def use_tar(filesystem: Any, tar: tarfile.TarFile) -> list[dict[str, Any]]:
     """Make a TarFileSystem serve this archive, and return its entries. Its constructor takes no options for tarfile."""
     filesystem.tar = tar
     filesystem._index()
-    return [entry[0] for entry in filesystem.index.values()]
+    filesystem._get_dirs()
+    return list(filesystem.dir_cache.values())
 
 
 def zip_of(filesystem: Any) -> zipfile.ZipFile:

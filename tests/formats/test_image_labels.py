@@ -91,6 +91,7 @@ def published(request, tmp_path, monkeypatch):
         yield lambda path: dp.shard_files(url().format(path), storage_options=options)
 
 
+@pytest.mark.filterwarnings("ignore:The server names no version")  # older fsspec drops its Last-Modified
 @pytest.mark.parametrize("glob", ["", "/*/*.png"])
 def test_a_class_has_one_label_in_every_split_or_the_list_of_classes_is_asked_for(tmp_path, published, glob):
     classes = ["cat", "old dog", "red fox"]

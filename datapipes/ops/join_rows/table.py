@@ -106,7 +106,7 @@ class Table:
             keyed = chunk_of(columns | {KEY: keys, NUMBER: good_row_numbers(chunk)}, len(chunk))
             if keys.null_count < len(keys):
                 has_rows = True
-                yield take_chunk(keyed, pc.indices_nonzero(keys.is_valid()).to_numpy()) if keys.null_count else keyed
+                yield take_chunk(keyed, np.flatnonzero(keys.is_valid())) if keys.null_count else keyed
         if not has_rows:
             raise DataError(f"{self.shown} has no row with a key. Check on=, and its filters.")
 
