@@ -1,10 +1,14 @@
 import gzip
 import random
 
+import pyarrow as pa
+import pyarrow.compute as pc
 import pytest
 
 import datapipes as dp
 from datapipes.formats import scanner
+from datapipes.formats.fasta.lines import Lines
+from datapipes.formats.piece import line_ends
 from tests.formats.reading import COMPRESSORS, columns_of, write
 from tests.support import ALPHABET
 
@@ -100,3 +104,16 @@ def test_a_record_of_endless_short_lines_is_refused(tmp_path):
     (tmp_path / "a.fasta.gz").write_bytes(gzip.compress(b">a\n") + gzip.compress(b"A\n" * (1 << 20)) * 1000)
     with pytest.raises(dp.DataError, match=r"line 1: the row is longer than the limit.* lines"):
         dp.shard_files(tmp_path / "a.fasta.gz").batched_parse().count_rows()
+
+
+def test_a_last_title_with_no_description_splits_whatever_follows_it_in_memory(monkeypatch):
+    split = pc.utf8_split_whitespace
+
+    def split_before_a_stray_byte(text, **options):
+        data = pa.py_buffer("".join(text.to_pylist()).encode() + b"\x80")
+        return split(pa.Array.from_buffers(text.type, len(text), [*text.buffers()[:2], data]), **options)
+
+    monkeypatch.setattr(pc, "utf8_split_whitespace", split_before_a_stray_byte)
+    text = ">a one  twö \n>\n>b.\n".encode()
+    ids, descriptions = Lines(text, line_ends(text, True)).titles()
+    assert (ids.to_pylist(), descriptions.to_pylist()) == (["a", "", "b."], ["one  twö", "", ""])

@@ -17,7 +17,8 @@ import datapipes as dp
 from tests.clouds import Azure, Google, Hub, keep_to_loopback
 from tests.formats.reading import columns_of, write
 
-pytestmark = pytest.mark.filterwarnings("error::UserWarning")
+# Older fsspec drops the server's Last-Modified.
+pytestmark = pytest.mark.filterwarnings("error::UserWarning", "ignore:The server names no version")
 
 
 class Files(SimpleHTTPRequestHandler):
@@ -91,7 +92,6 @@ def published(request, tmp_path, monkeypatch):
         yield lambda path: dp.shard_files(url().format(path), storage_options=options)
 
 
-@pytest.mark.filterwarnings("ignore:The server names no version")  # older fsspec drops its Last-Modified
 @pytest.mark.parametrize("glob", ["", "/*/*.png"])
 def test_a_class_has_one_label_in_every_split_or_the_list_of_classes_is_asked_for(tmp_path, published, glob):
     classes = ["cat", "old dog", "red fox"]
