@@ -107,6 +107,7 @@ def test_a_record_of_endless_short_lines_is_refused(tmp_path):
 
 
 def test_a_last_title_with_no_description_splits_whatever_follows_it_in_memory(monkeypatch):
+    """The oldest Arrow that we allow looks at that byte."""
     split = pc.utf8_split_whitespace
 
     def split_before_a_stray_byte(text, **options):

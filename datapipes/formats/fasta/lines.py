@@ -49,7 +49,7 @@ class Lines:
 
     def titles(self) -> tuple[pa.Array, pa.Array]:
         titles = pc.utf8_ltrim_whitespace(pc.binary_replace_slice(self.text.filter(self.header), 0, 1, ""))
-        # With one more word, every title splits in two. After a space that ends the text, Arrow would read on.
+        # With one more word, every title splits in two. After a space that ends the text, Arrow 21 reads on.
         halves = pc.utf8_split_whitespace(pc.binary_join_element_wise(titles, ".", " "), max_splits=1)
         descriptions = pc.utf8_slice_codeunits(pc.list_element(halves, 1), 0, -1)
         return pc.list_element(halves, 0), pc.utf8_rtrim_whitespace(descriptions)
