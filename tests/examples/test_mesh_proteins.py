@@ -2,12 +2,9 @@
 
 import json
 
-import pytest
-
 from tests.support import torchrun, write_shards
 
 
-@pytest.mark.slow
 def test_replicas_share_the_rows_and_a_resume_on_another_mesh_gives_the_rest(tmp_path):
     files = write_shards(tmp_path / "data", [500, 300])
 

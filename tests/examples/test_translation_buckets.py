@@ -4,14 +4,11 @@ import math
 import random
 import re
 
-import pytest
-
 from tests.support import torchrun
 
 REPORT = re.compile(r"buckets: +[\d,]+ tokens a second  ([\d,]+) rows  ([\d,]+) tokens  padding ([\d.]+)%.* loss (\S+)")
 
 
-@pytest.mark.slow
 def test_two_ranks_learn_from_every_word_of_two_text_files_with_less_padding_in_buckets(tmp_path):
     rng = random.Random(0)
     sources = ["", " a  b ", "a\rb", *(" ".join(rng.choices("abc", k=rng.randint(1, 20))) for _ in range(297))]

@@ -3,8 +3,6 @@
 import json
 from concurrent.futures import ThreadPoolExecutor
 
-import pytest
-
 from tests.loader.loaders import flat
 from tests.support import free_port, run, write_shards
 
@@ -29,7 +27,6 @@ def restarted(home, *kills):
     return sorted(flat(flat(json.loads((home / "checkpoint.json").read_text())["steps"])))
 
 
-@pytest.mark.slow
 def test_two_nodes_that_are_killed_twice_in_an_epoch_deliver_every_row_once(tmp_path):
     assert restarted(tmp_path, "1 at step 7", "1 at step 30") == list(range(sum(COUNTS)))
     restart_counts = [(tmp_path / f"starts {rank}").read_text().split() for rank in range(2)]
