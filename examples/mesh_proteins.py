@@ -3,7 +3,7 @@
 torchrun --nproc-per-node 4 examples/mesh_proteins.py "proteins/*.csv" --tp 2 --steps 100
 torchrun --nproc-per-node 3 examples/mesh_proteins.py "proteins/*.csv" --tp 1 --steps 200
 
-The files need the columns `id` and `sequence`.
+The files need the columns `id` and `sequence`. FSDP2 needs torch 2.6.
 """
 
 import argparse

@@ -2,9 +2,13 @@
 
 import json
 
+import pytest
+import torch
+
 from tests.support import torchrun, write_shards
 
 
+@pytest.mark.skipif(torch.__version__ < "2.6", reason="FSDP2 needs torch 2.6")
 def test_replicas_share_the_rows_and_a_resume_on_another_mesh_gives_the_rest(tmp_path):
     files = write_shards(tmp_path / "data", [500, 300])
 
