@@ -56,6 +56,10 @@ def pytest_collection_modifyitems(config, items):
 
 
 def pytest_collection_finish():
+    freeze_heap()
+
+
+def freeze_heap():
     gc.collect()
     gc.freeze()  # or the collector of each forked worker would walk, and so copy, all that was imported
 
@@ -64,7 +68,7 @@ def pytest_collection_finish():
 def frozen_imports():
     """Tests import more than their files do."""
     yield
-    pytest_collection_finish()
+    freeze_heap()
 
 
 @pytest.fixture(scope="session", autouse=True)

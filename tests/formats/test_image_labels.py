@@ -10,6 +10,7 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 import fsspec
 import pytest
 import torch
+from packaging.version import Version
 from PIL import Image
 from torch.utils.data.datapipes.iter import IterableWrapper
 
@@ -17,8 +18,9 @@ import datapipes as dp
 from tests.clouds import Azure, Google, Hub, keep_to_loopback
 from tests.formats.reading import columns_of, write
 
-# Older fsspec drops the server's Last-Modified.
-pytestmark = pytest.mark.filterwarnings("error::UserWarning", "ignore:The server names no version")
+pytestmark = [pytest.mark.filterwarnings("error::UserWarning")]
+if Version(fsspec.__version__) < Version("2025.9"):  # it may drop the server's Last-Modified
+    pytestmark.append(pytest.mark.filterwarnings("ignore:The server names no version"))
 
 
 class Files(SimpleHTTPRequestHandler):

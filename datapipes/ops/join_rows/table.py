@@ -54,7 +54,7 @@ class Table:
     def look_up(self, keys: pa.Array) -> tuple[np.ndarray, Chunk]:
         """The places of the keys that it has, and its other columns for those."""
         files = self.opened()
-        asked = np.flatnonzero(keys.is_valid().to_numpy(zero_copy_only=False))
+        asked = _rows_with_a_key(keys)
         hashes = key_hashes(keys.drop_null())
         places = files.first_places(hashes)
         matched = [asked[:0]]
@@ -106,9 +106,13 @@ class Table:
             keyed = chunk_of(columns | {KEY: keys, NUMBER: good_row_numbers(chunk)}, len(chunk))
             if keys.null_count < len(keys):
                 has_rows = True
-                yield take_chunk(keyed, np.flatnonzero(keys.is_valid())) if keys.null_count else keyed
+                yield take_chunk(keyed, _rows_with_a_key(keys)) if keys.null_count else keyed
         if not has_rows:
             raise DataError(f"{self.shown} has no row with a key. Check on=, and its filters.")
+
+
+def _rows_with_a_key(keys: pa.Array) -> np.ndarray:
+    return np.flatnonzero(keys.is_valid().to_numpy(zero_copy_only=False))
 
 
 def shown_key(names: Sequence[str], key: bytes | None) -> str:
